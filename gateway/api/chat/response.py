@@ -1,0 +1,84 @@
+"""Events as a Chat Completions reply."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.api.chat.request import ChatRequest
+from gateway.api.errors import openai_error
+from gateway.api.reply import frame
+from gateway.errors import GatewayError
+from gateway.types import Call, End, Event, Text
+
+
+@dataclass
+class _Choice:
+    text: list[str] = field(default_factory=list)
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    finish: str | None = None
+
+
+class ChatEncoder:
+    def __init__(self, model: str, request: ChatRequest) -> None:
+        self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
+        self._choices = [_Choice() for _ in range(request.n)]
+        self._older_shape = bool(request.functions)
+        self._stream_usage = request.stream_options.include_usage
+        self._prompt_tokens = self._completion_tokens = 0
+
+    def add(self, choice: int, event: Event) -> Iterator[str]:
+        state = self._choices[choice]
+        match event:
+            case Text(text):
+                state.text.append(text)
+                yield self._chunk(choice, {"content": text})
+            case Call(call_id, name, arguments):
+                call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+                yield self._chunk(choice, self._calls([{"index": len(state.calls), **call}]))
+                state.calls.append(call)
+            case End(reason):
+                renamed = {"stop_string": "stop", "tool_calls": "function_call" if self._older_shape else "tool_calls"}
+                state.finish = renamed.get(reason, reason)
+                self._prompt_tokens = event.prompt_tokens
+                self._completion_tokens += event.completion_tokens
+                yield self._chunk(choice, {}, state.finish)
+
+    def whole(self) -> dict[str, Any]:
+        choices = []
+        for index, state in enumerate(self._choices):
+            content = "".join(state.text) or (None if state.calls else "")
+            message = {"role": "assistant", "content": content, "refusal": None, **self._calls(state.calls)}
+            choices.append({"index": index, "message": message, "logprobs": None, "finish_reason": state.finish})
+        return {**self._head, "object": "chat.completion", "choices": choices, "usage": self._usage()}
+
+    def opening(self) -> Iterator[str]:
+        for choice in range(len(self._choices)):
+            yield self._chunk(choice, {"role": "assistant", "content": None})
+
+    def keep_alive(self) -> Iterator[str]:
+        # A chunk, since clients drop SSE comments before their idle timers see them.
+        yield self._chunk(next(index for index, state in enumerate(self._choices) if not state.finish), {})
+
+    def closing(self) -> Iterator[str]:
+        if self._stream_usage:
+            yield frame({**self._head, "object": "chat.completion.chunk", "choices": [], "usage": self._usage()})
+        yield "data: [DONE]\n\n"
+
+    def failure(self, error: GatewayError) -> Iterator[str]:
+        yield frame(openai_error(error))
+
+    def _calls(self, calls: list[dict[str, Any]]) -> dict[str, Any]:
+        if not calls:
+            return {}
+        return {"function_call": calls[0]["function"]} if self._older_shape else {"tool_calls": calls}
+
+    def _chunk(self, choice: int, delta: dict[str, Any], finish: str | None = None) -> str:
+        entry = {"index": choice, "delta": delta, "logprobs": None, "finish_reason": finish}
+        usage = {"usage": None} if self._stream_usage else {}
+        return frame({**self._head, "object": "chat.completion.chunk", "choices": [entry], **usage})
+
+    def _usage(self) -> dict[str, int]:
+        prompt, completion = self._prompt_tokens, self._completion_tokens
+        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}

@@ -1,0 +1,34 @@
+"""What the gateway asks of an engine."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from gateway.types import Sampling
+
+
+@dataclass(frozen=True)
+class Job:
+    prompt: list[int]
+    grammar: str
+    max_tokens: int
+    sampling: Sampling
+    client: str = ""
+
+
+@dataclass(frozen=True)
+class Step:
+    tokens: Sequence[int]
+    finish: Literal["stop", "length"] | None = None
+
+
+class Engine(Protocol):
+    context_length: int
+
+    def generate(self, job: Job) -> AsyncGenerator[Step]:
+        """New tokens as they come, batched with other jobs; the last step has `finish`.
+
+        Any failure raises a `GatewayError`. Closing the generator cancels the job.
+        """
+
+    async def healthy(self) -> bool: ...

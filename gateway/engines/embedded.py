@@ -1,0 +1,118 @@
+"""The embedded engine: transformers' continuous batching, in the gateway's own process."""
+
+import asyncio
+import logging
+import math
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig
+
+from gateway.config import ModelConfig
+from gateway.engines.base import Job, Step
+from gateway.engines.sampler import BatchSampler, RowSampler
+from gateway.errors import EngineError, EngineUnavailable, StartupError
+from gateway.types import Sampling
+from grammars.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CONTEXT = 32768
+"""The cache is allocated up front, so a model's longer context must be asked for."""
+
+_PAGE_SIZE = 32
+_BATCH_TOKENS = 512
+_BATCH_REQUESTS = 64
+
+
+class EmbeddedEngine:
+    def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
+        device, dtype = hardware(AutoConfig.from_pretrained(config.name, trust_remote_code=False).dtype)
+        log.info("Starting the embedded engine on %s in %s", device, str(dtype).removeprefix("torch."))
+        model: Any = AutoModelForCausalLM.from_pretrained(config.name, dtype=dtype, trust_remote_code=False)
+        longest = getattr(model.config.get_text_config(), "max_position_embeddings", DEFAULT_CONTEXT)
+        self.context_length: int = min(longest, config.context_length or DEFAULT_CONTEXT)
+        self._vocabulary = vocabulary
+        self._manager = model.to(device).init_continuous_batching(
+            GenerationConfig(do_sample=False, eos_token_id=sorted(vocabulary.ends)),
+            ContinuousBatchingConfig(
+                page_size=_PAGE_SIZE,
+                num_blocks=math.ceil(max(self.context_length, 8192) * 1.25 / _PAGE_SIZE),
+                max_batch_tokens=_BATCH_TOKENS,
+                max_requests_per_batch=_BATCH_REQUESTS,
+                # The sampler runs Python at each step, and needs the step before it to be complete.
+                use_cuda_graph=False,
+                use_async_batching=False,
+                auto_switch_to_flash=False,  # it would download a kernel
+            ),
+        )
+        self._sampler = BatchSampler(min(vocabulary.ends))
+        self._sampler.install(self._manager)
+
+    async def generate(self, job: Job) -> AsyncGenerator[Step]:
+        request_id = uuid.uuid4().hex
+        outputs: asyncio.Queue[Any] = asyncio.Queue()
+        row = self._sampler.rows[request_id] = RowSampler(job, self._vocabulary.tokenizer)
+        self._manager.register_result_handler(request_id, outputs.put_nowait)
+        try:
+            self._manager.add_request(job.prompt, request_id, job.max_tokens, streaming=True)
+            sent = 0
+            while True:
+                output = await self._next(outputs)
+                if problem := output.error or row.failure:
+                    raise EngineError(f"The embedded engine failed: {problem}")
+                tokens, sent = output.generated_tokens[sent:], len(output.generated_tokens)
+                if output.is_finished():
+                    yield Step(tokens, "stop" if tokens[-1] in self._vocabulary.ends else "length")
+                    return
+                yield Step(tokens)
+        finally:
+            self._sampler.forget(self._manager, request_id)
+
+    async def _next(self, outputs: asyncio.Queue[Any]) -> Any:
+        while not outputs.empty() or await self.healthy():
+            try:
+                async with asyncio.timeout(1):
+                    return await outputs.get()
+            except TimeoutError:
+                pass
+        raise EngineUnavailable("The embedded engine has stopped.")
+
+    async def healthy(self) -> bool:
+        return bool(self._manager.is_running())
+
+    def start(self) -> None:
+        self._manager.start()
+
+    def stop(self) -> None:
+        self._manager.stop(hard_stop=True)
+
+
+def hardware(trained: torch.dtype | None) -> tuple[str, torch.dtype]:
+    """The best device here, and a dtype that it computes natively. Emulated bfloat16 is many times slower."""
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return "cuda", torch.bfloat16 if native else torch.float16 if trained == torch.float16 else torch.float32
+    if torch.backends.mps.is_available():
+        return "mps", torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float32
+    features = torch.cpu.get_capabilities()
+    return "cpu", torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
+
+
+@asynccontextmanager
+async def load(config: ModelConfig, vocabulary: Vocabulary) -> AsyncIterator[EmbeddedEngine]:
+    try:
+        engine = await asyncio.to_thread(EmbeddedEngine, config, vocabulary)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise StartupError(f"the embedded engine cannot load it: {error}") from None
+    engine.start()
+    try:
+        # The cache is built on the first step, so only a real job shows that this model runs.
+        async for _ in engine.generate(Job([0], 'start: "a"', 2, Sampling())):
+            pass
+        yield engine
+    finally:
+        await asyncio.to_thread(engine.stop)

@@ -1,0 +1,118 @@
+"""Chooses each request's next token in the embedded engine: its own grammar, settings and random stream."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from llguidance import LLTokenizer
+from numpy.typing import NDArray
+from outlines.backends.llguidance import LLGuidanceLogitsProcessor
+from transformers.generation.continuous_batching.cb_logits_processors import ContinuousBatchingLogitsProcessor
+
+from gateway.engines.base import Job
+from gateway.types import Sampling
+
+Logits = NDArray[np.float32]
+
+
+class RowSampler:
+    """One request's state. `failure` is set once the grammar can no longer be enforced."""
+
+    def __init__(self, job: Job, tokenizer: LLTokenizer) -> None:
+        self.failure: str | None = None
+        self._sampling = job.sampling
+        self._prompt = np.unique(job.prompt)
+        self._size = tokenizer.vocab_size
+        # On torch tensors Outlines compiles its kernel at run time, which needs a C++ compiler.
+        self._grammar = LLGuidanceLogitsProcessor(job.grammar, tokenizer, "numpy")
+        self._random = np.random.default_rng(None if job.sampling.seed is None else job.sampling.seed % 2**63)
+        self._counts: Counter[int] = Counter()
+        self._last = job.prompt[-1]
+
+    def choose(self, logits: Logits) -> int:
+        logits = self._grammar(np.array([[self._last]]), logits[None, : self._size])[0]
+        # Outlines only warns of a failed matcher, and then lets the turn end as if it were complete.
+        if self._grammar.ll_matchers[0].is_error():
+            raise ValueError("the grammar exceeded llguidance's limits")
+        self._penalize(logits)
+        self._last = draw(logits, self._sampling, self._random)
+        self._counts[self._last] += 1
+        return self._last
+
+    def _penalize(self, logits: Logits) -> None:
+        sampling = self._sampling
+        for token, bias in sampling.logit_bias.items():
+            logits[token] += bias
+        if sampling.repetition_penalty != 1:
+            seen = np.union1d(self._prompt, np.fromiter(self._counts, int))
+            logits[seen] *= np.where(logits[seen] > 0, 1 / sampling.repetition_penalty, sampling.repetition_penalty)
+        if sampling.presence_penalty or sampling.frequency_penalty:
+            counts = np.fromiter(self._counts.values(), np.float32)
+            logits[list(self._counts)] -= sampling.presence_penalty + sampling.frequency_penalty * counts
+
+
+def draw(logits: Logits, sampling: Sampling, random: np.random.Generator) -> int:
+    best = int(logits.argmax())
+    if not np.isfinite(logits[best]):
+        raise ValueError("the model gave no allowed token a finite score")
+    if sampling.temperature < 1e-5:
+        return best
+    weights = np.exp((logits - logits[best]).astype(np.float64) / sampling.temperature)
+    ids = np.flatnonzero(weights > sampling.min_p * (1 - 1e-9))
+    if sampling.top_k > 0 or sampling.top_p < 1:
+        ids = ids[np.argsort(-weights[ids])][: sampling.top_k if sampling.top_k > 0 else None]
+        mass = weights[ids].cumsum()
+        ids = ids[: np.searchsorted(mass, sampling.top_p * mass[-1]) + 1]
+    mass = weights[ids].cumsum()
+    return int(ids[np.searchsorted(mass, random.random() * mass[-1])])
+
+
+class BatchSampler(ContinuousBatchingLogitsProcessor):
+    """Leaves one token open in each row, for transformers' argmax to take."""
+
+    def __init__(self, eos: int) -> None:
+        self.supported_kwargs = {}
+        self.ignored_kwargs = ()
+        self.rows: dict[str, RowSampler] = {}
+        self._eos = eos
+        self._batch: list[RowSampler | None] = []
+
+    def install(self, manager: Any) -> None:
+        """transformers has no public way to add a per-request processor; this is the only use of its internals."""
+        processors = manager.logit_processor
+        processors.clear()
+        processors.logits_processor.append(self)
+        processors.tensors_required = 1
+        processors.do_processing = True
+
+    def forget(self, manager: Any, request_id: str) -> None:
+        """Cancels a request. transformers would keep a cancelled request's handler for ever."""
+        manager.cancel_request(request_id)
+        self.rows.pop(request_id, None)
+        manager.output_router.result_handlers.pop(request_id, None)
+        while manager.get_result(timeout=0):  # steps that arrived after earlier cancellations
+            pass
+
+    def fill_defaults(self, int32_tensor: torch.Tensor) -> None:
+        int32_tensor.zero_()
+
+    def prepare_tensor_args(self, requests_with_new_token: list[Any]) -> torch.Tensor:
+        self._batch = [self.rows.get(request.state.request_id) for request in requests_with_new_token]
+        return torch.zeros(len(self._batch), dtype=torch.int32)
+
+    def __call__(self, scores: torch.Tensor, tensor_arg: torch.Tensor) -> torch.Tensor:
+        logits = scores.cpu().numpy()
+        chosen = [self._choose(row, row_logits) for row, row_logits in zip(self._batch, logits, strict=False)]
+        scores.fill_(-torch.inf)
+        scores[range(len(chosen)), chosen] = 0
+        return scores
+
+    def _choose(self, row: RowSampler | None, logits: Logits) -> int:
+        if row is None:  # cancelled
+            return self._eos
+        try:
+            return row.choose(logits)
+        except Exception as error:  # one request's fault must not end the batch
+            row.failure = str(error) or type(error).__name__
+            return self._eos

@@ -1,0 +1,186 @@
+"""vLLM, driven over its public HTTP API."""
+
+import asyncio
+import hmac
+import json
+import logging
+import os
+import secrets
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+
+from gateway.config import ModelConfig
+from gateway.engines.base import Job, Step
+from gateway.engines.vllm_process import STRUCTURED_OUTPUTS, Child
+from gateway.errors import EngineError, EngineUnavailable, GatewayError, StartupError, Unsupported
+from gateway.prompt import Prompter
+from gateway.types import Message, Sampling
+from grammars import lark
+
+log = logging.getLogger(__name__)
+
+ATTACH_PATIENCE = 900
+"""Seconds to wait for an attached vLLM, which may be starting beside the gateway."""
+
+_PROBE_TEXT = 'Grüße, 世界! {"total": 12345.67}\n\n\tdef f(x): return x_1  # ok'
+
+
+class VllmEngine:
+    def __init__(self, session: aiohttp.ClientSession, served: str, context_length: int, ends: frozenset[int]) -> None:
+        self.context_length = context_length
+        self._session = session
+        self._served = served
+        self._ends = sorted(ends)
+        self._secret = secrets.token_bytes(32)
+
+    async def generate(self, job: Job) -> AsyncGenerator[Step]:
+        # Every sampling field is sent, or the server's own defaults would apply.
+        body = job.sampling.model_dump() | {
+            "model": self._served,
+            "prompt": job.prompt,
+            "structured_outputs": {"grammar": job.grammar},
+            "max_tokens": job.max_tokens,
+            "stop_token_ids": self._ends,
+            "cache_salt": hmac.new(self._secret, job.client.encode(), "sha256").hexdigest(),
+            "return_token_ids": True,
+            "stream": True,
+        }
+        if job.sampling.top_p == 0:  # OpenAI allows it and vLLM does not
+            body |= {"top_p": 1, "temperature": 0}
+        if job.sampling.seed is not None:
+            body["seed"] = job.sampling.seed % 2**63
+        try:
+            async with self._session.post("v1/completions", json=body) as response:
+                if response.status != 200:
+                    raise _refusal(response.status, await response.text(errors="replace"), job.sampling)
+                async for line in response.content:
+                    if line.startswith(b"data: {") and (step := _step(line[6:], job.sampling)):
+                        if step.finish:
+                            await response.read()  # to the end, so that the connection is reused
+                        yield step
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise EngineUnavailable(f"The connection to vLLM failed ({type(error).__name__}).") from None
+
+    async def healthy(self) -> bool:
+        try:
+            async with self._session.get("health", timeout=aiohttp.ClientTimeout(total=5)) as response:
+                return response.status == 200
+        except (aiohttp.ClientError, TimeoutError):
+            return False
+
+    async def prove(self, prompter: Prompter) -> None:
+        """Checks that vLLM has our tokenizer and obeys our grammars. Neither fault shows as an error later."""
+        text = prompter.tokenizer.plain(prompter.render([Message("user", _PROBE_TEXT)]))
+        prompt = prompter.tokenizer.encode(text)
+        body = {"model": self._served, "prompt": text, "max_tokens": 1}
+        async with self._session.post(
+            "v1/completions", json=body | {"add_special_tokens": False, "return_token_ids": True}
+        ) as response:
+            if response.status != 200:
+                raise _refusal(response.status, await response.text(errors="replace"), Sampling())
+            if (await response.json())["choices"][0].get("prompt_token_ids") != prompt:
+                raise StartupError(
+                    "vLLM tokenizes text differently from this model's tokenizer. Check that it serves the same "
+                    "model and revision, with `--tokenizer-mode hf` and no other `--tokenizer`"
+                )
+        vocabulary = prompter.vocabulary
+        expected = prompter.format.open + secrets.token_hex(3)
+        grammar = lark.program(f"{vocabulary.lark(expected)} {lark.tokens(vocabulary.ends)}?", {})
+        job = Job(prompt, grammar, len(expected) + 1, Sampling(temperature=0))
+        try:
+            written = [id_ async for step in self.generate(job) for id_ in step.tokens if id_ not in vocabulary.ends]
+            problem = "" if vocabulary.decode(written) == vocabulary.spell(expected) else "It ignored a test grammar."
+        except EngineError as error:
+            problem = str(error)
+        if problem:
+            raise StartupError(
+                f"vLLM does not obey grammars. {problem} Start it with "
+                f"`--structured-outputs-config '{STRUCTURED_OUTPUTS}' --tokenizer-mode hf`"
+            )
+
+
+def _step(data: bytes, sampling: Sampling) -> Step | None:
+    try:
+        chunk = json.loads(data)
+        if "error" in chunk:
+            raise _refusal(500, data.decode(), sampling)
+        if not chunk["choices"]:
+            return None
+        choice = chunk["choices"][0]
+        tokens, finish = choice["token_ids"], choice.get("finish_reason")
+    except (ValueError, LookupError):
+        raise EngineError("vLLM sent a chunk that is cut short or has no token ids.") from None
+    if finish not in (None, "stop", "length"):
+        raise EngineError(f"vLLM ended the turn with {finish!r}.")
+    return Step(tokens or (), finish)
+
+
+def _refusal(status: int, body: str, sampling: Sampling) -> GatewayError:
+    try:
+        message = str(json.loads(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        message = body
+    message = message.partition("\n")[0][:300]
+    for name in ("min_p", "logit_bias"):
+        if getattr(sampling, name) and name in message:
+            return Unsupported(f"vLLM refused {name}: {message}", name)
+    return (EngineUnavailable if status in (429, 503) else EngineError)(f"vLLM failed with status {status}: {message}")
+
+
+@asynccontextmanager
+async def connect(config: ModelConfig, prompter: Prompter, child: Child | None) -> AsyncIterator[VllmEngine]:
+    """Waits for `child`, or else the server at the configured URL, and proves that it can keep the promise."""
+    pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": 2}  # vLLM closes an idle connection after 5 s
+    key = os.environ.get("VLLM_API_KEY")
+    async with aiohttp.ClientSession(
+        "http://localhost/" if child else str(config.url).rstrip("/").removesuffix("/v1") + "/",
+        connector=aiohttp.UnixConnector(str(child.socket), **pool) if child else aiohttp.TCPConnector(**pool),
+        headers={"Authorization": f"Bearer {key}"} if key else None,
+        timeout=aiohttp.ClientTimeout(sock_connect=10),
+        read_bufsize=2**24,  # the first line of a reply repeats the prompt's token ids
+    ) as session:
+        cards = await _wait_for_models(session, config, child)
+        matching = [card for card in cards if config.name in (card["id"], card.get("root"))]
+        if not matching and len(cards) != 1:
+            raise StartupError(f"vLLM serves {[card['id'] for card in cards]}; set `--served-model-name {config.name}`")
+        card = (matching or cards)[0]
+        if not (context := card.get("max_model_len") or config.context_length):
+            raise StartupError("the server does not report its context length; set `context_length`")
+        engine = VllmEngine(session, card["id"], context, prompter.vocabulary.ends)
+        try:
+            await engine.prove(prompter)
+        except aiohttp.ClientError as error:
+            raise StartupError(f"vLLM failed its first request: {error}") from None
+        if child:
+            child.ready = True
+        yield engine
+
+
+async def _wait_for_models(
+    session: aiohttp.ClientSession, config: ModelConfig, child: Child | None
+) -> list[dict[str, Any]]:
+    deadline, told = time.monotonic() + ATTACH_PATIENCE, False
+    while True:
+        try:
+            async with session.get("v1/models", timeout=aiohttp.ClientTimeout(total=10)) as response:
+                if response.status in (401, 403):
+                    raise StartupError("vLLM wants an API key; set VLLM_API_KEY to it")
+                if response.status < 500:
+                    return list((await response.json())["data"])
+                cause = f"status {response.status}"
+        except (aiohttp.ContentTypeError, KeyError, TypeError):
+            raise StartupError("the server at `url` is not vLLM: it has no /v1/models") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "timed out"
+        if child:
+            child.check()
+        elif time.monotonic() > deadline:
+            raise StartupError(f"no vLLM answers at `url`: {cause}")
+        elif not told:
+            log.warning("Waiting up to %d s for the vLLM of %s: %s", ATTACH_PATIENCE, config.name, cause)
+            told = True
+        await asyncio.sleep(0.5)

@@ -1,0 +1,100 @@
+"""The neutral request and events that every API translates to and from."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Sampling(BaseModel):
+    """Sampling settings. `model_fields_set` tells a stated value from a neutral default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    temperature: float = Field(default=1, ge=0, le=2)
+    top_p: float = Field(default=1, ge=0, le=1)
+    top_k: int = Field(default=0, ge=-1, lt=2**31)
+    min_p: float = Field(default=0, ge=0, le=1)
+    presence_penalty: float = Field(default=0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0, ge=-2, le=2)
+    repetition_penalty: float = Field(default=1, ge=0.01, le=100)
+    logit_bias: dict[Annotated[int, Field(ge=0)], Annotated[float, Field(ge=-100, le=100)]] = {}
+    seed: int | None = None
+
+    def over(self, defaults: "Sampling") -> "Sampling":
+        """These settings, with `defaults` for those not stated."""
+        return defaults.model_copy(update=self.model_dump(exclude_unset=True))
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str | None
+    parameters: Any
+    param: str
+    """Where the client's request holds this tool's schema, for error messages."""
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    calls: tuple[Call, ...] = ()
+    call_id: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class AnswerFormat:
+    schema: Any
+    param: str
+    description: str | None = None
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    """`named` forces one call of the only tool in `names`. Otherwise `names`, if given, narrows the offer."""
+
+    mode: Literal["auto", "none", "required", "named"] = "auto"
+    names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    choice: ToolChoice = ToolChoice()
+    parallel: bool = True
+    answer: AnswerFormat | None = None
+    stop: tuple[str, ...] = ()
+    max_tokens: int | None = None
+    sampling: Sampling = field(default_factory=Sampling)
+    client: str = ""
+    """Who asks. Different clients share no prefix cache in vLLM."""
+
+
+@dataclass(frozen=True)
+class Started:
+    """The engine has taken the request, so it can no longer be refused."""
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class End:
+    reason: Literal["stop", "stop_string", "tool_calls", "length"]
+    prompt_tokens: int
+    completion_tokens: int
+
+
+Event = Started | Text | Call | End

@@ -1,0 +1,5 @@
+"""JSON Schemas and call formats as llguidance grammars, with the readers and validators that go with them."""
+
+from grammars.schema import CompiledSchema, SchemaError, compile_arguments, compile_schema
+
+__all__ = ["CompiledSchema", "SchemaError", "compile_arguments", "compile_schema"]

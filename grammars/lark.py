@@ -1,0 +1,22 @@
+"""Spelling llguidance's Lark. All outside text enters a grammar through these functions."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+ANY_TEXT = "/(?s:.*)/"
+
+
+def literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def tokens(ids: Iterable[int]) -> str:
+    return f"<[{','.join(map(str, sorted(ids)))}]>"
+
+
+def either(options: Iterable[str]) -> str:
+    return "(" + " | ".join(options) + ")"
+
+
+def program(start: str, rules: Mapping[str, str]) -> str:
+    return "".join(f"{name}: {body}\n" for name, body in {"start": start, **rules}.items())

@@ -1,0 +1,43 @@
+"""What grammars and readers need to know of a tokenizer."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from llguidance import LLTokenizer
+
+from grammars import lark
+
+CONTROL = b"\xff"
+"""Starts a control token in decoded output. UTF-8 never holds this byte, so no text can pass for one."""
+
+
+class Vocabulary:
+    """`controls` maps the spelling of each token that free text cannot produce to its id; `ends` end a turn."""
+
+    def __init__(self, tokenizer: LLTokenizer, added: Mapping[str, int], ends: Iterable[int]) -> None:
+        self.tokenizer = tokenizer
+        self.controls = {text: id_ for text, id_ in added.items() if tokenizer.is_special_token(id_)}
+        self.ends = frozenset(ends)
+        self._control_ids = frozenset(self.controls.values())
+        self._split = re.compile(f"({any_of(self.controls)})").split
+
+    def pieces(self, markup: str) -> list[str | int]:
+        """Cuts a template's markup into plain text and control token ids."""
+        return [self.controls.get(piece, piece) for piece in self._split(markup) if piece]
+
+    def lark(self, markup: str) -> str:
+        """The grammar that matches just `markup`."""
+        return " ".join(lark.literal(p) if isinstance(p, str) else lark.tokens([p]) for p in self.pieces(markup))
+
+    def spell(self, markup: str) -> bytes:
+        """What `decode` gives when the model writes `markup`."""
+        return b"".join(p.encode() if isinstance(p, str) else self.decode([p]) for p in self.pieces(markup))
+
+    def decode(self, ids: Iterable[int]) -> bytes:
+        decode = self.tokenizer.decode_bytes
+        return b"".join(b"%b[%d]" % (CONTROL, id_) if id_ in self._control_ids else decode([id_]) for id_ in ids)
+
+
+def any_of(texts: Iterable[str]) -> str:
+    """A Python regular expression for the longest of `texts`."""
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"

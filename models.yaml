@@ -1,0 +1,21 @@
+# The models that `surecall serve` offers. docs/configuration.md lists every key.
+models:
+  - name: ibm-granite/granite-4.0-350m            # a hub id or a folder
+    aliases: ["gpt-*", "claude-*", "deepseek-*"]  # so that a client changes only base_url
+    engine: auto                                  # vllm with an NVIDIA GPU, else embedded
+
+  # One GPU:
+  # - name: Qwen/Qwen3-8B
+  #   engine: vllm
+  #   context_length: 32768
+  #   sampling: {temperature: 0.7, top_p: 0.8}
+
+  # Several GPUs:
+  # - name: Qwen/Qwen3-32B
+  #   engine: vllm
+  #   gpus: [0, 1]
+  #   args: [--tensor-parallel-size, "2"]
+
+  # A vLLM or vllm-router that is already running:
+  # - name: Qwen/Qwen3-14B
+  #   url: http://127.0.0.1:8100

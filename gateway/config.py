@@ -21,6 +21,7 @@ class ModelConfig(BaseModel):
     engine: Literal["auto", "embedded", "vllm"] = "auto"
     context_length: int | None = Field(default=None, ge=64)
     max_calls_per_turn: int = Field(default=16, ge=1, le=256)
+    repairs: int = Field(default=2, ge=0, le=10)
     sampling: Sampling = Sampling()
     url: HttpUrl | None = None
     command: str | None = None

@@ -14,7 +14,9 @@ from gateway.engines.base import Engine
 from gateway.errors import EngineUnavailable, GatewayError, ModelNotFound, StartupError
 from gateway.plan import Planner
 from gateway.prompt import Prompter
+from gateway.schemas import Schemas
 from gateway.types import Sampling
+from gateway.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +27,20 @@ class Model:
     planner: Planner
     engine: Engine
     sampling: Sampling
+    repairs: int
 
 
 class Models:
     def __init__(self, configs: Sequence[ModelConfig]) -> None:
         self.configs = configs
+        self.workers = Workers()
+        self.schemas = Schemas(self.workers)
         self.ready: dict[str, Model] = {}
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Starts the models in turn, since vLLM sizes itself by the GPU memory it finds. `stack` stops them."""
+        stack.push_async_callback(self.workers.close)
+        await self.workers.grow()
         for config in self.configs:
             try:
                 self.ready[config.name] = await self._start(config, stack)
@@ -47,8 +54,8 @@ class Models:
         engine = await stack.enter_async_context(engines.start(config, self.configs, checkpoint, prompter))
         context = min(engine.context_length, config.context_length or engine.context_length)
         log.info("%s is ready: %s call format, context of %d tokens", config.name, prompter.format.name, context)
-        planner = Planner(prompter, context, config.max_calls_per_turn)
-        return Model(config.name, planner, engine, config.sampling.over(checkpoint.sampling))
+        planner = Planner(prompter, self.schemas, context, config.max_calls_per_turn)
+        return Model(config.name, planner, engine, config.sampling.over(checkpoint.sampling), config.repairs)
 
     def resolve(self, name: str) -> str:
         """The configured name that a client's `name` means. Names win over aliases; letter case is ignored."""

@@ -1,14 +1,25 @@
 """Everything that is decided before a token is generated: the prompt, the grammar and the budget."""
 
-import json
+import asyncio
+import logging
+import threading
 from dataclasses import dataclass
-from functools import lru_cache
+
+from cachetools import LRUCache, cached
 
 from gateway.errors import ContextLengthExceeded, InvalidRequest, InvalidSchema
 from gateway.prompt import Prompter
-from gateway.types import Request, Tool
-from grammars import CompiledSchema, SchemaError, compile_arguments, compile_schema
+from gateway.schemas import COMPILE_SECONDS, Schemas
+from gateway.types import Request
+from gateway.workers import Overrun
+from grammars import CompiledSchema, SchemaError, Unsatisfiable
 from grammars.turn import GrammarError, TurnGrammar, TurnShape
+
+log = logging.getLogger(__name__)
+
+_CACHE_CHARACTERS = 4 * 2**20
+_MATCHER_CHARACTERS = 30_000
+"""What a matcher's fixed memory counts for, beside its grammar's length."""
 
 
 @dataclass(frozen=True)
@@ -19,82 +30,92 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, prompter: Prompter, context_length: int, max_calls: int) -> None:
-        self._prompter = prompter
-        self._context_length = context_length
+    def __init__(self, prompter: Prompter, schemas: Schemas, context_length: int, max_calls: int) -> None:
+        self.prompter = prompter
+        self.schemas = schemas
+        self.context_length = context_length
         self._max_calls = max_calls
-        self._grammar = lru_cache(maxsize=128)(self._build_grammar)
+        grammars: LRUCache[object, TurnGrammar] = LRUCache(
+            _CACHE_CHARACTERS, lambda g: len(g.lark) + _MATCHER_CHARACTERS
+        )
+        self._grammar = cached(grammars, lock=threading.Lock())(self._build_grammar)
 
-    def plan(self, request: Request) -> Plan:
-        """Raises for any request that can be refused. This takes CPU time, so call it off the event loop."""
-        size = self._prompter.vocabulary.tokenizer.vocab_size
+    async def plan(self, request: Request) -> Plan:
+        """Raises for any request that can be refused."""
+        size = self.prompter.vocabulary.tokenizer.vocab_size
         if any(id_ >= size for id_ in request.sampling.logit_bias):
             raise InvalidRequest(f"logit_bias: this model's token ids are below {size}.", "logit_bias")
-        prompt = self._encode(self.render(request))
-        room = self._context_length - len(prompt)
-        return Plan(prompt, self.grammar(request), min(request.max_tokens or room, room))
+        return await asyncio.to_thread(self._plan, request, await self._shape(request))
 
-    def render(self, request: Request) -> str:
+    async def grammar(self, shape: TurnShape) -> TurnGrammar:
+        return await asyncio.to_thread(self._grammar, shape)
+
+    async def _shape(self, request: Request) -> TurnShape:
+        wanted, required = _callable(request), request.choice.mode in ("required", "named")
+        sources = [(tool.parameters, True) for tool in request.tools]
+        try:
+            outcomes = await self.schemas.compile(
+                sources + ([(request.answer.schema, False)] if request.answer else [])
+            )
+        except Overrun:
+            raise InvalidSchema(f"The request's schemas take more than {COMPILE_SECONDS} s to compile.") from None
+        tools: dict[str, CompiledSchema] = {}
+        impossible = []
+        for tool, outcome in zip(request.tools, outcomes, strict=False):
+            if isinstance(outcome, SchemaError):
+                refusal = InvalidSchema(f"Invalid schema for tool {tool.name!r} {outcome}", tool.param)
+                if not isinstance(outcome, Unsatisfiable):
+                    raise refusal
+                log.warning("Tool %r is left out: no arguments can match its schema", tool.name)
+                impossible += [refusal] * (tool.name in wanted)
+            elif tool.name in wanted:
+                tools[tool.name] = outcome
+        if required and not tools:
+            raise impossible[0]
+        answer = outcomes[-1] if request.answer else None
+        if isinstance(answer, SchemaError):
+            raise InvalidSchema(f"Invalid schema for the answer {answer}", request.answer and request.answer.param)
+        max_calls = self._max_calls if request.parallel and request.choice.mode != "named" else 1
+        return TurnShape(tuple(tools.items()), required, max_calls, None if required else answer)
+
+    def _plan(self, request: Request, shape: TurnShape) -> Plan:
         # A model that sees a tool it cannot call is pushed into calling another. A named call
         # leaves it no choice, so there the whole offer stays, and with it the cached prefix.
-        shown = request.tools if request.choice.mode == "named" else _callable(request)
-        return self._prompter.render(request.messages, shown, request.answer)
+        names = dict(shape.tools)
+        shown = [tool for tool in request.tools if tool.name in names or request.choice.mode == "named"]
+        prompt = self._encode(self.prompter.render(request.messages, shown, request.answer))
+        room = self.context_length - len(prompt)
+        return Plan(prompt, self._grammar(shape), min(request.max_tokens or room, room))
 
-    def grammar(self, request: Request) -> TurnGrammar:
-        tools = tuple((tool.name, _compile(tool.parameters, tool.param, tool.name)) for tool in _callable(request))
-        answer = request.answer and _compile(request.answer.schema, request.answer.param, None)
-        required = request.choice.mode in ("required", "named")
-        max_calls = self._max_calls if request.parallel and request.choice.mode != "named" else 1
+    def _build_grammar(self, shape: TurnShape) -> TurnGrammar:
         try:
-            return self._grammar(tools, required, max_calls, None if required else answer)
+            return TurnGrammar(shape, self.prompter.format, self.prompter.vocabulary)
         except GrammarError as error:
             raise InvalidSchema(f"The request's schemas are too large for one grammar: {error}", "tools") from None
 
-    def _build_grammar(
-        self,
-        tools: tuple[tuple[str, CompiledSchema], ...],
-        required: bool,
-        max_calls: int,
-        answer: CompiledSchema | None,
-    ) -> TurnGrammar:
-        shape = TurnShape(dict(tools), required, max_calls, answer)
-        return TurnGrammar(shape, self._prompter.format, self._prompter.vocabulary)
-
     def _encode(self, rendered: str) -> list[int]:
-        tokenizer = self._prompter.tokenizer
+        tokenizer = self.prompter.tokenizer
         fewest = len(tokenizer.plain(rendered)) // tokenizer.longest_token
-        prompt = tokenizer.encode(rendered) if fewest < self._context_length else []
-        if not prompt or len(prompt) >= self._context_length:
+        prompt = tokenizer.encode(rendered) if fewest < self.context_length else []
+        if not prompt or len(prompt) >= self.context_length:
             raise ContextLengthExceeded(
-                f"This model's maximum context length is {self._context_length} tokens. However, your messages "
+                f"This model's maximum context length is {self.context_length} tokens. However, your messages "
                 f"and tools take {len(prompt) or f'more than {fewest}'} tokens, which leaves none for the reply.",
                 "messages",
             )
         return prompt
 
 
-def _callable(request: Request) -> list[Tool]:
-    offered: dict[str, Tool] = {}
+def _callable(request: Request) -> set[str]:
+    offered: set[str] = set()
     for tool in request.tools:
-        if offered.setdefault(tool.name, tool) is not tool:
+        if tool.name in offered:
             raise InvalidRequest(f"Two tools are named {tool.name!r}; each needs its own name.", "tools")
+        offered.add(tool.name)
     choice = request.choice
-    wanted = set(offered if choice.names is None else choice.names)
-    if unknown := wanted - offered.keys():
+    wanted = offered if choice.names is None else set(choice.names)
+    if unknown := wanted - offered:
         raise InvalidRequest(f"tool_choice names {min(unknown)!r}, which is not among the tools.", "tool_choice")
     if choice.mode == "required" and not wanted:
         raise InvalidRequest("tool_choice requires a call, but no tool is offered.", "tool_choice")
-    return [] if choice.mode == "none" else [tool for tool in request.tools if tool.name in wanted]
-
-
-def _compile(schema: object, param: str, tool: str | None) -> CompiledSchema:
-    try:
-        return _compile_text(json.dumps(schema), tool is not None)
-    except SchemaError as error:
-        owner = "the response format" if tool is None else f"tool {tool!r}"
-        raise InvalidSchema(f"Invalid schema for {owner}: {error}", param) from None
-
-
-@lru_cache(maxsize=2048)
-def _compile_text(schema: str, arguments: bool) -> CompiledSchema:
-    return (compile_arguments if arguments else compile_schema)(json.loads(schema))
+    return set() if choice.mode == "none" else wanted

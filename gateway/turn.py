@@ -1,101 +1,115 @@
 """The turn loop: generate under the plan's grammar, read, validate, and let out only what is valid."""
 
-import asyncio
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from gateway.engines.base import Job
-from gateway.errors import AnswerFailed, EngineError, ToolCallFailed
+from gateway.errors import AnswerFailed, ContextLengthExceeded, ToolCallFailed
+from gateway.generation import Generation
 from gateway.model import Model
 from gateway.plan import Plan
+from gateway.repair import repair_request
 from gateway.stops import StopStrings
-from gateway.types import Call, End, Event, Request, Started, Text, ToolChoice
-from grammars import reader
-from grammars.reader import GrammarViolation, Reader, Written
-
-MAX_PREAMBLE = 64
-"""Tokens of prose that a model which owes JSON may write on its way to a call."""
+from gateway.types import Call, End, Event, Request, Started, Text
+from grammars.reader import AnswerText, Prose, Written
+from grammars.turn import TurnShape
 
 
 class Turn:
     def __init__(self, model: Model, request: Request, plan: Plan) -> None:
         self._model = model
-        self._request = request
+        self._request = replace(request, sampling=request.sampling.over(model.sampling))
         self._plan = plan
-        self._spent = 0
+        self._shape = plan.grammar.shape
+        self._generation = Generation(model.engine, request.client, plan.max_tokens)
+        self._stops = StopStrings(request.stop)
+        self._written = 0
         self._cut = False
 
     async def events(self) -> AsyncGenerator[Event]:
         """`Started`, then text and valid calls, then one `End`. Closing it cancels the generation."""
-        shape, stops, calls, answered = self._plan.grammar.shape, StopStrings(self._request.stop), 0, False
-        async with aclosing(self._generate(self._plan)) as pieces:
-            async for piece in pieces:
-                if isinstance(piece, Started):
-                    yield piece
-                elif isinstance(piece, reader.Text):
-                    if not shape.answer and (text := stops.feed(piece.text)):
-                        yield Text(text)
-                else:
-                    if text := stops.flush():
-                        yield Text(text)
-                    yield await self._validated(piece)
-                    calls += piece.tool is not None
-                    answered = True
-                if stops.matched or calls == shape.max_calls:
-                    self._cut = False
-                    break
-        if text := stops.flush():
-            yield Text(text)
-        if shape.answer and shape.tools and not answered and not self._cut:
-            request = replace(self._request, choice=ToolChoice("none"))
-            grammar = await asyncio.to_thread(self._model.planner.grammar, request)
-            async with aclosing(self._generate(replace(self._plan, grammar=grammar))) as pieces:
-                async for piece in pieces:
-                    if isinstance(piece, Written):
-                        yield await self._validated(piece)
+        calls, plan = 0, self._plan
+        while True:
+            async with aclosing(self._run(plan)) as events:
+                async for event in events:
+                    calls += isinstance(event, Call)
+                    yield event
+            if self._written or self._cut or not (self._shape.answer and plan.grammar.shape.tools):
+                break
+            # The model chose to answer, in prose. Now it may write only the JSON.
+            plan = replace(plan, grammar=await self._model.planner.grammar(TurnShape(answer=self._shape.answer)))
         yield End(
-            "length" if self._cut else "stop_string" if stops.matched else "tool_calls" if calls else "stop",
-            len(self._plan.prompt),
-            self._spent,
+            "length" if self._cut else "stop_string" if self._stops.matched else "tool_calls" if calls else "stop",
+            self._generation.prompt_tokens,
+            self._generation.completion_tokens,
         )
 
-    async def _generate(self, plan: Plan) -> AsyncGenerator[Started | reader.Text | Written]:
-        budget = self._plan.max_tokens - self._spent
-        self._cut = budget < 1
-        if self._cut:
-            return
-        sampling = self._request.sampling.over(self._model.sampling)
-        job = Job(plan.prompt, plan.grammar.lark, budget, sampling, self._request.client)
-        output = Reader(plan.grammar)
-        try:
-            async with aclosing(self._model.engine.generate(job)) as steps:
-                async for step in steps:
-                    if not self._spent:
-                        yield Started()
-                    self._spent += len(step.tokens)
-                    for piece in output.feed(step.tokens):
+    async def _run(self, plan: Plan) -> AsyncGenerator[Event]:
+        answer = self._shape.answer
+        held: list[tuple[Written, str | None]] = []  # from the first invalid one on, so that the order is kept
+        async with aclosing(self._generation.run(plan, self._request.sampling)) as pieces:
+            async for piece in pieces:
+                match piece:
+                    case Started():
                         yield piece
-                    rambling = plan.grammar.shape.answer and not (output.calling or output.answering)
-                    if rambling and self._spent > min(MAX_PREAMBLE, budget // 4):
-                        return
-                    if step.finish:
-                        self._cut = step.finish == "length"
-                        for piece in output.finish(self._cut):
-                            yield piece
-                        return
-        except GrammarViolation as violation:
-            raise EngineError(f"The engine did not obey the grammar: {violation}.") from None
-        raise EngineError("The engine ended its reply without finishing the turn.")
+                    case Prose(text) if not answer and (text := self._stops.feed(text)):
+                        yield Text(text)
+                    case AnswerText(text) if answer and not answer.deferred:
+                        yield Text(text)
+                    case Written():
+                        self._written += 1
+                        if text := self._stops.flush():
+                            yield Text(text)
+                        problem = await self._violation(piece)
+                        if piece.tool is None and answer and not answer.deferred:  # it has been sent
+                            if problem:
+                                raise _failure(piece, problem)
+                        elif problem or held:
+                            held.append((piece, problem))
+                        else:
+                            yield _event(piece)
+                if self._stops.matched:
+                    return
+        self._cut = self._generation.cut
+        if text := self._stops.flush():
+            yield Text(text)
+        for written, problem in held:
+            if valid := await self._repaired(written, problem):
+                yield _event(valid)
 
-    async def _validated(self, written: Written) -> Call | Text:
-        shape = self._plan.grammar.shape
-        if written.tool is None:
-            assert shape.answer
-            if problem := shape.answer.violation(written.json):
-                raise AnswerFailed(f"The model's answer does not match the schema: {problem}")
-            return Text(written.json)
-        if problem := shape.tools[written.tool].violation(written.json):
-            raise ToolCallFailed(f"The model's call of {written.tool!r} does not match its schema: {problem}")
-        return Call(f"call_{secrets.token_hex(12)}", written.tool, written.json)
+    async def _violation(self, written: Written) -> str | None:
+        schema = self._shape.answer if written.tool is None else dict(self._shape.tools)[written.tool]
+        assert schema
+        return await self._model.planner.schemas.violation(schema, written.json)
+
+    async def _repaired(self, written: Written, problem: str | None) -> Written | None:
+        """A valid version of `written`, or None if the tokens run out first."""
+        request = self._request
+        for attempt in range(self._model.repairs):
+            if problem is None:
+                break
+            request = repair_request(request, written, problem, attempt)
+            try:
+                plan = await self._model.planner.plan(request)
+            except ContextLengthExceeded:
+                break
+            async with aclosing(self._generation.run(plan, request.sampling)) as pieces:
+                again = [piece async for piece in pieces if isinstance(piece, Written)]
+            if not again:
+                self._cut = True
+                return None
+            written, problem = again[0], await self._violation(again[0])
+        if problem:
+            raise _failure(written, problem)
+        return written
+
+
+def _event(valid: Written) -> Call | Text:
+    return Text(valid.json) if valid.tool is None else Call(f"call_{secrets.token_hex(12)}", valid.tool, valid.json)
+
+
+def _failure(written: Written, problem: str) -> Exception:
+    if written.tool is None:
+        return AnswerFailed(f"The model's answer does not match the schema: {problem}")
+    return ToolCallFailed(f"The model's call of {written.tool!r} does not match its schema: {problem}")

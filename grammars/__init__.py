@@ -1,5 +1,5 @@
 """JSON Schemas and call formats as llguidance grammars, with the readers and validators that go with them."""
 
-from grammars.schema import CompiledSchema, SchemaError, compile_arguments, compile_schema
+from grammars.schema import CompiledSchema, SchemaError, Unsatisfiable, Validator, compile_arguments, compile_schema
 
-__all__ = ["CompiledSchema", "SchemaError", "compile_arguments", "compile_schema"]
+__all__ = ["CompiledSchema", "SchemaError", "Unsatisfiable", "Validator", "compile_arguments", "compile_schema"]

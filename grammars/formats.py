@@ -30,8 +30,7 @@ class CallFormat:
     def lark(self, arguments: dict[str, str], vocabulary: Vocabulary) -> str:
         """The grammar of one call, given the rule for each tool's arguments."""
         choices = lark.either(
-            f"{lark.literal(json.dumps(name, ensure_ascii=False) + self.before_arguments)} {rule}"
-            for name, rule in arguments.items()
+            f"{lark.json_string(name)} {lark.literal(self.before_arguments)} {rule}" for name, rule in arguments.items()
         )
         return f"{vocabulary.lark(self.open + self.before_name)} {choices} {vocabulary.lark(self.close)}"
 

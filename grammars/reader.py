@@ -13,7 +13,14 @@ class GrammarViolation(Exception):
 
 
 @dataclass(frozen=True)
-class Text:
+class Prose:
+    text: str
+
+
+@dataclass(frozen=True)
+class AnswerText:
+    """The next part of a JSON answer, which comes again whole as `Written`."""
+
     text: str
 
 
@@ -23,6 +30,9 @@ class Written:
 
     tool: str | None
     json: str
+
+
+Piece = Prose | AnswerText | Written
 
 
 class Reader:
@@ -40,11 +50,13 @@ class Reader:
         self._space = ""
         self._started = False
         self._ended = False
+        self._calls = 0
+        self.prose_tokens = 0
         self.calling = False
         self.answering = False
 
-    def feed(self, ids: Sequence[int]) -> list[Text | Written]:
-        read: list[Text | Written] = []
+    def feed(self, ids: Sequence[int]) -> list[Piece]:
+        read: list[Piece] = []
         for id_ in ids:
             if id_ in self._vocabulary.ends:
                 self._ended = True
@@ -54,19 +66,20 @@ class Reader:
                 read += self._read(self._vocabulary.decode([id_]))
         return read
 
-    def finish(self, cut: bool) -> list[Text | Written]:
+    def finish(self, cut: bool) -> list[Piece]:
         """Ends the turn, which the token limit `cut` or the model ended. A partial call is dropped."""
         if not cut and not self._matcher.is_accepting():
             raise GrammarViolation("it stopped where the turn cannot end")
         if self.answering:
             return [] if cut else [Written(None, self._buffer.decode())]
-        return [Text(self._space)] if self._space and not self.calling else []
+        return [Prose(self._space)] if self._space and not self.calling else []
 
     @property
-    def partial_answer(self) -> str:
-        return self._buffer.decode(errors="ignore") if self.answering else ""
+    def complete(self) -> bool:
+        """Whether the turn holds all the calls that it may."""
+        return self._calls == self._grammar.shape.max_calls
 
-    def _read(self, data: bytes) -> list[Text | Written]:
+    def _read(self, data: bytes) -> list[Piece]:
         shape = self._grammar.shape
         if not self._started:
             self._started = True
@@ -74,14 +87,18 @@ class Reader:
         if data == self._open:
             self.calling = True
         if not (self.calling or self.answering):
+            self.prose_tokens += 1
             # Trailing space waits: before a call it is the template's separator, not text.
             text = self._space + self._decode(data)
             visible = text.rstrip()
             self._space = text[len(visible) :]
-            return [Text(visible)] if visible else []
+            return [Prose(visible)] if visible else []
         self._buffer += data
+        if self.answering:
+            return [AnswerText(text)] if (text := self._decode(data)) else []
         if self.calling and self._buffer.endswith(self._close) and (call := self._call.search(self._buffer)):
             written = Written(json.loads(call[1]), call[2].decode())
             self._buffer = bytearray()
+            self._calls += 1
             return [written]
         return []

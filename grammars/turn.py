@@ -1,7 +1,6 @@
 """The one grammar that covers a whole turn."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from llguidance import LLMatcher, LLParserLimits
 
@@ -19,7 +18,7 @@ class GrammarError(ValueError):
 class TurnShape:
     """What the model may write: up to `max_calls` calls of `tools`, or else text, or `answer` in place of text."""
 
-    tools: Mapping[str, CompiledSchema] = field(default_factory=dict)
+    tools: tuple[tuple[str, CompiledSchema], ...] = ()
     required: bool = False
     max_calls: int = 1
     answer: CompiledSchema | None = None
@@ -49,10 +48,10 @@ def _write(shape: TurnShape, call_format: CallFormat, vocabulary: Vocabulary) ->
     markup = lark.either(map(lark.literal, call_format.markers))
     text = f"~({lark.ANY_TEXT} {markup} {lark.ANY_TEXT})"
     if shape.tools:
-        rules["call"] = call_format.lark({name: tool.root for name, tool in shape.tools.items()}, vocabulary)
+        rules["call"] = call_format.lark({name: tool.root for name, tool in shape.tools}, vocabulary)
         more = f" ({vocabulary.lark(call_format.separator)} call){{0,{shape.max_calls - 1}}}"
         rules["calls"] = "call" + (more if shape.max_calls > 1 else "")
-        for tool in shape.tools.values():
+        for _, tool in shape.tools:
             rules.update(tool.rules)
     if shape.required:
         options.append("calls")

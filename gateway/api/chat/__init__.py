@@ -19,7 +19,7 @@ async def chat_completions(http: Request) -> Response:
     body = await asyncio.to_thread(wire.parse, ChatRequest, await http.body())
     model = http.app.state.models.get(body.model)
     request = body.neutral(wire.client(http))
-    plan = await asyncio.to_thread(model.planner.plan, request)
+    plan = await model.planner.plan(request)
     sampling = request.sampling.over(model.sampling)
     seeds = [None if sampling.seed is None else sampling.seed + choice for choice in range(body.n)]
     turns = [Turn(model, replace(request, sampling=sampling.model_copy(update={"seed": s})), plan) for s in seeds]

@@ -1,0 +1,56 @@
+"""Compiles and checks clients' schemas, in worker processes and under limits."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from gateway.worker import compile_all
+from gateway.workers import Overrun, Workers
+from grammars import CompiledSchema, SchemaError
+
+COMPILE_SECONDS = 20
+VALIDATE_SECONDS = 2
+EXPLAIN_SECONDS = 0.5
+CACHE_CHARACTERS = 32 * 2**20
+
+Outcome = CompiledSchema | SchemaError
+
+
+@dataclass(frozen=True)
+class _Entry:
+    outcome: Outcome
+    size: int
+
+
+class Schemas:
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._cache: LRUCache[tuple[str, bool], _Entry] = LRUCache(CACHE_CHARACTERS, lambda entry: entry.size)
+
+    async def compile(self, schemas: Sequence[tuple[object, bool]]) -> list[Outcome]:
+        """Each schema comes with whether it describes a tool's arguments. Raises `Overrun` past the time limit."""
+        keys = [(json.dumps(schema), arguments) for schema, arguments in schemas]
+        found: dict[tuple[str, bool], Outcome] = {key: self._cache[key].outcome for key in keys if key in self._cache}
+        if missing := [key for key in dict.fromkeys(keys) if key not in found]:
+            for key, outcome in zip(
+                missing, await self._workers.call(COMPILE_SECONDS, compile_all, missing), strict=True
+            ):
+                found[key] = outcome
+                size = 1000 + len(key[0]) + (0 if isinstance(outcome, SchemaError) else 2 * len(outcome.lark))
+                if size < CACHE_CHARACTERS:
+                    self._cache[key] = _Entry(outcome, size)
+        return [found[key] for key in keys]
+
+    async def violation(self, schema: CompiledSchema, text: str) -> str | None:
+        """Why `text` cannot be let out, or None if it is valid."""
+        try:
+            if await self._workers.call(VALIDATE_SECONDS, schema.validator.is_valid, text):
+                return None
+        except Overrun:
+            return f"checking it against the schema took more than {VALIDATE_SECONDS} s"
+        try:
+            return await self._workers.call(EXPLAIN_SECONDS, schema.validator.explain, text) or "it is not valid"
+        except Overrun:
+            return "it matches none of the forms that the schema allows"

@@ -1,0 +1,48 @@
+"""A process that runs pickled calls for `workers.Workers`, one at a time, until its input closes."""
+
+import json
+import pickle
+import resource
+import signal
+import sys
+
+from llguidance import LLMatcher, LLParserLimits
+
+from grammars import CompiledSchema, SchemaError, compile_arguments, compile_schema
+from grammars.schema.terminals import byte_tokenizer
+
+MAX_MEMORY = 2 * 2**30
+
+
+def compile_all(schemas: list[tuple[str, bool]]) -> list[CompiledSchema | SchemaError]:
+    """Each schema, as JSON text, comes with whether it describes a tool's arguments."""
+    return [_compile(*entry) for entry in schemas]
+
+
+def _compile(text: str, arguments: bool) -> CompiledSchema | SchemaError:
+    schema = json.loads(text)
+    try:
+        compiled = compile_arguments(schema) if arguments else compile_schema(schema)
+    except SchemaError as error:
+        return error
+    # A grammar that crashes llguidance does so here, and not in the gateway or the engine.
+    problem = LLMatcher.validate_grammar(compiled.lark, byte_tokenizer(), limits=LLParserLimits(verbose_errors=False))
+    return SchemaError(f"it is too large for a grammar: {problem.splitlines()[0]:.200}") if problem else compiled
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    while sys.stdin.buffer.peek(1):
+        seconds, function, arguments = pickle.load(sys.stdin.buffer)
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # the kernel ends the process, even inside native code
+        result = pickle.dumps(function(*arguments))
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        sys.stdout.buffer.write(len(result).to_bytes(8) + result)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""Compiles a JSON Schema to a grammar and a validator, in three passes: `dialect`, `algebra`, `writer`."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from grammars import lark
+from grammars.schema import dialect, limits, validator
+from grammars.schema.algebra import Algebra
+from grammars.schema.errors import SchemaError, Unsatisfiable
+from grammars.schema.keywords import term_of
+from grammars.schema.rules import depth
+from grammars.schema.writer import Writer
+
+__all__ = ["CompiledSchema", "SchemaError", "Unsatisfiable", "Validator", "compile_arguments", "compile_schema"]
+
+
+@dataclass(frozen=True)
+class Validator:
+    """Checks JSON text. A hostile schema can make either method run for long, holding the GIL."""
+
+    schema: str
+    """The schema as draft 2020-12 JSON."""
+    unique_keys: bool
+
+    def is_valid(self, text: str) -> bool:
+        return validator.is_valid(self.schema, text, self.unique_keys)
+
+    def explain(self, text: str) -> str:
+        """Why `text` is invalid, in words that a model can act on."""
+        return validator.explain(self.schema, text, self.unique_keys)
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledSchema:
+    root: str
+    rules: Mapping[str, str]
+    deferred: tuple[str, ...]
+    """The constraints that only the validator checks, each as `#/pointer: what`."""
+    validator: Validator
+
+    @property
+    def lark(self) -> str:
+        """llguidance Lark for one JSON value."""
+        return lark.program(self.root, self.rules)
+
+
+def compile_schema(schema: Any) -> CompiledSchema:
+    """Raises `SchemaError` for what is not a schema, and `Unsatisfiable` for one that no value matches."""
+    return _compile(schema, arguments=False)
+
+
+def compile_arguments(schema: Any) -> CompiledSchema:
+    """As `compile_schema`, for a tool: the value is an object, and the grammar invents no keys.
+
+    None, `{}` and an object with empty `properties` all mean that the tool takes no arguments.
+    """
+    return _compile({"properties": {}} if schema in (None, {}) else schema, arguments=True)
+
+
+def _compile(schema: Any, arguments: bool) -> CompiledSchema:
+    size = limits.measure(schema)
+    document = dialect.normalize(schema)
+    text = json.dumps(document.as_schema() | ({"type": "object"} if arguments else {}), ensure_ascii=False)
+    try:
+        prefix = "s" + hashlib.sha256(f"{document.draft}{text}".encode()).hexdigest()[:16]
+    except UnicodeEncodeError:
+        raise SchemaError("the schema holds half of a surrogate pair") from None
+    algebra = Algebra(document, size)
+    root = algebra.root
+    if arguments:
+        top = document.definitions[0]
+        bare = (
+            isinstance(top, dict) and top.get("properties") == {} and top.keys() <= {"type", "properties", "required"}
+        )
+        closed = {"additionalProperties": False} if bare and isinstance(top, dict) and not top.get("required") else {}
+        root |= term_of(algebra.number({"type": ["object"], **closed}))
+    whole_floats = not arguments and document.draft > 4
+    for room in (math.inf, limits.MAX_RULE_DEPTH // 4, 2):
+        start, rules, deferred = Writer(algebra, prefix, arguments, whole_floats, room).write(root)
+        if len(rules) < limits.MAX_RULE_DEPTH or depth(start, rules, prefix) < limits.MAX_RULE_DEPTH:
+            break
+    # No grammar can keep a free-form key from repeating. Each of its values is valid even so, and
+    # an answer with nothing deferred streams before it is checked.
+    return CompiledSchema(start, rules, deferred, Validator(text, unique_keys=arguments or bool(deferred)))

@@ -1,0 +1,141 @@
+"""A pattern as an llguidance terminal over the JSON spelling of a string.
+
+Lookaheads become intersections and complements. For those to be exact, every class admits all the
+spellings of its characters that `CHAR` does.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from grammars import lark
+from grammars.schema import regex
+from grammars.schema.regex import Chars, Group, Item, Lookahead, Repeat
+
+_PLAIN = r'[^"\\\x00-\x1F]'
+CHAR = rf'/{_PLAIN}|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]|3c|5b)/'
+"""One character as `json.dumps` spells it, or as `lark.json_string` does."""
+LOOSE_CHAR = (
+    rf'/{_PLAIN}|\\["\\\x2Fbfnrt]|\\u(?i:[0-9a-ce-f][0-9a-f]{{3}}|d[0-7][0-9a-f]{{2}})'
+    r"|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})/"
+)
+"""One character in any spelling."""
+
+_ESCAPES = {char: json.dumps(char)[1:-1] for char in [*map(chr, range(32)), '"', "\\"]} | lark.MARKER_OPENERS
+_REST = f"{CHAR}*"
+_MAX_BRANCHES = 200
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Matches every string that holds a match of the pattern, and others too unless `exact`."""
+
+    terminal: str
+    exact: bool
+
+
+@lru_cache(maxsize=1024)
+def translate(pattern: str, lookaheads: bool = True) -> Translation:
+    translator = _Translator(lookaheads)
+    tree = regex.parse(pattern)
+    later = translator.rest([tree], at_start=False)
+    options = [translator.rest([tree], at_start=True), later and f"{CHAR}+ {later}"]
+    terminal = f"{_REST} {later}" if options[0] == later else lark.either(filter(None, options))
+    return Translation(terminal if any(options) else r"/[a&&b]/", translator.inexact == 0)
+
+
+class _Translator:
+    def __init__(self, lookaheads: bool) -> None:
+        self.inexact = 0
+        self._lookaheads = lookaheads
+        self._branches = 0
+
+    def rest(self, items: Sequence[Item], at_start: bool) -> str | None:
+        """The remainder of any string in which `items` match from here; None if there is none."""
+        plain = next((index for index, item in enumerate(items) if _asserts(item)), len(items))
+        if plain:
+            head = " ".join(map(self._consume, items[:plain]))
+            tail = self.rest(items[plain:], at_start=False)
+            if at_start and all(map(_nullable, items[:plain])) and (early := self.rest(items[plain:], True)) != tail:
+                return lark.either(filter(None, [early, tail and f"{head} {tail}"]))
+            return tail and f"{head} {tail}"
+        if not items:
+            return _REST
+        self._branches += 1
+        if self._branches > _MAX_BRANCHES:
+            self.inexact += 1
+            return _REST
+        first, *others = items
+        match first:
+            case "^":
+                return self.rest(others, at_start) if at_start else None
+            case "$":
+                tail = self.rest(others, at_start)
+                return '""' if tail in (_REST, '""') else tail and f'("" & {tail})'
+            case Lookahead():
+                return self._look(first, others, at_start)
+            case Group(options):
+                branches = [b for option in options if (b := self.rest([*option, *others], at_start))]
+                return lark.either(branches) if branches else None
+            case Repeat(item, 0, 1):
+                return self.rest([Group(((item,), ())), *others], at_start)
+            case _:
+                head, tail = self._consume(first), self.rest(others, at_start)
+                return tail and f"{head} {tail}"
+
+    def _look(self, look: Lookahead, others: Sequence[Item], at_start: bool) -> str | None:
+        tail = self.rest(others, at_start)
+        before = self.inexact
+        ahead = self.rest([look.group], at_start)
+        # Excluding a widened lookahead would exclude too much.
+        if not self._lookaheads or (look.negative and self.inexact > before):
+            self.inexact += 1
+            return tail
+        if ahead is None:
+            return tail if look.negative else None
+        return tail and f"(({tail}) & {'~' * look.negative}({ahead}))"
+
+    def _consume(self, item: Item) -> str:
+        """What `item` consumes. Any assertion in it is dropped."""
+        match item:
+            case Chars():
+                return _spell(item)
+            case Group(options):
+                return lark.either(" ".join(map(self._consume, option)) or '""' for option in options)
+            case Repeat(repeated, least, most):
+                return lark.repeat(self._consume(repeated), least, most)
+            case _:
+                self.inexact += 1
+                return _REST if item == "unknown" else '""'
+
+
+def _asserts(item: Item) -> bool:
+    match item:
+        case Group(options):
+            return any(_asserts(part) for option in options for part in option)
+        case Repeat(repeated):
+            return _asserts(repeated)
+        case _:
+            return isinstance(item, Lookahead) or item in ("^", "$")
+
+
+def _nullable(item: Item) -> bool:
+    match item:
+        case Group(options):
+            return any(all(map(_nullable, option)) for option in options)
+        case Repeat(repeated, least):
+            return least == 0 or _nullable(repeated)
+        case _:
+            return not isinstance(item, Chars)
+
+
+@lru_cache(maxsize=4096)
+def _spell(chars: Chars) -> str:
+    if chars.only is not None and chars.only.isascii():
+        return lark.json_characters(chars.only)
+    holds = regex.matcher(chars.rust, "engine")
+    escapes = [escape.replace("\\", "\\\\") for char, escape in _ESCAPES.items() if holds(char)]
+    if chars.rust.startswith("(?"):  # flags cannot stand inside a class
+        return lark.either([f"(/{chars.rust}/ & /{_PLAIN}/)", *(f"/{escape}/" for escape in escapes)])
+    return "/" + "|".join([f"[{chars.rust}&&{_PLAIN}]", *escapes]) + "/"

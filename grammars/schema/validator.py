@@ -1,0 +1,70 @@
+"""The last word on whether a JSON text matches a schema."""
+
+import json
+import math
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from grammars.schema.errors import child
+
+_MAX_PROBLEMS = 3
+_MAX_MESSAGE = 300
+
+
+def is_valid(schema: str, text: str, unique_keys: bool) -> bool:
+    try:
+        return _validator(schema).is_valid(_parse(text, unique_keys))
+    except (ValueError, RecursionError):
+        return False
+
+
+def explain(schema: str, text: str, unique_keys: bool) -> str:
+    """Why `text` is invalid. Under nested unions this can take exponential time and memory."""
+    try:
+        errors = list(islice(_validator(schema).iter_errors(_parse(text, unique_keys)), _MAX_PROBLEMS))
+    except (ValueError, RecursionError) as error:
+        return str(error)[:_MAX_MESSAGE]
+    return "; ".join(map(_describe, errors))
+
+
+def _describe(error: jsonschema_rs.ValidationError) -> str:
+    # A failed union says only that it failed; the branch with the fewest errors says why.
+    while branches := [branch for branch in getattr(error.kind, "context", ()) if branch]:
+        if len(branches) < len(error.kind.context):  # type: ignore[attr-defined]
+            break
+        error = min(branches, key=lambda branch: (len(branch), -len(branch[0].instance_path)))[0]
+    message, half = error.message, _MAX_MESSAGE // 2
+    message = message if len(message) <= _MAX_MESSAGE else f"{message[:half]} ... {message[-half:]}"
+    pointer = "".join(child("", step) for step in error.instance_path)
+    return f"at {pointer}: {message}" if pointer else message
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: str) -> jsonschema_rs.Validator:
+    return jsonschema_rs.Draft202012Validator(json.loads(schema), validate_formats=True, offline=True)
+
+
+def _parse(text: str, unique_keys: bool) -> Any:
+    value = json.loads(
+        text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique if unique_keys else None
+    )
+    json.dumps(value, ensure_ascii=False).encode()  # refuses a lone surrogate
+    return value
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {json.dumps(key, ensure_ascii=False)} is given twice")
+        found[key] = value
+    return found

@@ -1,0 +1,180 @@
+"""Pass 3: writes the shapes as Lark, leaving out every part that no value can complete."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field, replace
+
+from grammars import lark
+from grammars.schema import limits, numbers, shapes, strings
+from grammars.schema.algebra import Algebra, Union
+from grammars.schema.arrays import ContainsLayout, ListLayout, SetLayout
+from grammars.schema.errors import Unsatisfiable
+from grammars.schema.objects import ObjectLayout, share_keys
+from grammars.schema.rules import Layout, Rules
+from grammars.schema.shapes import ANYTHING, Array, Keyword, Number, Object, Shape, String, Term
+
+_MAX_SHARING = 8
+
+
+@dataclass
+class _Scalar:
+    terminal: str | None
+    deferred: list[str]
+    parts: list[Term] = field(default_factory=list)
+
+    def viable(self, live: Set[Term]) -> bool:
+        return self.terminal is not None
+
+    def write(self, rules: Rules) -> str:
+        assert self.terminal
+        return rules.terminal(self.terminal)
+
+
+class Writer:
+    """`arguments` writes a tool's arguments: an object, with no keys that the schema does not mention.
+
+    After `room` arrays and objects, breadth first, the rest are written as any JSON.
+    """
+
+    def __init__(self, algebra: Algebra, prefix: str, arguments: bool, whole_floats: bool, room: float) -> None:
+        self._room = room
+        self._algebra = algebra
+        self._arguments = arguments
+        self._whole_floats = whole_floats
+        self._layouts: dict[Term, list[tuple[Shape, Layout]]] = {}
+        self._live: set[Term] = set()
+        self._symbols: dict[Term, str] = {}
+        self._unwritten: deque[Term] = deque()
+        self._rules = Rules(prefix, self._symbol, self._live)
+        self._deferred: set[str] = set()
+
+    def write(self, root: Term) -> tuple[str, dict[str, str], tuple[str, ...]]:
+        """The root symbol, the rules, and what they leave to the validator."""
+        self._explore(root)
+        self._settle()
+        if root not in self._live:
+            raise Unsatisfiable(f"no {'object' if self._arguments else 'value'} can match", self._blame(root))
+        start = self._symbol(root)
+        while self._unwritten:
+            term = self._unwritten.popleft()
+            self._rules.written[self._symbols[term]] = " | ".join(self._options(term))
+        return start, self._rules.written, tuple(sorted(self._deferred))
+
+    def _explore(self, root: Term) -> None:
+        pending = deque([root, ANYTHING])
+        while pending:
+            term = pending.popleft()
+            if term not in self._layouts:
+                self._layouts[term] = [(shape, self._layout(shape)) for shape in self._cases(term)]
+                pending += (part for _, layout in self._layouts[term] for part in layout.parts)
+
+    def _settle(self) -> None:
+        """Finds the terms that have a finite value, as the least fixed point."""
+        users = defaultdict(set)
+        for term, layouts in self._layouts.items():
+            for part in (part for _, layout in layouts for part in layout.parts):
+                users[part].add(term)
+        candidates = list(reversed(self._layouts))
+        while candidates:
+            found = []
+            for term in candidates:
+                if term not in self._live and any(layout.viable(self._live) for _, layout in self._layouts[term]):
+                    self._live.add(term)
+                    found.append(term)
+            candidates = list({user for term in found for user in users[term]} - self._live)
+
+    def _blame(self, term: Term) -> str:
+        """The pointer of the deepest required part that nothing satisfies."""
+        seen = set()
+        while term not in seen and len(self._layouts[term]) == 1:
+            seen.add(term)
+            shape = self._layouts[term][0][0]
+            needed = (
+                [part for key, part in shape.properties if key in shape.required] if isinstance(shape, Object) else []
+            )
+            dead = (part for part in needed if part in self._layouts and part not in self._live)
+            term = next((part for part in dead if self._algebra.pointer(part)), term)
+        return self._algebra.pointer(term)
+
+    def _symbol(self, term: Term) -> str:
+        if term not in self._symbols:
+            if len(self._layouts[term]) == 1 and isinstance(self._layouts[term][0][1], _Scalar):
+                (self._symbols[term],) = self._options(term)
+            else:
+                self._symbols[term] = self._rules.name()
+                self._unwritten.append(term)
+        return self._symbols[term]
+
+    def _options(self, term: Term) -> Iterator[str]:
+        for shape, layout in self._layouts[term]:
+            if layout.viable(self._live):
+                yield layout.write(self._rules)
+                self._deferred |= shape.deferred
+                self._deferred |= {f"#{self._algebra.pointer(term)}: {what}" for what in layout.deferred}
+
+    def _cases(self, term: Term) -> Union:
+        cases: list[Shape] = []
+        for whole in shapes.EVERYTHING:
+            alike = [shape for shape in self._algebra.union(term) if type(shape) is type(whole)]
+            if alike and isinstance(whole, Array | Object) and term != ANYTHING:
+                self._room -= 1
+                if self._room < 0:
+                    alike = [whole.deferring([f"#{self._algebra.pointer(term)}: too long a chain of references"])]
+            if len(alike) > 1 and self._breadth(alike, 3) > limits.MAX_OPEN_KEYS:
+                alike = [self._algebra.hull(alike, term)]
+            objects = [shape for shape in alike if isinstance(shape, Object)]
+            cases += (
+                share_keys(objects, self._algebra) if self._arguments and 1 < len(objects) <= _MAX_SHARING else alike
+            )
+        return cases
+
+    def _breadth(self, cases: Union, depth: int) -> int:
+        """The most keys or values that the parser may have to expect at once, inside any of `cases`."""
+        inner: defaultdict[str | None, set[Term]] = defaultdict(set)
+        own = 0
+        for shape in cases:
+            own += 2 + (min(len(shape.properties), limits.MAX_TRACKED) if isinstance(shape, Object) else 0)
+            for key, part in shape.properties if isinstance(shape, Object) else ():
+                inner[key].add(part)
+            if isinstance(shape, Array):
+                inner[None].update((*shape.prefix, shape.items))
+        if own > limits.MAX_OPEN_KEYS or depth == 0:
+            return own
+        rivals = (
+            [s for part in parts for s in self._algebra.union(part)] for parts in inner.values() if len(parts) > 1
+        )
+        return max([own, *(self._breadth(union, depth - 1) for union in rivals)])
+
+    def _layout(self, shape: Shape) -> Layout:
+        match shape:
+            case Keyword():
+                return _Scalar(lark.either(map(lark.literal, sorted(shape.values))), [])
+            case Number():
+                return _Scalar(*numbers.terminal(shape, self._whole_floats))
+            case String():
+                return _Scalar(*strings.terminal(shape))
+            case Object():
+                return ObjectLayout(shape, self._algebra, closed=self._arguments and shape.listed and not shape.open)
+            case Array():
+                if shape.unique and not shape.prefix and (constants := self._constants(shape.items)):
+                    return SetLayout(shape, constants)
+                return ContainsLayout(shape) if ContainsLayout.fits(shape) else ListLayout(shape)
+
+    def _constants(self, term: Term) -> list[str] | None:
+        """A terminal for each value of `term`, if they are scalars and few."""
+        singles: dict[Shape, None] = {}
+        for shape in self._algebra.union(term):
+            if isinstance(shape, Number) and not shape.deferred:
+                shape = replace(shape, values=shape.values or numbers.members(shape, limits.MAX_TRACKED))
+            if not isinstance(shape, Keyword | Number | String) or not shape.values or shape.deferred:
+                return None
+            singles |= {type(shape)(values=frozenset({value})): None for value in sorted(shape.values)}  # type: ignore[arg-type]
+        if len(singles) > limits.MAX_TRACKED:
+            return None
+        layouts = [self._layout(single) for single in singles]
+        exact = [
+            layout.terminal
+            for layout in layouts
+            if isinstance(layout, _Scalar) and layout.terminal and not layout.deferred
+        ]
+        return exact if len(exact) == len(layouts) else None

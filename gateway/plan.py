@@ -74,7 +74,9 @@ class Planner:
             raise impossible[0]
         answer = outcomes[-1] if request.answer else None
         if isinstance(answer, SchemaError):
-            raise InvalidSchema(f"Invalid schema for the answer {answer}", request.answer and request.answer.param)
+            raise InvalidSchema(
+                f"Invalid schema for the answer {answer}", request.answer.param if request.answer else None
+            )
         max_calls = self._max_calls if request.parallel and request.choice.mode != "named" else 1
         return TurnShape(tuple(tools.items()), required, max_calls, None if required else answer)
 

@@ -35,8 +35,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
-    while sys.stdin.buffer.peek(1):
-        seconds, function, arguments = pickle.load(sys.stdin.buffer)
+    while size := int.from_bytes(sys.stdin.buffer.read(8)):
+        seconds, function, arguments = pickle.loads(sys.stdin.buffer.read(size))
         signal.setitimer(signal.ITIMER_PROF, seconds)  # the kernel ends the process, even inside native code
         result = pickle.dumps(function(*arguments))
         signal.setitimer(signal.ITIMER_PROF, 0)

@@ -73,7 +73,7 @@ class Workers:
         assert worker.stdin
         assert worker.stdout
         try:
-            worker.stdin.write(message)
+            worker.stdin.write(len(message).to_bytes(8) + message)
             result = await worker.stdout.readexactly(int.from_bytes(await worker.stdout.readexactly(8)))
         except asyncio.IncompleteReadError:
             await worker.wait()

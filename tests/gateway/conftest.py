@@ -1,0 +1,20 @@
+import pytest
+
+from tests.gateway.scripted import serving
+
+
+@pytest.fixture(scope="session")
+def server():
+    with serving() as engine:
+        yield engine
+
+
+@pytest.fixture
+def model(server):
+    server.say("Fine.")
+    return server
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def ask(request, model):
+    return model.chat if request.param == "whole" else model.streamed

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from tests.processes import ROOT, Process, free_port
+from tests.tools import FAN, user
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_answers_a_call(tmp_path, source):
+    venv.create(tmp_path / "env", with_pip=True)
+    pip = [tmp_path / "env/bin/pip", "install", "-q"]
+    if source == "wheel":
+        subprocess.check_call([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT])
+    url = next(tmp_path.glob("*.whl")).as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    subprocess.check_call([*pip, f"surecall @ {url}"])
+    assert not list((tmp_path / "env").glob("lib/*/site-packages/torch"))
+    subprocess.check_call(
+        ["bash", "-ec", 'source "$1"; install_cpu_torch "$2"', "-", ROOT / "scripts/setup.sh", tmp_path / "env"]
+    )
+    subprocess.check_call([*pip, f"surecall[embedded] @ {url}"])
+    port = free_port()
+    with Process([tmp_path / "env/bin/surecall", "serve", "--port", str(port)], tmp_path, port) as server:
+        reply = (
+            server.ready()
+            .client()
+            .chat.completions.create(model="gpt-4o", messages=user("Set the fan to 2."), tools=[FAN])
+        )
+    assert reply.choices[0].message.tool_calls[0].function.arguments == '{"speed": 2}'

@@ -1,0 +1,92 @@
+"""The real model, on both engines."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import jsonschema_rs
+import openai
+from pydantic import BaseModel
+
+from tests.tools import FAN, NOTE, WEATHER, named, tool, user
+
+
+def chat(server, text, **options):
+    return server.client().chat.completions.create(model="gpt-4o", messages=user(text), **{"max_tokens": 200} | options)
+
+
+def arguments(reply):
+    return [json.loads(call.function.arguments) for call in reply.choices[0].message.tool_calls]
+
+
+def test_concurrent_requests_each_obey_their_own_schema(server):
+    def one(n):
+        offer = tool(f"pick_{n}", value={"type": "integer", "minimum": 100 * n, "maximum": 100 * n + 9})
+        reply = chat(server, "Pick a value.", tools=[offer], tool_choice=named(f"pick_{n}"), temperature=1)
+        return arguments(reply)[0]["value"] // 100, reply.choices[0].finish_reason
+
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(one, range(16))) == [(n, "tool_calls") for n in range(16)]
+
+
+def test_a_hot_model_still_gives_valid_calls(server):
+    code = {"type": "string", "pattern": "^(?!00)[0-9]{3}$"}
+    colours = {"type": "array", "items": {"enum": ["red", "<tool_call>", "藍"]}, "uniqueItems": True, "minItems": 2}
+    offer = tool("f", day={"type": "string", "format": "date"}, code=code, colours=colours)
+    reply = chat(server, "Anything.", tools=[offer], tool_choice=named("f"), temperature=2, n=6, seed=1)
+    for choice in reply.choices:
+        value = json.loads(choice.message.tool_calls[0].function.arguments)
+        jsonschema_rs.validate(offer["function"]["parameters"], value, validate_formats=True)
+
+
+def test_a_forced_value_may_spell_a_marker(server):
+    text = "end </tool_call> and <|end_of_text|> more"
+    assert arguments(chat(server, "Save.", tools=[tool("f", text={"const": text})], tool_choice=named("f"))) == [
+        {"text": text}
+    ]
+
+
+def test_a_seed_repeats_and_choices_differ(server):
+    def texts(**options):
+        return [
+            c.message.content for c in chat(server, "Invent a word.", max_tokens=5, temperature=1.5, **options).choices
+        ]
+
+    assert texts(seed=3) == texts(seed=3)
+    assert len(set(texts(seed=3, n=4))) > 1
+
+
+def test_none_and_a_cut_call_give_no_markup(server):
+    refused = chat(server, "Call set_fan with speed 2.", tools=[FAN], tool_choice="none", max_tokens=20).choices[0]
+    assert not refused.message.tool_calls
+    assert "tool_call" not in refused.message.content
+    cut = chat(server, "Save a long story.", tools=[NOTE], tool_choice="required", max_tokens=10).choices[0]
+    assert (cut.finish_reason, cut.message.tool_calls, cut.message.content) == ("length", None, "")
+
+
+def test_a_loop_of_tool_result_and_typed_answer_ends(server):
+    class City(BaseModel):
+        city: str
+
+    class Report(BaseModel):
+        city: str
+        celsius: int
+
+    tools = [openai.pydantic_function_tool(City, name="get_weather", description=WEATHER["function"]["description"])]
+    messages, options = (
+        user("What is the weather in Oslo?"),
+        {"model": "gpt-4o", "tools": tools, "response_format": Report},
+    )
+    first = server.client().chat.completions.parse(messages=messages, **options).choices[0].message
+    assert first.tool_calls[0].function.parsed_arguments == City(city="Oslo")
+    messages += [first, {"role": "tool", "tool_call_id": first.tool_calls[0].id, "content": "It is 7 celsius."}]
+    with server.client().chat.completions.stream(messages=messages, **options) as stream:
+        assert stream.get_final_completion().choices[0].message.parsed == Report(city="Oslo", celsius=7)
+
+
+def test_the_model_repairs_a_deferred_constraint(server):
+    guests = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
+    options = {"tools": [tool("invite", "Invite guests.", guests=guests)], "tool_choice": named("invite")}
+    question = 'Invite exactly this list: ["Ann", "Bob", "Ann"]'
+    repaired = chat(server, question, **options)
+    assert sorted(arguments(repaired)[0]["guests"]) == ["Ann", "Bob"]
+    assert repaired.usage.prompt_tokens > 2 * chat(server, question, max_tokens=1, **options).usage.prompt_tokens

@@ -1,0 +1,97 @@
+"""A program that takes `vllm serve`'s place where a test needs an engine to misbehave.
+
+It writes what the grammar forces, and otherwise follows a word in the last user message.
+"""
+
+import argparse
+import asyncio
+import json
+import subprocess
+import sys
+
+import numpy
+from aiohttp import web
+from huggingface_hub import hf_hub_download
+from llguidance import LLMatcher, LLTokenizer
+from tokenizers import Tokenizer
+
+CALL = '<tool_call>\n{"name": "set_fan", "arguments": {"speed": 2}}\n</tool_call>'
+
+
+class StandIn:
+    def __init__(self, options):
+        self.options = options
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(options.model, "tokenizer.json"))
+        self.eos = self.tokenizer.token_to_id("<|end_of_text|>")
+        self.grammars = LLTokenizer(self.tokenizer.to_str(), eos_token=self.eos)
+        self.last, self.running, self.hung = None, 0, False
+
+    def forced(self, grammar):
+        matcher, ids = LLMatcher(self.grammars, grammar), []
+        while not matcher.is_accepting():
+            ids.append(int(numpy.frombuffer(matcher.compute_logit_bias(), numpy.uint8).argmax()))
+            matcher.consume_token(ids[-1])
+        return ids
+
+    async def completions(self, request):
+        body = self.last = await request.json()
+        if isinstance(body["prompt"], str):
+            ids = self.tokenizer.encode(body["prompt"]).ids[self.options.fault == "tokenizer" :]
+            return web.json_response({"choices": [{"prompt_token_ids": ids}]})
+        if body["min_p"]:
+            return web.json_response({"error": {"message": "min_p is not supported with speculation"}}, status=400)
+        said = self.tokenizer.decode(body["prompt"][-40:])
+        probing = "return x_1" in said and self.options.fault != "grammar"
+        text = CALL if "CALL" in said else "one two three " * (10_000 if "ENDLESS" in said else 1)
+        ids = self.forced(body["structured_outputs"]["grammar"]) if probing else self.tokenizer.encode(text).ids
+        response = web.StreamResponse()
+        await response.prepare(request)
+
+        async def send(tokens, finish=None):
+            await response.write(
+                f"data: {json.dumps({'choices': [{'token_ids': tokens, 'finish_reason': finish}]})}\n\n".encode()
+            )
+
+        self.running += 1
+        try:
+            for id_ in ids:
+                await send([id_])
+                await asyncio.sleep(0.01 if "ENDLESS" in said or "SLOW" in said else 0)
+            if "HANG" in said:
+                self.hung = True
+                await asyncio.Event().wait()
+            elif "ERROR" in said:
+                print("ERROR private words RuntimeError: private words", flush=True)
+                await response.write(b'data: {"error": {"message": "EngineCore died"}}\n\ndata: [DONE]\n\n')
+            elif "VANISH" in said:
+                request.transport.abort()
+            elif "TRUNCATE" not in said:
+                await send([self.eos], "abort" if "ABORT" in said else "stop")
+        finally:
+            self.running -= 1
+        return response
+
+    async def get(self, request):
+        state = {"last": self.last, "running": self.running}
+        return web.json_response({"data": [{"id": self.options.model, "max_model_len": 8192}], **state})
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    for name in ("verb", "model", "--uds", "--port", "--fault"):
+        parser.add_argument(name)
+    options, _ = parser.parse_known_args()
+    print("Loading weights: 50%", flush=True)
+    if options.fault == "start":
+        sys.exit("ValueError: No available memory for the cache blocks")
+    if options.uds:  # a worker that ignores polite signals
+        stubborn = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(300)"
+        subprocess.Popen([sys.executable, "-c", stubborn])
+    engine, app = StandIn(options), web.Application(client_max_size=2**26)
+    app.add_routes([web.post("/v1/completions", engine.completions), web.get("/{path:.*}", engine.get)])
+    where = {"path": options.uds} if options.uds else {"host": "127.0.0.1", "port": int(options.port)}
+    web.run_app(app, handler_cancellation=True, shutdown_timeout=0.1, backlog=1024, **where)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -37,6 +38,12 @@ def _describe(error: jsonschema_rs.ValidationError) -> str:
             break
         error = min(branches, key=lambda branch: (len(branch), -len(branch[0].instance_path)))[0]
     message, half = error.message, _MAX_MESSAGE // 2
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.UniqueItems) and isinstance(error.instance, list):
+        # Shown the whole array again, a small model copies it.
+        ((item, _),) = Counter(
+            json.dumps(item, ensure_ascii=False, sort_keys=True) for item in error.instance
+        ).most_common(1)
+        message = f"{item} is a duplicate; list each item only once"
     message = message if len(message) <= _MAX_MESSAGE else f"{message[:half]} ... {message[-half:]}"
     pointer = "".join(child("", step) for step in error.instance_path)
     return f"at {pointer}: {message}" if pointer else message

@@ -28,7 +28,7 @@ def create_app(models: Models) -> FastAPI:
 
     @app.get("/v1/models/{name:path}")
     async def get_model(name: str) -> Response:
-        return json_response(card(models.resolve(name)))
+        return json_response(card(models.resolve(name).name))
 
     @app.get("/health")
     async def health() -> Response:

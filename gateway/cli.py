@@ -3,16 +3,19 @@
 import asyncio
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gateway import config as configuration
-from gateway import server
-from gateway.errors import StartupError
+from gateway import inspection, server
+from gateway.errors import GatewayError, StartupError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+ConfigOption = Annotated[Path | None, typer.Option(help="Default: ./models.yaml, else the packaged one.")]
 
 
 @app.callback()
@@ -28,13 +31,30 @@ def main() -> None:
 @app.command()
 def serve(
     model: Annotated[str | None, typer.Argument(help="A hub id or a folder; with --config, one of its models.")] = None,
-    config: Annotated[Path | None, typer.Option(help="Default: ./models.yaml, else the packaged one.")] = None,
+    config: ConfigOption = None,
     host: str = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
 ) -> None:
     """Serve the configured models."""
-    try:
+    with _reported():
         asyncio.run(server.serve(configuration.load(model, config), host, port))
-    except StartupError as error:
+
+
+@app.command()
+def inspect(
+    request: Annotated[typer.FileBinaryRead, typer.Argument(help="A request body, or - for standard input.")],
+    model: Annotated[str | None, typer.Option(help="Default: the configured model that the request names.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Print the format, prompt and grammar that a request gives. Only the tokenizer is loaded."""
+    with _reported():
+        typer.echo(asyncio.run(inspection.report(request.read(), model, configuration.load(None, config))))
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except (StartupError, GatewayError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None

@@ -1,16 +1,35 @@
 """`models.yaml`."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    HttpUrl,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from gateway.errors import StartupError
 from gateway.types import Sampling
+from grammars.formats.known import FORMATS
 
 FILE_NAME = "models.yaml"
 _LAUNCH_KEYS = {"command", "args", "gpus", "speculation"}
+
+
+def _beside_the_file(path: str | Path, info: ValidationInfo) -> Path:
+    return Path(info.context or ".") / Path(path).expanduser()
+
+
+LocalFile = Annotated[FilePath, BeforeValidator(_beside_the_file)]
 
 
 class ModelConfig(BaseModel):
@@ -20,6 +39,8 @@ class ModelConfig(BaseModel):
     aliases: list[str] = []
     engine: Literal["auto", "embedded", "vllm"] = "auto"
     context_length: int | None = Field(default=None, ge=64)
+    format: str | None = None
+    chat_template: LocalFile | None = None
     max_calls_per_turn: int = Field(default=16, ge=1, le=256)
     repairs: int = Field(default=2, ge=0, le=10)
     sampling: Sampling = Sampling()
@@ -28,6 +49,13 @@ class ModelConfig(BaseModel):
     args: list[str] = []
     gpus: list[int] | None = None
     speculation: Literal["auto", "off"] = "auto"
+
+    @field_validator("format")
+    @classmethod
+    def _format_is_known(cls, name: str) -> str | None:
+        if name.lower() not in (*FORMATS, "auto"):
+            raise ValueError(f"the formats are auto, {', '.join(sorted(FORMATS))}")
+        return None if name.lower() == "auto" else name.lower()
 
     @model_validator(mode="after")
     def _keys_fit_the_engine(self) -> Self:
@@ -90,7 +118,7 @@ def load(model: str | None, path: Path | None) -> Config:
 def read(path: Path) -> Config:
     try:
         with path.open("rb") as file:
-            return Config.model_validate(yaml.load(file, _Loader) or {})
+            return Config.model_validate(yaml.load(file, _Loader) or {}, context=path.parent)
     except OSError as error:
         raise StartupError(f"cannot read {path}: {error.strerror}") from None
     except yaml.YAMLError as error:

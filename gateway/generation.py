@@ -1,13 +1,16 @@
 """Runs plans on the engine and reads what comes back, within one turn's token budget."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import replace
 
-from gateway.engines.base import Engine, Job
+from gateway.engines.base import Job
 from gateway.errors import EngineError
+from gateway.model import Model
 from gateway.plan import Plan
-from gateway.types import Sampling, Started
-from grammars.reader import GrammarViolation, Piece, Reader
+from gateway.types import Sampling, Started, Usage
+from grammars.reader import GrammarViolation, Piece, Reader, Written
+from grammars.turn import TurnShape
 
 MAX_PREAMBLE = 64
 """Tokens of prose that a model which owes JSON may write on its way to a call."""
@@ -16,39 +19,72 @@ MAX_PREAMBLE = 64
 class Generation:
     """`cut` says that the latest run reached the token limit."""
 
-    def __init__(self, engine: Engine, client: str, budget: int) -> None:
-        self._engine = engine
+    def __init__(self, model: Model, client: str, budget: int) -> None:
+        self._model = model
         self._client = client
         self._budget = budget
-        self.prompt_tokens = 0
-        self.completion_tokens = 0
+        self.usage = Usage()
         self.cut = False
 
     async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | Piece]:
-        budget = min(plan.max_tokens, self._budget - self.completion_tokens)
+        """One job, as a rule. A second resumes a thought that had to be closed, or asks for JSON in place of prose."""
+        self.usage.prompt += len(plan.prompt) * (self.usage.completion < self._budget)
+        while True:
+            shape, reader, written = plan.grammar.shape, Reader(plan.grammar), False
+            async with aclosing(self._job(plan, reader, sampling)) as pieces:
+                async for piece in pieces:
+                    written |= isinstance(piece, Written)
+                    yield piece
+            thought = reader.thought
+            self.usage.reasoning += len(thought or ())
+            if self.cut or written or not (reader.thinking or (shape.answer and shape.tools)):
+                return
+            if reader.thinking:
+                rest, start = reader.leave_thought()
+                calls = await self._closing_calls(shape, reader.tokens[start:]) if start is not None else []
+                for piece in rest + calls:
+                    yield piece
+                if calls:
+                    return
+                if start is not None and shape.tools:  # it meant to call, but outside the grammar
+                    shape, thought = replace(shape, required=True, answer=None), reader.tokens[:start]
+            else:
+                shape = TurnShape(answer=shape.answer, thinking=shape.thinking)
+            plan = await self._model.planner.resume(plan, shape, thought)
+
+    async def _job(self, plan: Plan, reader: Reader, sampling: Sampling) -> AsyncGenerator[Started | Piece]:
+        budget = min(plan.max_tokens, self._budget - self.usage.completion)
         self.cut = budget < 1
         if self.cut:
             return
-        self.prompt_tokens += len(plan.prompt)
-        reader = Reader(plan.grammar)
         job = Job(plan.prompt, plan.grammar.lark, budget, sampling, self._client)
+        preamble = min(MAX_PREAMBLE, budget // 4) if plan.grammar.shape.answer else budget
         try:
-            async with aclosing(self._engine.generate(job)) as steps:
+            async with aclosing(self._model.engine.generate(job)) as steps:
                 async for step in steps:
-                    if not self.completion_tokens:
+                    if not self.usage.completion:
                         yield Started()
-                    self.completion_tokens += len(step.tokens)
+                    self.usage.completion += len(step.tokens)
                     for piece in reader.feed(step.tokens):
                         yield piece
-                    if reader.complete:
-                        return
-                    if plan.grammar.shape.answer and reader.prose_tokens > min(MAX_PREAMBLE, budget // 4):
+                    if reader.calls == plan.grammar.max_calls:
                         return
                     if step.finish:
                         self.cut = step.finish == "length"
                         for piece in reader.finish(self.cut):
                             yield piece
                         return
+                    if reader.prose_tokens > preamble or (
+                        reader.thinking and len(reader.tokens) >= plan.thinking_budget
+                    ):
+                        return
         except GrammarViolation as violation:
             raise EngineError(f"The engine did not obey the grammar: {violation}.") from None
         raise EngineError("The engine ended its reply without finishing the turn.")
+
+    async def _closing_calls(self, shape: TurnShape, tokens: list[int]) -> list[Piece]:
+        """The calls with which a thought ends, if the grammar would have allowed them after it."""
+        reader = Reader(await self._model.planner.grammar(TurnShape(shape.tools, max_calls=shape.max_calls)))
+        with suppress(GrammarViolation):
+            return [piece for piece in reader.feed(tokens) + reader.finish(cut=False) if isinstance(piece, Written)]
+        return []

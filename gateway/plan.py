@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache, cached
 
@@ -13,9 +13,14 @@ from gateway.schemas import COMPILE_SECONDS, Schemas
 from gateway.types import Request
 from gateway.workers import Overrun
 from grammars import CompiledSchema, SchemaError, Unsatisfiable
+from grammars.schema.notation import Notation
 from grammars.turn import GrammarError, TurnGrammar, TurnShape
 
 log = logging.getLogger(__name__)
+
+THINKING_BUDGETS = {"minimal": 256, "low": 1024, "medium": 8192}
+REPLY_RESERVE = 1024
+"""Tokens that thinking must leave for the reply, or half of them all if that is less."""
 
 _CACHE_CHARACTERS = 4 * 2**20
 _MATCHER_CHARACTERS = 30_000
@@ -27,6 +32,7 @@ class Plan:
     prompt: list[int]
     grammar: TurnGrammar
     max_tokens: int
+    thinking_budget: int
 
 
 class Planner:
@@ -45,18 +51,29 @@ class Planner:
         size = self.prompter.vocabulary.tokenizer.vocab_size
         if any(id_ >= size for id_ in request.sampling.logit_bias):
             raise InvalidRequest(f"logit_bias: this model's token ids are below {size}.", "logit_bias")
+        for tool in request.tools:
+            if self.prompter.vocabulary.split_text(tool.name)[1]:
+                raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
         return await asyncio.to_thread(self._plan, request, await self._shape(request))
 
     async def grammar(self, shape: TurnShape) -> TurnGrammar:
         return await asyncio.to_thread(self._grammar, shape)
 
+    async def resume(self, plan: Plan, shape: TurnShape, thought: list[int] | None) -> Plan:
+        """The plan that goes on under `shape` from the end of `thought`, which it closes."""
+        prompt, thinking = plan.prompt, self.prompter.language.thinking
+        if thought is not None:
+            prompt = prompt + thought + self.prompter.vocabulary.encode(thinking.close)
+        closed = thought is not None or shape.thinking == "closed"
+        grammar = await self.grammar(replace(shape, thinking="closed" if closed else None))
+        return Plan(prompt, grammar, min(plan.max_tokens, self.context_length - len(prompt)), 0)
+
     async def _shape(self, request: Request) -> TurnShape:
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
-        sources = [(tool.parameters, True) for tool in request.tools]
+        sources: list[tuple[object, Notation | None]]
+        sources = [(tool.parameters, self.prompter.language.notation) for tool in request.tools]
         try:
-            outcomes = await self.schemas.compile(
-                sources + ([(request.answer.schema, False)] if request.answer else [])
-            )
+            outcomes = await self.schemas.compile(sources + ([(request.answer.schema, None)] if request.answer else []))
         except Overrun:
             raise InvalidSchema(f"The request's schemas take more than {COMPILE_SECONDS} s to compile.") from None
         tools: dict[str, CompiledSchema] = {}
@@ -85,13 +102,17 @@ class Planner:
         # leaves it no choice, so there the whole offer stays, and with it the cached prefix.
         names = dict(shape.tools)
         shown = [tool for tool in request.tools if tool.name in names or request.choice.mode == "named"]
-        prompt = self._encode(self.prompter.render(request.messages, shown, request.answer))
-        room = self.context_length - len(prompt)
-        return Plan(prompt, self._grammar(shape), min(request.max_tokens or room, room))
+        prompt = self.prompter.render(request, shown)
+        ids = self._encode(prompt.rendered)
+        room = self.context_length - len(ids)
+        limit = min(request.max_tokens or room, room)
+        wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
+        budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
+        return Plan(ids, self._grammar(replace(shape, thinking=prompt.thinking)), limit, budget)
 
     def _build_grammar(self, shape: TurnShape) -> TurnGrammar:
         try:
-            return TurnGrammar(shape, self.prompter.format, self.prompter.vocabulary)
+            return TurnGrammar(shape, self.prompter.language)
         except GrammarError as error:
             raise InvalidSchema(f"The request's schemas are too large for one grammar: {error}", "tools") from None
 

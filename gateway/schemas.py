@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from gateway.worker import compile_all
+from gateway.worker import Source, compile_all
 from gateway.workers import Overrun, Workers
 from grammars import CompiledSchema, SchemaError
+from grammars.schema.notation import Notation
 
 COMPILE_SECONDS = 20
 VALIDATE_SECONDS = 2
@@ -27,12 +28,12 @@ class _Entry:
 class Schemas:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._cache: LRUCache[tuple[str, bool], _Entry] = LRUCache(CACHE_CHARACTERS, lambda entry: entry.size)
+        self._cache: LRUCache[Source, _Entry] = LRUCache(CACHE_CHARACTERS, lambda entry: entry.size)
 
-    async def compile(self, schemas: Sequence[tuple[object, bool]]) -> list[Outcome]:
-        """Each schema comes with whether it describes a tool's arguments. Raises `Overrun` past the time limit."""
-        keys = [(json.dumps(schema), arguments) for schema, arguments in schemas]
-        found: dict[tuple[str, bool], Outcome] = {key: self._cache[key].outcome for key in keys if key in self._cache}
+    async def compile(self, schemas: Sequence[tuple[object, Notation | None]]) -> list[Outcome]:
+        """A tool's schema comes with its notation, an answer's with None. Raises `Overrun` past the time limit."""
+        keys = [(json.dumps(schema), notation) for schema, notation in schemas]
+        found: dict[Source, Outcome] = {key: self._cache[key].outcome for key in keys if key in self._cache}
         if missing := [key for key in dict.fromkeys(keys) if key not in found]:
             for key, outcome in zip(
                 missing, await self._workers.call(COMPILE_SECONDS, compile_all, missing), strict=True

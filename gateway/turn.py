@@ -11,9 +11,8 @@ from gateway.model import Model
 from gateway.plan import Plan
 from gateway.repair import repair_request
 from gateway.stops import StopStrings
-from gateway.types import Call, End, Event, Request, Started, Text
-from grammars.reader import AnswerText, Prose, Written
-from grammars.turn import TurnShape
+from gateway.types import Call, End, Event, Reasoning, Request, Started, Text
+from grammars.reader import AnswerText, Prose, Thought, Written
 
 
 class Turn:
@@ -22,46 +21,38 @@ class Turn:
         self._request = replace(request, sampling=request.sampling.over(model.sampling))
         self._plan = plan
         self._shape = plan.grammar.shape
-        self._generation = Generation(model.engine, request.client, plan.max_tokens)
+        self._generation = Generation(model, request.client, plan.max_tokens)
         self._stops = StopStrings(request.stop)
-        self._written = 0
         self._cut = False
 
     async def events(self) -> AsyncGenerator[Event]:
         """`Started`, then text and valid calls, then one `End`. Closing it cancels the generation."""
-        calls, plan = 0, self._plan
-        while True:
-            async with aclosing(self._run(plan)) as events:
-                async for event in events:
-                    calls += isinstance(event, Call)
-                    yield event
-            if self._written or self._cut or not (self._shape.answer and plan.grammar.shape.tools):
-                break
-            # The model chose to answer, in prose. Now it may write only the JSON.
-            plan = replace(plan, grammar=await self._model.planner.grammar(TurnShape(answer=self._shape.answer)))
-        yield End(
-            "length" if self._cut else "stop_string" if self._stops.matched else "tool_calls" if calls else "stop",
-            self._generation.prompt_tokens,
-            self._generation.completion_tokens,
-        )
+        calls = 0
+        async with aclosing(self._run()) as events:
+            async for event in events:
+                calls += isinstance(event, Call)
+                yield event
+        stop, usage = self._stops.matched, self._generation.usage
+        yield End("length" if self._cut else "stop_string" if stop else "tool_calls" if calls else "stop", usage, stop)
 
-    async def _run(self, plan: Plan) -> AsyncGenerator[Event]:
+    async def _run(self) -> AsyncGenerator[Event]:
         answer = self._shape.answer
         held: list[tuple[Written, str | None]] = []  # from the first invalid one on, so that the order is kept
-        async with aclosing(self._generation.run(plan, self._request.sampling)) as pieces:
+        async with aclosing(self._generation.run(self._plan, self._request.sampling)) as pieces:
             async for piece in pieces:
                 match piece:
                     case Started():
                         yield piece
+                    case Thought(text):
+                        yield Reasoning(text)
                     case Prose(text) if not answer and (text := self._stops.feed(text)):
                         yield Text(text)
                     case AnswerText(text) if answer and not answer.deferred:
                         yield Text(text)
                     case Written():
-                        self._written += 1
                         if text := self._stops.flush():
                             yield Text(text)
-                        problem = await self._violation(piece)
+                        piece, problem = await self._checked(piece)
                         if piece.tool is None and answer and not answer.deferred:  # it has been sent
                             if problem:
                                 raise _failure(piece, problem)
@@ -78,10 +69,16 @@ class Turn:
             if valid := await self._repaired(written, problem):
                 yield _event(valid)
 
-    async def _violation(self, written: Written) -> str | None:
-        schema = self._shape.answer if written.tool is None else dict(self._shape.tools)[written.tool]
+    async def _checked(self, written: Written) -> tuple[Written, str | None]:
+        """The first valid reading of `written`, or else the likeliest and what is wrong with it."""
+        schema = self._shape.answer if written.tool is None else self._plan.grammar.tools[written.tool]
         assert schema
-        return await self._model.planner.schemas.violation(schema, written.json)
+        problems = []
+        for text in (written.json, *written.alternatives):
+            if (problem := await self._model.planner.schemas.violation(schema, text)) is None:
+                return Written(written.tool, text), None
+            problems.append(problem)
+        return written, problems[0]
 
     async def _repaired(self, written: Written, problem: str | None) -> Written | None:
         """A valid version of `written`, or None if the tokens run out first."""
@@ -99,7 +96,7 @@ class Turn:
             if not again:
                 self._cut = True
                 return None
-            written, problem = again[0], await self._violation(again[0])
+            written, problem = await self._checked(again[0])
         if problem:
             raise _failure(written, problem)
         return written

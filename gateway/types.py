@@ -1,9 +1,12 @@
 """The neutral request and events that every API translates to and from."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 
 class Sampling(BaseModel):
@@ -49,6 +52,7 @@ class Message:
     calls: tuple[Call, ...] = ()
     call_id: str | None = None
     name: str | None = None
+    reasoning: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,9 @@ class Request:
     stop: tuple[str, ...] = ()
     max_tokens: int | None = None
     sampling: Sampling = field(default_factory=Sampling)
+    effort: Effort | None = None
+    thinking_budget: int | None = None
+    template_variables: dict[str, Any] = field(default_factory=dict)
     client: str = ""
     """Who asks. Different clients share no prefix cache in vLLM."""
 
@@ -91,10 +98,25 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Reasoning:
+    text: str
+
+
+@dataclass
+class Usage:
+    """Tokens. `reasoning` is part of `completion`, and `cached` of `prompt`."""
+
+    prompt: int = 0
+    completion: int = 0
+    reasoning: int = 0
+    cached: int = 0
+
+
+@dataclass(frozen=True)
 class End:
     reason: Literal["stop", "stop_string", "tool_calls", "length"]
-    prompt_tokens: int
-    completion_tokens: int
+    usage: Usage
+    stop_string: str | None = None
 
 
-Event = Started | Text | Call | End
+Event = Started | Reasoning | Text | Call | End

@@ -9,24 +9,26 @@ import sys
 from llguidance import LLMatcher, LLParserLimits
 
 from grammars import CompiledSchema, SchemaError, compile_arguments, compile_schema
-from grammars.schema.terminals import byte_tokenizer
+from grammars.schema.notation import Notation
 
 MAX_MEMORY = 2 * 2**30
 
+Source = tuple[str, Notation | None]
+"""A schema as JSON text, and its notation if it describes a tool's arguments."""
 
-def compile_all(schemas: list[tuple[str, bool]]) -> list[CompiledSchema | SchemaError]:
-    """Each schema, as JSON text, comes with whether it describes a tool's arguments."""
+
+def compile_all(schemas: list[Source]) -> list[CompiledSchema | SchemaError]:
     return [_compile(*entry) for entry in schemas]
 
 
-def _compile(text: str, arguments: bool) -> CompiledSchema | SchemaError:
+def _compile(text: str, notation: Notation | None) -> CompiledSchema | SchemaError:
     schema = json.loads(text)
     try:
-        compiled = compile_arguments(schema) if arguments else compile_schema(schema)
+        compiled = compile_arguments(schema, notation) if notation else compile_schema(schema)
     except SchemaError as error:
         return error
     # A grammar that crashes llguidance does so here, and not in the gateway or the engine.
-    problem = LLMatcher.validate_grammar(compiled.lark, byte_tokenizer(), limits=LLParserLimits(verbose_errors=False))
+    problem = LLMatcher.validate_grammar(compiled.lark, limits=LLParserLimits(verbose_errors=False))
     return SchemaError(f"it is too large for a grammar: {problem.splitlines()[0]:.200}") if problem else compiled
 
 

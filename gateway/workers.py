@@ -52,7 +52,7 @@ class Workers:
         finally:
             self._starting = False
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for worker in list(self._all):
             with suppress(ProcessLookupError):
                 worker.kill()

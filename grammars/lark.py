@@ -1,32 +1,18 @@
 """Spelling llguidance's Lark. All outside text enters a grammar through these functions."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 
 ANY_TEXT = "/(?s:.*)/"
-
-MARKER_OPENERS = {"<": r"\u003c", "[": r"\u005b"}
-"""llguidance tokenizes forced text itself. If that text spells a control token such as `<tool_call>`,
-it demands the token and then rejects it. A second spelling of the first character unforces the text."""
 
 
 def literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def json_characters(text: str) -> str:
-    """`text` as it stands inside a JSON string."""
-    return _unforced(json.dumps(text, ensure_ascii=False)[1:-1])
-
-
-def json_string(text: str) -> str:
-    return _unforced(json.dumps(text, ensure_ascii=False))
-
-
-def _unforced(spelled: str) -> str:
-    pieces = filter(None, re.split(r"([<\[])", spelled))
-    return " ".join(either(map(literal, (p, MARKER_OPENERS[p]))) if p in MARKER_OPENERS else literal(p) for p in pieces)
+def without(texts: Iterable[str]) -> str:
+    """The texts that contain none of `texts`, for use in an intersection."""
+    return f"~({ANY_TEXT} {either(map(literal, sorted(texts)))} {ANY_TEXT})"
 
 
 def repeat(expression: str, least: int, most: int | None) -> str:

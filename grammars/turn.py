@@ -1,13 +1,18 @@
 """The one grammar that covers a whole turn."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
 from llguidance import LLMatcher, LLParserLimits
 
 from grammars import lark
-from grammars.formats import CallFormat
+from grammars.formats import ID, ID_PATTERN, NAME
+from grammars.formats.writing import spell_name
+from grammars.language import Language
 from grammars.schema import CompiledSchema
-from grammars.vocabulary import Vocabulary
+
+_GAP = r"/\s{1,4}/"
 
 
 class GrammarError(ValueError):
@@ -22,18 +27,24 @@ class TurnShape:
     required: bool = False
     max_calls: int = 1
     answer: CompiledSchema | None = None
+    thinking: Literal["optional", "open", "closed"] | None = None
+    """Where the prompt leaves the thinking block. None says that there is none to come."""
 
 
 class TurnGrammar:
     """A turn's grammar, proven to start under the limits that engines give llguidance."""
 
-    def __init__(self, shape: TurnShape, call_format: CallFormat, vocabulary: Vocabulary) -> None:
+    def __init__(self, shape: TurnShape, language: Language) -> None:
         self.shape = shape
-        self.format = call_format
-        self.vocabulary = vocabulary
-        self.lark = _write(shape, call_format, vocabulary)
+        self.language = language
+        self.tools = dict(shape.tools)
+        self.max_calls = shape.max_calls if language.format.next else 1
+        # Where a call starts as JSON does, the lexer cannot keep both apart; an answer then counts as prose.
+        starts_as_json = language.vocabulary.spell(language.format.trigger).startswith((b"{", b"["))
+        self.direct_answer = shape.answer is not None and not (shape.tools and starts_as_json)
+        self.lark = _Writer(self).write()
         limits = LLParserLimits(verbose_errors=False)
-        self._matcher = LLMatcher(vocabulary.tokenizer, self.lark, log_level=0, limits=limits)
+        self._matcher = LLMatcher(language.vocabulary.tokenizer, self.lark, log_level=0, limits=limits)
         self._matcher.compute_bitmask()
         if self._matcher.is_error():
             raise GrammarError(self._matcher.get_error().partition("\n")[0])
@@ -42,29 +53,113 @@ class TurnGrammar:
         return self._matcher.deep_copy()
 
 
-def _write(shape: TurnShape, call_format: CallFormat, vocabulary: Vocabulary) -> str:
-    rules: dict[str, str] = {}
-    options = []
-    markup = lark.either(map(lark.literal, call_format.markers))
-    text = f"~({lark.ANY_TEXT} {markup} {lark.ANY_TEXT})"
-    if shape.tools:
-        rules["call"] = call_format.lark({name: tool.root for name, tool in shape.tools}, vocabulary)
-        more = f" ({vocabulary.lark(call_format.separator)} call){{0,{shape.max_calls - 1}}}"
-        rules["calls"] = "call" + (more if shape.max_calls > 1 else "")
-        for _, tool in shape.tools:
-            rules.update(tool.rules)
-    if shape.required:
-        options.append("calls")
-    elif shape.answer:
-        rules.update(shape.answer.rules)
-        options.append(shape.answer.root)
+class _Writer:
+    """llguidance's lexer is greedy and never backtracks. So text that runs up to a marker shares a terminal with it."""
+
+    def __init__(self, grammar: TurnGrammar) -> None:
+        self._grammar = grammar
+        self._shape = grammar.shape
+        self._format = grammar.language.format
+        self._thinking = grammar.language.thinking
+        self._vocabulary = grammar.language.vocabulary
+        self._rules: dict[str, str] = {}
+        spaced = self._shape.thinking or self._format.first[0][0].isspace()
+        self._gap = _GAP if spaced and not self._format.framed else None
+
+    def write(self) -> str:
+        self._rules["reply"] = " | ".join(self._replies())
+        start = "reply"
+        if self._shape.thinking in ("optional", "open"):
+            start = self._thought()
+        if self._shape.thinking == "optional":
+            start = f"(reply | {self._until(None if self._format.framed else _GAP, self._thinking.open)} {start})"
+        # The end stays optional: llguidance then takes its own EOS as the end of input, which it can roll back.
+        return lark.program(f"{start} {lark.tokens(self._vocabulary.ends)}?", self._rules)
+
+    def _terminal(self, body: str) -> str:
+        self._rules[name := f"TEXT_{len(self._rules)}"] = body
+        return name
+
+    def _until(self, text: str | None, markup: str) -> str:
+        """Optional `text`, then `markup`."""
+        lead, rest = self._vocabulary.split_text(markup)
+        if text is None:
+            return self._vocabulary.lark(markup)
+        head = self._terminal(f"({text})? {lark.literal(lead)}") if lead else self._terminal(text) + "?"
+        return f"{head} {self._vocabulary.lark(rest)}"
+
+    def _thought(self) -> str:
+        """Free text, where calls may be drafted. The turn may end in it: the reader looks for a call at its end."""
+        text = f"/(?s:.+)/ & {lark.without([self._thinking.close])}"
+        pieces = self._vocabulary.pieces
+        keyed = vars(self._format.keyed).values() if self._format.keyed else ()
+        drafts = {p for markup in (*self._format.markup, *keyed) for p in pieces(markup or "") if isinstance(p, int)}
+        drafts -= {*pieces(self._thinking.close), *self._vocabulary.ends}
+        free = self._terminal(text)
+        before = f"({free}? {lark.tokens(drafts)})* " if drafts and not self._format.framed else ""
+        self._rules["thought"] = f"{before}({free}? | {self._until(text, self._thinking.close)} reply)"
+        return "thought"
+
+    def _replies(self) -> list[str]:
+        shape, format_ = self._shape, self._format
+        text = None if shape.required or (shape.answer and not shape.tools) else self._text()
+        replies = []
         if shape.tools:
-            # With prose masked, a model that meant to answer often calls again, for ever. So it may
-            # write prose; the caller discards that and asks for the answer alone.
-            rules["PROSE"] = rf"/[^{{\[](?s:.*)/ & {text}"
-            options += ["PROSE", "PROSE? calls"]
-    else:
-        rules["TEXT"] = f"/(?s:.+)/ & {text}"
-        options.append("TEXT? calls?" if shape.tools else "TEXT?")
-    # The end stays optional: llguidance then takes its own EOS as the end of input, which it can roll back.
-    return lark.program(f"{lark.either(options)} {lark.tokens(vocabulary.ends)}?", rules)
+            before = text if text and format_.follows_text else self._gap
+            replies.append(f"{self._until(before, format_.trigger)} {self._calls()}")
+        said = [self._terminal(text) + "?"] if text else []
+        if shape.answer and self._grammar.direct_answer:
+            self._rules.update(shape.answer.rules)
+            said.append(f"{self._terminal(self._gap)}? {shape.answer.root}" if self._gap else shape.answer.root)
+        if said and format_.framed:
+            opening, closing = map(self._vocabulary.lark, (format_.text_open, format_.text_close))
+            said = [f"{opening} {lark.either(said)} {f'({closing})?' if closing else ''}"]
+        return replies + said
+
+    def _text(self) -> str:
+        """With prose masked, a model that owes JSON often calls again, for ever. So it too may write text."""
+        format_, thinking = self._format, self._thinking
+        markers = format_.markers | (
+            {thinking.open, thinking.close} if thinking.expected and not format_.framed else set()
+        )
+        parts = ["/(?s:.+)/", *([lark.without(markers)] if markers else [])]
+        starts = [r"/[{\[]/"] if self._grammar.direct_answer else []
+        if self._shape.thinking == "optional" and not thinking.expected:
+            starts.append(lark.literal(thinking.open))
+        if format_.trigger and not format_.follows_text:
+            # Without tools, only the whole head of a call is markup: plain JSON may well start with a name.
+            head = format_.trigger.rstrip('" ') if self._shape.tools else format_.first[0].strip()
+            words = re.findall(rf"{re.escape(NAME)}|\w+|\S", head)
+            starts.append(r" /\s*/ ".join(r"/[\w.-]+/" if word == NAME else lark.literal(word) for word in words))
+        return " & ".join(parts + [rf"~(/\s*/ {start} {lark.ANY_TEXT})" for start in starts])
+
+    def _calls(self) -> str:
+        format_, most = self._format, self._grammar.max_calls
+        close = "" if format_.keyed else lark.either(self._markup(close, "") or '""' for close in format_.close)
+        self._rules["first_call"] = f"{lark.either(map(self._call, format_.after_trigger))} {close}"
+        if format_.next and most > 1:
+            self._rules["next_call"] = f"{self._call(format_.next)} {close}"
+        for _, tool in self._shape.tools:
+            self._rules.update(tool.rules)
+        end = self._vocabulary.lark(format_.end) + "?" * format_.end.isspace()
+        return f"first_call {lark.repeat('next_call', 0, most - 1)} {end}"
+
+    def _call(self, head: str) -> str:
+        """The markup up to the last control token before the name is written once, for all tools."""
+        before = head.partition(NAME)[0]
+        last = self._vocabulary.pieces(before)[-1:]
+        shared = before.removesuffix(last[0]) if last and isinstance(last[0], str) else before
+        options = (f"{self._markup(head.removeprefix(shared), name)} {tool.root}" for name, tool in self._shape.tools)
+        return f"{self._markup(shared, '')} {lark.either(options)}"
+
+    def _markup(self, markup: str, name: str) -> str:
+        """A name is one terminal with the text around it, and is never searched for control tokens."""
+        holes = {NAME: lark.literal(spell_name(markup, name)), ID: f"/{ID_PATTERN}/"}
+        written = []
+        for piece in self._vocabulary.pieces(markup):
+            if isinstance(piece, int):
+                written.append(lark.tokens([piece]))
+            else:
+                parts = filter(None, re.split(f"({re.escape(NAME)}|{re.escape(ID)})", piece))
+                written.append(self._terminal(" ".join(holes.get(part) or lark.literal(part) for part in parts)))
+        return " ".join(written)

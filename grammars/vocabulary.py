@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from llguidance import LLTokenizer
 
@@ -20,16 +21,26 @@ class Vocabulary:
         self.ends = frozenset(ends)
         self._control_ids = frozenset(self.controls.values())
         self._split = re.compile(f"({any_of(self.controls)})").split
+        self.spell = lru_cache(maxsize=256)(self._spell)
 
     def pieces(self, markup: str) -> list[str | int]:
         """Cuts a template's markup into plain text and control token ids."""
         return [self.controls.get(piece, piece) for piece in self._split(markup) if piece]
 
+    def split_text(self, markup: str) -> tuple[str, str]:
+        """`markup` up to its first control token, and from there on."""
+        text: str = self._split(markup, 1)[0]
+        return text, markup[len(text) :]
+
+    def encode(self, markup: str) -> list[int]:
+        pieces = self.pieces(markup)
+        return [id_ for p in pieces for id_ in (self.tokenizer.tokenize_str(p) if isinstance(p, str) else [p])]
+
     def lark(self, markup: str) -> str:
         """The grammar that matches just `markup`."""
         return " ".join(lark.literal(p) if isinstance(p, str) else lark.tokens([p]) for p in self.pieces(markup))
 
-    def spell(self, markup: str) -> bytes:
+    def _spell(self, markup: str) -> bytes:
         """What `decode` gives when the model writes `markup`."""
         return b"".join(p.encode() if isinstance(p, str) else self.decode([p]) for p in self.pieces(markup))
 

@@ -18,7 +18,7 @@ from gateway.engines.base import Job, Step
 from gateway.engines.vllm_process import STRUCTURED_OUTPUTS, Child
 from gateway.errors import EngineError, EngineUnavailable, GatewayError, StartupError, Unsupported
 from gateway.prompt import Prompter
-from gateway.types import Message, Sampling
+from gateway.types import Message, Request, Sampling
 from grammars import lark
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class VllmEngine:
 
     async def prove(self, prompter: Prompter) -> None:
         """Checks that vLLM has our tokenizer and obeys our grammars. Neither fault shows as an error later."""
-        text = prompter.tokenizer.plain(prompter.render([Message("user", _PROBE_TEXT)]))
+        text = prompter.tokenizer.plain(prompter.render(Request((Message("user", _PROBE_TEXT),))).rendered)
         prompt = prompter.tokenizer.encode(text)
         body = {"model": self._served, "prompt": text, "max_tokens": 1}
         async with self._session.post(
@@ -88,7 +88,7 @@ class VllmEngine:
                     "model and revision, with `--tokenizer-mode hf` and no other `--tokenizer`"
                 )
         vocabulary = prompter.vocabulary
-        expected = prompter.format.open + secrets.token_hex(3)
+        expected = prompter.language.format.trigger + secrets.token_hex(3)
         grammar = lark.program(f"{vocabulary.lark(expected)} {lark.tokens(vocabulary.ends)}?", {})
         job = Job(prompt, grammar, len(expected) + 1, Sampling(temperature=0))
         try:

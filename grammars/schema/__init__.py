@@ -12,7 +12,9 @@ from grammars.schema import dialect, limits, validator
 from grammars.schema.algebra import Algebra
 from grammars.schema.errors import SchemaError, Unsatisfiable
 from grammars.schema.keywords import term_of
+from grammars.schema.notation import JSON, Notation
 from grammars.schema.rules import depth
+from grammars.schema.shapes import Shape
 from grammars.schema.writer import Writer
 
 __all__ = ["CompiledSchema", "SchemaError", "Unsatisfiable", "Validator", "compile_arguments", "compile_schema"]
@@ -41,6 +43,8 @@ class CompiledSchema:
     deferred: tuple[str, ...]
     """The constraints that only the validator checks, each as `#/pointer: what`."""
     validator: Validator
+    types: Mapping[str | None, frozenset[type[Shape]]]
+    """Where a notation writes strings raw: the kinds of value that each argument can have."""
 
     @property
     def lark(self) -> str:
@@ -50,18 +54,18 @@ class CompiledSchema:
 
 def compile_schema(schema: Any) -> CompiledSchema:
     """Raises `SchemaError` for what is not a schema, and `Unsatisfiable` for one that no value matches."""
-    return _compile(schema, arguments=False)
+    return _compile(schema, JSON, arguments=False)
 
 
-def compile_arguments(schema: Any) -> CompiledSchema:
+def compile_arguments(schema: Any, notation: Notation = JSON) -> CompiledSchema:
     """As `compile_schema`, for a tool: the value is an object, and the grammar invents no keys.
 
     None, `{}` and an object with empty `properties` all mean that the tool takes no arguments.
     """
-    return _compile({"properties": {}} if schema in (None, {}) else schema, arguments=True)
+    return _compile({"properties": {}} if schema in (None, {}) else schema, notation, arguments=True)
 
 
-def _compile(schema: Any, arguments: bool) -> CompiledSchema:
+def _compile(schema: Any, notation: Notation, arguments: bool) -> CompiledSchema:
     size = limits.measure(schema)
     document = dialect.normalize(schema)
     text = json.dumps(document.as_schema() | ({"type": "object"} if arguments else {}), ensure_ascii=False)
@@ -80,9 +84,10 @@ def _compile(schema: Any, arguments: bool) -> CompiledSchema:
         root |= term_of(algebra.number({"type": ["object"], **closed}))
     whole_floats = not arguments and document.draft > 4
     for room in (math.inf, limits.MAX_RULE_DEPTH // 4, 2):
-        start, rules, deferred = Writer(algebra, prefix, arguments, whole_floats, room).write(root)
-        if len(rules) < limits.MAX_RULE_DEPTH or depth(start, rules, prefix) < limits.MAX_RULE_DEPTH:
+        grammar = Writer(algebra, prefix, notation, arguments, whole_floats, room).write(root)
+        if depth(grammar.root, grammar.rules, prefix) < limits.MAX_RULE_DEPTH:
             break
     # No grammar can keep a free-form key from repeating. Each of its values is valid even so, and
     # an answer with nothing deferred streams before it is checked.
-    return CompiledSchema(start, rules, deferred, Validator(text, unique_keys=arguments or bool(deferred)))
+    check = Validator(text, unique_keys=arguments or bool(grammar.deferred))
+    return CompiledSchema(grammar.root, grammar.rules, grammar.deferred, check, grammar.types)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from grammars import lark
 from grammars.schema import limits
 from grammars.schema.keywords import term_of
-from grammars.schema.rules import Rules
+from grammars.schema.rules import Layout, Rules
 from grammars.schema.shapes import ANYTHING, Array, Term
 
 _EMPTY = "OPEN_ARRAY CLOSE_ARRAY"
@@ -52,7 +52,7 @@ class ListLayout:
 class SetLayout:
     """Distinct items from a few constants, each with a bit that says it was used."""
 
-    def __init__(self, shape: Array, constants: Sequence[str]) -> None:
+    def __init__(self, shape: Array, constants: Sequence[Layout]) -> None:
         self._least = shape.least
         self._most = len(constants) if shape.most is None else min(shape.most, len(constants))
         self._constants = constants
@@ -67,10 +67,10 @@ class SetLayout:
             return _EMPTY
         item, more = rules.name(), rules.name()
         options = [
-            (f"{rules.terminal(c)} {more}::set_bit({bit})", f"bit_clear({bit})")
-            for bit, c in enumerate(self._constants)
+            (f"{c.write(rules)} {more}::set_bit({bit})", f"bit_clear({bit})") for bit, c in enumerate(self._constants)
         ]
         rules.define_with_state(item, options)
+        self.deferred += [what for constant in self._constants for what in constant.deferred]
         close, go_on = f"bit_count_ge(_, {self._least})", f"bit_count_lt(_, {self._most})"
         rules.define_with_state(more, [("CLOSE_ARRAY", close), (f"COMMA {item}::_", go_on)])
         return f"OPEN_ARRAY {item}::0" + f" | {_EMPTY}" * (self._least == 0)

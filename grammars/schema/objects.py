@@ -8,10 +8,8 @@ from itertools import combinations
 from grammars import lark
 from grammars.schema import limits, shapes, strings
 from grammars.schema.algebra import Algebra
-from grammars.schema.rules import Rules
+from grammars.schema.rules import Braces, Rules
 from grammars.schema.shapes import ANYTHING, Object, String, Term
-
-_EMPTY = "OPEN_OBJECT CLOSE_OBJECT"
 
 
 class ObjectLayout:
@@ -48,54 +46,52 @@ class ObjectLayout:
         keys = {key for key, term in self._members.items() if term in live}
         return self._shape.required <= keys and (len(keys) >= self._shape.least or bool(self._live_extras(live)))
 
-    def _live_extras(self, live: Set[Term]) -> list[tuple[str, Term, list[str]]]:
-        found = ((*strings.terminal(key), term, exact) for key, term, exact in self._extras if term in live)
-        return [
-            (key, term, dropped + ["patternProperties"] * (not exact)) for key, dropped, term, exact in found if key
-        ]
+    def _live_extras(self, live: Set[Term]) -> list[tuple[String, Term, bool]]:
+        return [(key, term, exact) for key, term, exact in self._extras if term in live and strings.content(key)[0]]
 
-    def write(self, rules: Rules) -> str:
-        shape = self._shape
+    def write(self, rules: Rules, braces: Braces | None = None) -> str:
+        shape, braces = self._shape, braces or rules.braces()
         members = [(key, term) for key, term in self._members.items() if term in rules.live]
         full = shape.most == len(shape.required)
         members = members[: len(shape.required)] if full else members
         extras = [] if full or (self._closed and len(members) >= shape.least) else self._live_extras(rules.live)
-        self.deferred += [keyword for _, _, dropped in extras for keyword in dropped]
-        loose = [f"{rules.terminal(key)} COLON {rules.value(term)}" for key, term, _ in extras]
+        self.deferred += ["patternProperties" for _, _, exact in extras if not exact]
+        loose = [braces.pair(key, term, self.deferred) for key, term, _ in extras]
         if loose and shape.least > len(shape.required) + 1:  # a repeated key would count twice
             self.deferred.append("minProperties")
         if len(members) > limits.MAX_TRACKED:
             self.deferred.append(f"presence and uniqueness of keys after the first {limits.MAX_TRACKED}")
-            loose += self._untracked(members[limits.MAX_TRACKED :], rules)
+            loose += [
+                braces.pair(*group, self.deferred) for group in self._untracked(members[limits.MAX_TRACKED :], rules)
+            ]
             members = members[: limits.MAX_TRACKED]
-        tracked = [f"{rules.terminal(lark.json_string(key))} COLON {rules.value(term)}" for key, term in members]
-        empty = not shape.required and shape.least == 0
+        tracked = [braces.pair(String(values=frozenset({key})), term, self.deferred) for key, term in members]
         if not (tracked or loose):
-            return _EMPTY
-        body = self._any_order(tracked, loose, rules) if tracked else self._map(loose, rules)
-        return f"OPEN_OBJECT {body}" + f" | {_EMPTY}" * empty
+            return braces.empty
+        body = self._any_order(tracked, loose, rules, braces) if tracked else self._map(loose, rules, braces)
+        return f"{braces.open} {body}" + f" | {braces.empty}" * (not shape.required and shape.least == 0)
 
-    def _untracked(self, members: list[tuple[str, Term]], rules: Rules) -> list[str]:
-        by_value = defaultdict(list)
+    def _untracked(self, members: list[tuple[str, Term]], rules: Rules) -> list[tuple[String, Term]]:
+        by_value: defaultdict[str, list[tuple[str, Term]]] = defaultdict(list)
         for key, term in members:
-            by_value[rules.value(term)].append(key)
-        groups = list(by_value.items())
+            by_value[rules.value(term)].append((key, term))
+        groups = list(by_value.values())
         if len(groups) > limits.MAX_OPEN_KEYS:
-            rest = [key for _, keys in groups[limits.MAX_OPEN_KEYS :] for key in keys]
-            groups[limits.MAX_OPEN_KEYS :] = [(rules.value(ANYTHING), rest)]
+            rest = [(key, ANYTHING) for group in groups[limits.MAX_OPEN_KEYS :] for key, _ in group]
+            groups[limits.MAX_OPEN_KEYS :] = [rest]
             self.deferred.append(f"the values of keys after the first {limits.MAX_OPEN_KEYS}")
-        keys = (strings.terminal(String(values=frozenset(keys)))[0] for _, keys in groups)
-        return [f"{rules.terminal(key)} COLON {value}" for key, (value, _) in zip(keys, groups, strict=True) if key]
+        return [(String(values=frozenset(key for key, _ in group)), group[0][1]) for group in groups]
 
-    def _map(self, pairs: list[str], rules: Rules) -> str:
+    def _map(self, pairs: list[str], rules: Rules, braces: Braces) -> str:
         least, most = self._shape.least, self._shape.most
         if max(least, most or 0) > limits.MAX_COUNT:
             self.deferred.append("the number of keys")
             least, most = 1, None
         pair = rules.add(" | ".join(pairs))
-        return f"{pair} {lark.repeat(f'COMMA {pair}', max(least - 1, 0), most and most - 1)} CLOSE_OBJECT"
+        more = lark.repeat(f"{braces.comma} {pair}", max(least - 1, 0), most and most - 1)
+        return f"{pair} {more} {braces.close}"
 
-    def _any_order(self, tracked: list[str], loose: list[str], rules: Rules) -> str:
+    def _any_order(self, tracked: list[str], loose: list[str], rules: Rules, braces: Braces) -> str:
         """One bit for each tracked key, the required ones first. Above them, a count of the optional keys written."""
         shape, size = self._shape, len(tracked)
         required = min(len(shape.required), size)
@@ -119,7 +115,7 @@ class ObjectLayout:
             close = _both(present, f"ge({counter}, {least - uncounted})" if least > uncounted else None)
             state = f"incr({counter})" if uncounted else "_"
             rules.define_with_state(
-                name := rules.name(), [("CLOSE_OBJECT", close), (f"COMMA {member}::{state}", go_on)]
+                name := rules.name(), [(braces.close, close), (f"{braces.comma} {member}::{state}", go_on)]
             )
             return name
 

@@ -1,29 +1,18 @@
-"""A pattern as an llguidance terminal over the JSON spelling of a string.
+"""A pattern as an llguidance terminal over the spelling of a string.
 
 Lookaheads become intersections and complements. For those to be exact, every class admits all the
-spellings of its characters that `CHAR` does.
+spellings of its characters that the alphabet does.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from grammars import lark
 from grammars.schema import regex
+from grammars.schema.notation import Alphabet
 from grammars.schema.regex import Chars, Group, Item, Lookahead, Repeat
 
-_PLAIN = r'[^"\\\x00-\x1F]'
-CHAR = rf'/{_PLAIN}|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]|3c|5b)/'
-"""One character as `json.dumps` spells it, or as `lark.json_string` does."""
-LOOSE_CHAR = (
-    rf'/{_PLAIN}|\\["\\\x2Fbfnrt]|\\u(?i:[0-9a-ce-f][0-9a-f]{{3}}|d[0-7][0-9a-f]{{2}})'
-    r"|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})/"
-)
-"""One character in any spelling."""
-
-_ESCAPES = {char: json.dumps(char)[1:-1] for char in [*map(chr, range(32)), '"', "\\"]} | lark.MARKER_OPENERS
-_REST = f"{CHAR}*"
 _MAX_BRANCHES = 200
 
 
@@ -36,17 +25,19 @@ class Translation:
 
 
 @lru_cache(maxsize=1024)
-def translate(pattern: str, lookaheads: bool = True) -> Translation:
-    translator = _Translator(lookaheads)
+def translate(pattern: str, alphabet: Alphabet, lookaheads: bool) -> Translation:
+    translator = _Translator(alphabet, lookaheads)
     tree = regex.parse(pattern)
     later = translator.rest([tree], at_start=False)
-    options = [translator.rest([tree], at_start=True), later and f"{CHAR}+ {later}"]
-    terminal = f"{_REST} {later}" if options[0] == later else lark.either(filter(None, options))
+    options = [translator.rest([tree], at_start=True), later and f"{alphabet.char}+ {later}"]
+    terminal = f"{alphabet.char}* {later}" if options[0] == later else lark.either(filter(None, options))
     return Translation(terminal if any(options) else r"/[a&&b]/", translator.inexact == 0)
 
 
 class _Translator:
-    def __init__(self, lookaheads: bool) -> None:
+    def __init__(self, alphabet: Alphabet, lookaheads: bool) -> None:
+        self._alphabet = alphabet
+        self._anything = f"{alphabet.char}*"
         self.inexact = 0
         self._lookaheads = lookaheads
         self._branches = 0
@@ -61,18 +52,18 @@ class _Translator:
                 return lark.either(filter(None, [early, tail and f"{head} {tail}"]))
             return tail and f"{head} {tail}"
         if not items:
-            return _REST
+            return self._anything
         self._branches += 1
         if self._branches > _MAX_BRANCHES:
             self.inexact += 1
-            return _REST
+            return self._anything
         first, *others = items
         match first:
             case "^":
                 return self.rest(others, at_start) if at_start else None
             case "$":
                 tail = self.rest(others, at_start)
-                return '""' if tail in (_REST, '""') else tail and f'("" & {tail})'
+                return '""' if tail in (self._anything, '""') else tail and f'("" & {tail})'
             case Lookahead():
                 return self._look(first, others, at_start)
             case Group(options):
@@ -100,14 +91,14 @@ class _Translator:
         """What `item` consumes. Any assertion in it is dropped."""
         match item:
             case Chars():
-                return _spell(item)
+                return _spell(item, self._alphabet)
             case Group(options):
                 return lark.either(" ".join(map(self._consume, option)) or '""' for option in options)
             case Repeat(repeated, least, most):
                 return lark.repeat(self._consume(repeated), least, most)
             case _:
                 self.inexact += 1
-                return _REST if item == "unknown" else '""'
+                return self._anything if item == "unknown" else '""'
 
 
 def _asserts(item: Item) -> bool:
@@ -131,11 +122,11 @@ def _nullable(item: Item) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _spell(chars: Chars) -> str:
+def _spell(chars: Chars, alphabet: Alphabet) -> str:
     if chars.only is not None and chars.only.isascii():
-        return lark.json_characters(chars.only)
+        return alphabet.spell(chars.only)
     holds = regex.matcher(chars.rust, "engine")
-    escapes = [escape.replace("\\", "\\\\") for char, escape in _ESCAPES.items() if holds(char)]
+    escapes = [escape.replace("\\", "\\\\") for char, escape in alphabet.escapes if holds(char)]
     if chars.rust.startswith("(?"):  # flags cannot stand inside a class
-        return lark.either([f"(/{chars.rust}/ & /{_PLAIN}/)", *(f"/{escape}/" for escape in escapes)])
-    return "/" + "|".join([f"[{chars.rust}&&{_PLAIN}]", *escapes]) + "/"
+        return lark.either([f"(/{chars.rust}/ & /{alphabet.plain}/)", *(f"/{escape}/" for escape in escapes)])
+    return "/" + "|".join([f"[{chars.rust}&&{alphabet.plain}]", *escapes]) + "/"

@@ -3,10 +3,14 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass
 from typing import Protocol
 
+from grammars import lark
+from grammars.schema import strings
 from grammars.schema.limits import MAX_INDENT
-from grammars.schema.shapes import Term
+from grammars.schema.notation import Notation, Quoting
+from grammars.schema.shapes import String, Term
 
 _SPACE = rf"( |\r?\n[ \t]{{0,{MAX_INDENT}}})?"
 PUNCTUATION = {
@@ -22,8 +26,9 @@ PUNCTUATION = {
 class Rules:
     """Rule names start with `prefix` and terminals are named by content, so the rules of many schemas can be joined."""
 
-    def __init__(self, prefix: str, value: Callable[[Term], str], live: Set[Term]) -> None:
+    def __init__(self, prefix: str, notation: Notation, value: Callable[[Term], str], live: Set[Term]) -> None:
         self.written = dict(PUNCTUATION)
+        self.notation = notation
         self.value = value
         """The symbol for a term, which must be among `live`: those that some value satisfies."""
         self.live = live
@@ -49,6 +54,45 @@ class Rules:
         name = "T_" + hashlib.sha256(body.encode()).hexdigest()[:20].upper()
         self.written[name] = body
         return name
+
+    def string(self, shape: String, quotings: Iterable[Quoting], deferred: list[str]) -> str:
+        """An expression for the strings of `shape`, which has some. Adds what it leaves out to `deferred`."""
+        options = []
+        for quoting in quotings:
+            body, dropped = strings.content(shape, quoting.alphabet)
+            deferred += dropped
+            if body is None:
+                continue
+            if quoting.within and shape.values is None:
+                body = f"({body} & {quoting.within})"
+            options.append(self.enclosed(body, quoting))
+        return options[0] if len(options) == 1 else lark.either(options)
+
+    def enclosed(self, body: str, quoting: Quoting) -> str:
+        # The lexer never backtracks, so a closing text must be part of the terminal that it ends.
+        close = lark.literal(quoting.text_close) if quoting.text_close else ""
+        if quoting.alphabet.escapes:
+            return self.terminal(f"{quoting.open} {body} {close}")
+        if close and not quoting.close:
+            body = f"({body} & {lark.without([quoting.text_close])})"
+        return f"{quoting.open} {self.terminal(f'{body} {close}')} {quoting.close}".strip()
+
+    def pair(self, key: String, term: Term, deferred: list[str]) -> str:
+        return f"{self.string(key, self.notation.keys, deferred)} COLON {self.value(term)}"
+
+    def braces(self) -> "Braces":
+        return Braces("OPEN_OBJECT", "COMMA", "CLOSE_OBJECT", "OPEN_OBJECT CLOSE_OBJECT", self.pair)
+
+
+@dataclass(frozen=True)
+class Braces:
+    """The punctuation of an object, and what writes one of its members."""
+
+    open: str
+    comma: str
+    close: str
+    empty: str
+    pair: Callable[[String, Term, list[str]], str]
 
 
 def depth(root: str, rules: Mapping[str, str], prefix: str) -> int:

@@ -31,6 +31,8 @@ def probe(terminal: str) -> Literal["fine", "empty", "costly"]:
     matcher = LLMatcher(byte_tokenizer(), grammar, log_level=0, limits=limits)
     choose = random.Random(0).choice
     for _ in range(_STEPS):
+        if matcher.is_stopped() and not matcher.is_error():
+            break
         allowed = matcher.compute_logit_bias()
         if matcher.is_error():
             return "empty" if matcher.get_error().startswith("NoExtension") else "costly"

@@ -9,8 +9,9 @@ from grammars.schema import limits, numbers, shapes, strings
 from grammars.schema.algebra import Algebra, Union
 from grammars.schema.arrays import ContainsLayout, ListLayout, SetLayout
 from grammars.schema.errors import Unsatisfiable
+from grammars.schema.notation import BARE, PYTHON_WORDS, Listing, Notation
 from grammars.schema.objects import ObjectLayout, share_keys
-from grammars.schema.rules import Layout, Rules
+from grammars.schema.rules import Braces, Layout, Rules
 from grammars.schema.shapes import ANYTHING, Array, Keyword, Number, Object, Shape, String, Term
 
 _MAX_SHARING = 8
@@ -30,35 +31,77 @@ class _Scalar:
         return rules.terminal(self.terminal)
 
 
+@dataclass
+class _Text:
+    shape: String
+    deferred: list[str] = field(default_factory=list)
+    parts: list[Term] = field(default_factory=list)
+
+    def viable(self, live: Set[Term]) -> bool:
+        return self.shape.values is not None or strings.content(self.shape)[0] is not None
+
+    def write(self, rules: Rules) -> str:
+        return rules.string(self.shape, rules.notation.strings, self.deferred)
+
+
+@dataclass(frozen=True)
+class Grammar:
+    root: str
+    rules: dict[str, str]
+    deferred: tuple[str, ...]
+    types: dict[str | None, frozenset[type[Shape]]]
+    """Under a listing, the kinds of value that each argument can have. None stands for the unlisted ones."""
+
+
 class Writer:
     """`arguments` writes a tool's arguments: an object, with no keys that the schema does not mention.
 
     After `room` arrays and objects, breadth first, the rest are written as any JSON.
     """
 
-    def __init__(self, algebra: Algebra, prefix: str, arguments: bool, whole_floats: bool, room: float) -> None:
-        self._room = room
+    def __init__(
+        self, algebra: Algebra, prefix: str, notation: Notation, arguments: bool, whole_floats: bool, room: float
+    ) -> None:
         self._algebra = algebra
+        self._notation = notation
         self._arguments = arguments
         self._whole_floats = whole_floats
+        self._room = room
+        self._types: defaultdict[str | None, frozenset[type[Shape]]] = defaultdict(frozenset)
         self._layouts: dict[Term, list[tuple[Shape, Layout]]] = {}
         self._live: set[Term] = set()
         self._symbols: dict[Term, str] = {}
         self._unwritten: deque[Term] = deque()
-        self._rules = Rules(prefix, self._symbol, self._live)
+        self._rules = Rules(prefix, notation, self._symbol, self._live)
         self._deferred: set[str] = set()
 
-    def write(self, root: Term) -> tuple[str, dict[str, str], tuple[str, ...]]:
-        """The root symbol, the rules, and what they leave to the validator."""
+    def write(self, root: Term) -> Grammar:
         self._explore(root)
         self._settle()
         if root not in self._live:
             raise Unsatisfiable(f"no {'object' if self._arguments else 'value'} can match", self._blame(root))
-        start = self._symbol(root)
+        listing = self._notation.listing
+        start = self._rules.add(" | ".join(self._options(root, self._listed(listing) if listing else None)))
         while self._unwritten:
             term = self._unwritten.popleft()
             self._rules.written[self._symbols[term]] = " | ".join(self._options(term))
-        return start, self._rules.written, tuple(sorted(self._deferred))
+        return Grammar(start, self._rules.written, tuple(sorted(self._deferred)), dict(self._types))
+
+    def _listed(self, listing: Listing) -> Braces:
+        def pair(key: String, term: Term, deferred: list[str]) -> str:
+            cases = [(shape, layout) for shape, layout in self._layouts[term] if layout.viable(self._live)]
+            for name in key.values or [None]:
+                self._types[name] |= {type(shape) for shape, _ in cases}
+            options = []
+            for shape, layout in cases:
+                if listing.raw and isinstance(shape, String):
+                    options.append(f"{listing.before_raw} {self._rules.string(shape, [listing.raw], layout.deferred)}")
+                else:
+                    options.append(f"{listing.before_value} ({layout.write(self._rules)}) {listing.after_value}")
+                self._defer(term, shape, layout)
+            return f"{self._rules.string(key, [BARE], deferred)} {self._rules.add(' | '.join(options))}"
+
+        return Braces(listing.open, listing.comma, listing.close, listing.empty, pair)
 
     def _explore(self, root: Term) -> None:
         pending = deque([root, ANYTHING])
@@ -98,19 +141,23 @@ class Writer:
 
     def _symbol(self, term: Term) -> str:
         if term not in self._symbols:
-            if len(self._layouts[term]) == 1 and isinstance(self._layouts[term][0][1], _Scalar):
+            if len(self._layouts[term]) == 1 and isinstance(self._layouts[term][0][1], _Scalar | _Text):
                 (self._symbols[term],) = self._options(term)
             else:
                 self._symbols[term] = self._rules.name()
                 self._unwritten.append(term)
         return self._symbols[term]
 
-    def _options(self, term: Term) -> Iterator[str]:
+    def _options(self, term: Term, braces: Braces | None = None) -> Iterator[str]:
         for shape, layout in self._layouts[term]:
             if layout.viable(self._live):
-                yield layout.write(self._rules)
-                self._deferred |= shape.deferred
-                self._deferred |= {f"#{self._algebra.pointer(term)}: {what}" for what in layout.deferred}
+                yield (
+                    layout.write(self._rules, braces) if isinstance(layout, ObjectLayout) else layout.write(self._rules)
+                )
+                self._defer(term, shape, layout)
+
+    def _defer(self, term: Term, shape: Shape, layout: Layout) -> None:
+        self._deferred |= shape.deferred | {f"#{self._algebra.pointer(term)}: {what}" for what in layout.deferred}
 
     def _cases(self, term: Term) -> Union:
         cases: list[Shape] = []
@@ -148,11 +195,12 @@ class Writer:
     def _layout(self, shape: Shape) -> Layout:
         match shape:
             case Keyword():
-                return _Scalar(lark.either(map(lark.literal, sorted(shape.values))), [])
+                words = {*shape.values, *(PYTHON_WORDS[word] for word in shape.values if self._notation.python_words)}
+                return _Scalar(lark.either(map(lark.literal, sorted(words))), [])
             case Number():
                 return _Scalar(*numbers.terminal(shape, self._whole_floats))
             case String():
-                return _Scalar(*strings.terminal(shape))
+                return _Text(shape)
             case Object():
                 return ObjectLayout(shape, self._algebra, closed=self._arguments and shape.listed and not shape.open)
             case Array():
@@ -160,8 +208,8 @@ class Writer:
                     return SetLayout(shape, constants)
                 return ContainsLayout(shape) if ContainsLayout.fits(shape) else ListLayout(shape)
 
-    def _constants(self, term: Term) -> list[str] | None:
-        """A terminal for each value of `term`, if they are scalars and few."""
+    def _constants(self, term: Term) -> list[Layout] | None:
+        """A layout for each value of `term`, if they are scalars and few."""
         singles: dict[Shape, None] = {}
         for shape in self._algebra.union(term):
             if isinstance(shape, Number) and not shape.deferred:
@@ -169,12 +217,4 @@ class Writer:
             if not isinstance(shape, Keyword | Number | String) or not shape.values or shape.deferred:
                 return None
             singles |= {type(shape)(values=frozenset({value})): None for value in sorted(shape.values)}  # type: ignore[arg-type]
-        if len(singles) > limits.MAX_TRACKED:
-            return None
-        layouts = [self._layout(single) for single in singles]
-        exact = [
-            layout.terminal
-            for layout in layouts
-            if isinstance(layout, _Scalar) and layout.terminal and not layout.deferred
-        ]
-        return exact if len(exact) == len(layouts) else None
+        return [self._layout(single) for single in singles] if len(singles) <= limits.MAX_TRACKED else None

@@ -20,8 +20,6 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "modalities": (["text"], []),
     "web_search_options": (),
     "verbosity": ("medium",),
-    "reasoning_effort": ("none",),
-    "chat_template_kwargs": ({},),
     # vLLM's extensions
     "add_generation_prompt": (True,),
     "allowed_token_ids": (),
@@ -99,6 +97,8 @@ class Message(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part | str] = ""
     refusal: str = ""
+    reasoning_content: str = ""
+    reasoning: str = ""
     name: str | None = None
     tool_calls: list[ToolCall] = Field(default_factory=list)
     function_call: FunctionCall | None = None
@@ -111,7 +111,9 @@ class Message(Wire):
                 calls = [call.function.neutral(call.id) for call in self.tool_calls]
                 if self.function_call and not calls:
                     calls = [self.function_call.neutral("")]
-                return types.Message("assistant", text, tuple(calls), name=self.name)
+                return types.Message(
+                    "assistant", text, tuple(calls), name=self.name, reasoning=self.reasoning_content or self.reasoning
+                )
             case "tool" | "function":
                 return types.Message("tool", text, call_id=self.tool_call_id, name=self.name)
             case role:
@@ -167,6 +169,9 @@ class ChatRequest(Wire):
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
     n: int = Field(default=1, ge=1, le=MAX_CHOICES)
+    reasoning_effort: types.Effort | None = None
+    thinking_token_budget: int | None = Field(default=None, ge=0)
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
@@ -190,6 +195,9 @@ class ChatRequest(Wire):
             stop=tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop)),
             max_tokens=self.max_completion_tokens or self.max_tokens,
             sampling=self.sampling(),
+            effort=self.reasoning_effort,
+            thinking_budget=self.thinking_token_budget,
+            template_variables=self.chat_template_kwargs,
             client=client,
         )
 

@@ -10,11 +10,12 @@ from gateway.api.chat.request import ChatRequest
 from gateway.api.errors import openai_error
 from gateway.api.reply import frame
 from gateway.errors import GatewayError
-from gateway.types import Call, End, Event, Text
+from gateway.types import Call, End, Event, Reasoning, Text, Usage
 
 
 @dataclass
 class _Choice:
+    reasoning: list[str] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
     calls: list[dict[str, Any]] = field(default_factory=list)
     finish: str | None = None
@@ -26,11 +27,14 @@ class ChatEncoder:
         self._choices = [_Choice() for _ in range(request.n)]
         self._older_shape = bool(request.functions)
         self._stream_usage = request.stream_options.include_usage
-        self._prompt_tokens = self._completion_tokens = 0
+        self._spent: list[Usage] = []
 
     def add(self, choice: int, event: Event) -> Iterator[str]:
         state = self._choices[choice]
         match event:
+            case Reasoning(text):
+                state.reasoning.append(text)
+                yield self._chunk(choice, {"reasoning_content": text})
             case Text(text):
                 state.text.append(text)
                 yield self._chunk(choice, {"content": text})
@@ -41,8 +45,7 @@ class ChatEncoder:
             case End(reason):
                 renamed = {"stop_string": "stop", "tool_calls": "function_call" if self._older_shape else "tool_calls"}
                 state.finish = renamed.get(reason, reason)
-                self._prompt_tokens = event.prompt_tokens
-                self._completion_tokens += event.completion_tokens
+                self._spent.append(event.usage)
                 yield self._chunk(choice, {}, state.finish)
 
     def whole(self) -> dict[str, Any]:
@@ -50,6 +53,7 @@ class ChatEncoder:
         for index, state in enumerate(self._choices):
             content = "".join(state.text) or (None if state.calls else "")
             message = {"role": "assistant", "content": content, "refusal": None, **self._calls(state.calls)}
+            message |= {"reasoning_content": "".join(state.reasoning)} if state.reasoning else {}
             choices.append({"index": index, "message": message, "logprobs": None, "finish_reason": state.finish})
         return {**self._head, "object": "chat.completion", "choices": choices, "usage": self._usage()}
 
@@ -79,6 +83,11 @@ class ChatEncoder:
         usage = {"usage": None} if self._stream_usage else {}
         return frame({**self._head, "object": "chat.completion.chunk", "choices": [entry], **usage})
 
-    def _usage(self) -> dict[str, int]:
-        prompt, completion = self._prompt_tokens, self._completion_tokens
-        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+    def _usage(self) -> dict[str, Any]:
+        prompt, completion = max(u.prompt for u in self._spent), sum(u.completion for u in self._spent)
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "completion_tokens_details": {"reasoning_tokens": sum(u.reasoning for u in self._spent)},
+        }

@@ -1,0 +1,119 @@
+"""Learns a model's markup by comparing what its template writes for a few probe turns.
+
+Each function takes the text that follows the probe's user message.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from os.path import commonprefix
+from typing import Any
+
+from grammars.formats import ID, NAME, CallFormat, Keyed, Thinking
+
+SAID, THOUGHT = "probesaid", "probethought"
+TOOLS = ("probealpha", "probebeta")
+IDS = ("probeid01", "probeid02")
+
+ProbeCall = tuple[str, dict[str, Any]]
+Render = Callable[[Sequence[ProbeCall]], str | None]
+"""The template's text for a turn of these calls, without header and end of turn; None if it refuses."""
+
+_STRINGS = {"keyone": "valueone", "keytwo": "valuetwo"}
+_NUMBERS = {"keyone": 7771, "keytwo": 7772}
+_THINKING = (Thinking(), Thinking("[THINK]", "[/THINK]"), Thinking("<|channel>thought", "<channel|>"))
+"""For templates that mention thinking and never render a thought."""
+_TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
+
+
+def learn_thinking(prompt: str, said: str, reasoned: str | None, source: str) -> tuple[Thinking, str]:
+    """The thinking markers and a turn's header, from the generation prompt and a reply without and with thought."""
+    mentioned = (known for known in _THINKING if known.open in source or known.close in source)
+    thinking = next(mentioned, Thinking(expected=False))
+    before, found, after = (reasoned or "").partition(THOUGHT)
+    if found and SAID in after and (tags := list(_TAG.finditer(before))):
+        own = before.startswith(prompt) and before.removeprefix(prompt).strip()
+        header = prompt if own else before[: tags[-1].start()]
+        between, frame = after.partition(SAID)[0], said.partition(SAID)[0].removeprefix(header)
+        close = between.removesuffix(frame).strip() or between.strip()
+        opening = before.removeprefix(header)
+        return Thinking(opening.rstrip() if opening.startswith(" ") else opening.strip(), close), header
+    return thinking, re.sub(rf"({re.escape(thinking.open)}\s*)?({re.escape(thinking.close)}\s*)?\Z", "", prompt)
+
+
+def with_reply(reasoned: str) -> str | None:
+    """A thought before a call, made to look like one before a reply: the first tag after it closes it."""
+    before, _, after = reasoned.partition(THOUGHT)
+    return (tag := _TAG.search(after)) and f"{before}{THOUGHT}{tag[0]}{SAID}"
+
+
+def after_header(text: str, header: str, thinking: Thinking) -> str:
+    """What the model itself would write of `text`: no header, and no empty thinking block."""
+    text = text.removeprefix(_shared(header, text))
+    return re.sub(rf"\A\s*({re.escape(thinking.open)}\s*)?{re.escape(thinking.close)}\s*", "", text)
+
+
+def candidates(render: Render) -> Iterator[CallFormat]:
+    """The formats that could explain what `render` writes, simplest first. The caller tests them."""
+    one = render([(TOOLS[0], _STRINGS)]) or ""
+    two = render([(TOOLS[0], _STRINGS), (TOOLS[1], _STRINGS)]) or ""
+    if not all(word in one for word in (TOOLS[0], *_STRINGS, *_STRINGS.values())):
+        return
+    as_json = re.compile(r"\s*".join(map(re.escape, re.findall(r'"\w+"|\S', json.dumps(_STRINGS)))))
+    if as_json.search(one):
+        head, tail = as_json.split(one, 1)
+        yield _around("learned JSON", head, tail, as_json.split(two))
+        return
+    empty, numbers = render([(TOOLS[0], {})]) or "", render([(TOOLS[0], _NUMBERS)]) or ""
+    strings_cut = re.split("keyone|valueone|keytwo|valuetwo", one)
+    numbers_cut = re.split("keyone|7771|keytwo|7772", numbers)
+    if len(strings_cut) != 5 or len(numbers_cut) != 5:
+        return
+    lead, before_value, between, _, tail = numbers_cut
+    head, opening = (part := lead.rpartition(TOOLS[0]))[0] + part[1], part[2]
+    after_value = ""
+    if raw := strings_cut[2] == between:
+        if not (tag := _TAG.search(commonprefix([between, tail]))):
+            return
+        after_value = between[: tag.end()]
+    quote = "" if raw else strings_cut[1].removeprefix(before_value)
+    tail = tail.removeprefix(after_value)
+    keyed = Keyed(
+        opening,
+        before_value,
+        between.removeprefix(after_value),
+        empty.removeprefix(head).removesuffix(tail),
+        after_value,
+        strings_cut[1] if raw else None,
+    )
+    body = f"{opening}keyone{strings_cut[1]}valueone{strings_cut[2]}keytwo{strings_cut[3]}valuetwo{quote}{after_value}"
+    learned = _around("learned tags" if raw else "learned keys", head, tail, two.split(body))
+    if raw:
+        yield replace(learned, keyed=keyed)
+    if raw or quote in ("'", '"'):
+        yield replace(learned, keyed=replace(keyed, values="python"))
+    else:
+        yield replace(learned, keyed=replace(keyed, values="quoted", quote=quote))
+
+
+def _around(name: str, head: str, tail: str, around_two: list[str]) -> CallFormat:
+    """A format from the text before and after one call's arguments, and that around two calls' arguments."""
+    head, tail = _general(head), _general(tail)
+    close, following = tail, None
+    if len(around_two) == 3:
+        # Some templates end the list of calls only where there are several.
+        between, tail = map(_general, around_two[1:])
+        close = _shared(between, tail).rstrip()
+        following = between.removeprefix(close)
+    without_id = close.replace(f', "id": "{ID}"', "")  # models leave out an id that their template writes
+    return CallFormat(name, (head,), tuple(dict.fromkeys([close, without_id])), following, tail.removeprefix(close))
+
+
+def _shared(a: str, b: str) -> str:
+    """The common start of two texts, without half a tag."""
+    return re.sub(r"<[^<>]*\Z", "", commonprefix([a, b]))
+
+
+def _general(markup: str) -> str:
+    return re.sub("|".join(IDS), ID, re.sub("|".join(TOOLS), NAME, markup))

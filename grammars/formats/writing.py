@@ -1,0 +1,43 @@
+"""Writes calls in a format, for the templates that cannot."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from grammars.formats import ID, NAME, CallFormat, Keyed
+
+
+def write_calls(format_: CallFormat, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
+    written = []
+    for index, (name, arguments) in enumerate(calls):
+        head = format_.first[0] if index == 0 else format_.next or f"\n{format_.first[0]}"
+        head, close = (markup.replace(ID, f"call{index:05}") for markup in (head, format_.close[0]))
+        written += [head.replace(NAME, spell_name(head, name)), _arguments(format_.keyed, arguments), close]
+    return "".join(written) + format_.end
+
+
+def spell_name(head: str, name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)[1:-1] if f'"{NAME}"' in head else name
+
+
+def _arguments(keyed: Keyed | None, arguments: dict[str, Any]) -> str:
+    if keyed is None:
+        return json.dumps(arguments, ensure_ascii=False)
+    pairs = [
+        f"{key}{keyed.before_string}{value}{keyed.after_value}"
+        if isinstance(value, str) and keyed.before_string is not None
+        else f"{key}{keyed.before_value}{_value(keyed, value)}{keyed.after_value}"
+        for key, value in arguments.items()
+    ]
+    return keyed.open + keyed.separator.join(pairs) if pairs else keyed.empty
+
+
+def _value(keyed: Keyed, value: Any) -> str:
+    if keyed.values == "quoted":
+        if isinstance(value, str):
+            return f"{keyed.quote}{value}{keyed.quote}"
+        if isinstance(value, list):
+            return "[" + ",".join(_value(keyed, item) for item in value) + "]"
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{key}:{_value(keyed, item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

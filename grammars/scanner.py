@@ -1,0 +1,70 @@
+"""Reads bytes that are still arriving. Each reading method is a generator that yields until it has enough."""
+
+import re
+from collections.abc import Callable, Collection, Generator
+from typing import TypeVar
+
+T = TypeVar("T")
+Reading = Generator[None, None, T]
+
+
+class Unreadable(Exception):
+    """The bytes are not what the format has at this point."""
+
+
+class Scanner:
+    def __init__(self, data: bytes = b"", ended: bool = False) -> None:
+        self.data = bytearray(data)
+        self.at = 0
+        self.ended = ended
+
+    def peek(self) -> Reading[bytes]:
+        """The next byte, or nothing at the end."""
+        while self.at == len(self.data) and not self.ended:
+            yield
+        return bytes(self.data[self.at : self.at + 1])
+
+    def choose(self, options: Collection[bytes]) -> Reading[bytes | None]:
+        """Takes the longest of `options` that comes next."""
+        longest = max(map(len, options), default=0)
+        while True:
+            rest = bytes(self.data[self.at : self.at + longest])
+            options = [option for option in options if option.startswith(rest) or rest.startswith(option)]
+            if self.ended or all(len(option) <= len(rest) for option in options):
+                found = max((option for option in options if rest.startswith(option)), key=len, default=None)
+                self.at += len(found or b"")
+                return found
+            yield
+
+    def expect(self, *options: bytes) -> Reading[bytes]:
+        if (found := (yield from self.choose(options))) is None:
+            raise Unreadable
+        return found
+
+    def run(self, pattern: re.Pattern[bytes]) -> Reading[bytes]:
+        """Takes all that `pattern`, a repeated class of bytes, matches."""
+        start = self.at
+        while True:
+            if found := pattern.match(self.data, self.at):
+                self.at = found.end()
+            if self.at < len(self.data) or self.ended:
+                return bytes(self.data[start : self.at])
+            yield
+
+    def until(self, stops: Collection[bytes], emit: Callable[[bytes], object]) -> Reading[bytes | None]:
+        """Takes the first of `stops`, or everything if none comes. What precedes it goes to `emit` as it arrives."""
+        longest = max(map(len, stops), default=0)
+        while True:
+            found = [(at, -len(stop), stop) for stop in stops if (at := self.data.find(stop, self.at)) >= 0]
+            end = len(self.data)
+            if found:
+                end, _, stop = min(found)
+            elif not self.ended:
+                tails = range(max(self.at, end - longest + 1), end)
+                end = next((at for at in tails if any(stop.startswith(self.data[at:]) for stop in stops)), end)
+            if end > self.at:
+                emit(bytes(self.data[self.at : end]))
+            self.at = end + (len(stop) if found else 0)
+            if found or self.ended:
+                return stop if found else None
+            yield

@@ -1,52 +1,31 @@
 """The HTTP application."""
 
-import time
-from typing import Any
+from typing import NoReturn
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
-from gateway.api import chat
-from gateway.api.errors import openai_error
-from gateway.api.reply import json_response
-from gateway.errors import GatewayError
-from gateway.model import Models
+from gateway.api import chat, messages, responses, status
+from gateway.api.gate import Gate
+from gateway.errors import NotAllowed, UnknownUrl
+from gateway.service import Service
 
 
-def create_app(models: Models) -> FastAPI:
-    app = FastAPI(title="Surecall", openapi_url=None)
-    app.state.models = models
-    app.include_router(chat.router)
-    created = int(time.time())
-
-    def card(name: str) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": created, "owned_by": "surecall"}
-
-    @app.get("/v1/models")
-    async def list_models() -> Response:
-        return json_response({"object": "list", "data": [card(config.name) for config in models.configs]})
-
-    @app.get("/v1/models/{name:path}")
-    async def get_model(name: str) -> Response:
-        return json_response(card(models.resolve(name).name))
-
-    @app.get("/health")
-    async def health() -> Response:
-        states = await models.health()
-        ready = all(state == "ready" for state in states.values())
-        return json_response({"ready": ready, "models": states}, 200 if ready else 503)
-
-    for kind in (GatewayError, HTTPException, Exception):
-        app.add_exception_handler(kind, _error_response)
+def create_app(service: Service) -> ASGIApp:
+    app = FastAPI(title="Surecall", openapi_url=None, redirect_slashes=False)
+    app.state.service = service
+    for api in (chat, messages, responses, status):
+        app.include_router(api.router)
+    app.add_exception_handler(HTTPException, _no_route)
+    app.add_middleware(Gate, service=service)
+    if origins := service.config.cors_origins:
+        exposed = ["x-request-id", "request-id", "retry-after", "x-surecall-omitted"]
+        app.add_middleware(CORSMiddleware, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
     return app
 
 
-async def _error_response(http: Request, raised: Exception) -> Response:
-    if isinstance(raised, GatewayError):
-        error = raised
-    elif isinstance(raised, HTTPException):
-        error = GatewayError(f"{raised.detail}: {http.method} {http.url.path}")
-        error.status, error.code = raised.status_code, "unknown_url"
-    else:
-        error = GatewayError("The gateway failed; its log has the cause.")
-    return json_response(openai_error(error), error.status)
+async def _no_route(http: Request, raised: Exception) -> NoReturn:
+    kind = NotAllowed if isinstance(raised, HTTPException) and raised.status_code == 405 else UnknownUrl
+    raise kind(f"This server has no {http.method} {http.scope['path']:.200}.")

@@ -17,13 +17,13 @@ class Checkpoint:
     generation: dict[str, Any]
 
     @classmethod
-    def load(cls, name: str) -> Self:
+    def load(cls, name: str, trust_remote_code: bool = False) -> Self:
         from transformers import AutoTokenizer, GenerationConfig, PreTrainedConfig
         from transformers.utils.hub import cached_file
 
         try:
             config, _ = PreTrainedConfig.get_config_dict(name)
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
             found = cached_file(name, "generation_config.json", _raise_exceptions_for_missing_entries=False)
             generation = GenerationConfig.from_pretrained(name).to_diff_dict() if found else {}
         except (OSError, ValueError) as error:

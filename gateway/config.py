@@ -1,5 +1,6 @@
 """`models.yaml`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -25,30 +26,35 @@ FILE_NAME = "models.yaml"
 _LAUNCH_KEYS = {"command", "args", "gpus", "speculation"}
 
 
-def _beside_the_file(path: str | Path, info: ValidationInfo) -> Path:
-    return Path(info.context or ".") / Path(path).expanduser()
+def _beside_the_file(path: object, info: ValidationInfo) -> object:
+    return Path(info.context or ".") / Path(path).expanduser() if isinstance(path, str) else path
 
 
+_ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+Words = Annotated[list[str], BeforeValidator(lambda words: [words] if isinstance(words, str) else words)]
 LocalFile = Annotated[FilePath, BeforeValidator(_beside_the_file)]
 
 
-class ModelConfig(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
+
+class ModelConfig(_Section):
     name: str = Field(min_length=1)
-    aliases: list[str] = []
-    engine: Literal["auto", "embedded", "vllm"] = "auto"
+    aliases: Words = Field(default_factory=list)
+    engine: Annotated[Literal["auto", "embedded", "vllm"], _ANY_CASE] = "auto"
     context_length: int | None = Field(default=None, ge=64)
     format: str | None = None
     chat_template: LocalFile | None = None
     max_calls_per_turn: int = Field(default=16, ge=1, le=256)
     repairs: int = Field(default=2, ge=0, le=10)
     sampling: Sampling = Sampling()
+    trust_remote_code: bool = False
     url: HttpUrl | None = None
     command: str | None = None
-    args: list[str] = []
+    args: list[str] = Field(default_factory=list)
     gpus: list[int] | None = None
-    speculation: Literal["auto", "off"] = "auto"
+    speculation: Annotated[Literal["auto", "off"], _ANY_CASE] = "auto"
 
     @field_validator("format")
     @classmethod
@@ -67,17 +73,60 @@ class ModelConfig(BaseModel):
         return self
 
 
-class Config(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class KeyConfig(_Section):
+    name: str = Field(pattern=r"^[\w.@-]{1,64}$")
+    sha256: Annotated[str, _ANY_CASE, Field(pattern="^[0-9a-f]{64}$")]
+    models: Words = Field(default=["*"])
+    tools: Words = Field(default=["*"])
+    deny_tools: Words = Field(default_factory=list)
+    max_concurrent: int | None = Field(default=None, ge=1)
 
+
+class AuditConfig(_Section):
+    path: Annotated[Path, BeforeValidator(_beside_the_file)]
+    arguments: bool = False
+
+
+class TlsConfig(_Section):
+    certificate: LocalFile
+    key: LocalFile
+
+
+class Limits(_Section):
+    body_mb: int = Field(default=32, ge=1)
+    tools: int = Field(default=1024, ge=1)
+    queue: int = Field(default=1024, ge=1)
+    request_seconds: float = Field(default=1800, gt=0)
+    client_seconds: float = Field(default=30, gt=0)
+    engine_stall_seconds: float = Field(default=600, gt=0)
+    drain_seconds: int = Field(default=30, ge=0)
+    store_mb: int = Field(default=256, ge=0)
+    store_seconds: float = Field(default=86400, gt=0)
+
+
+class Config(_Section):
     models: list[ModelConfig] = Field(min_length=1)
+    keys: list[KeyConfig] = Field(default_factory=list)
+    cors_origins: Words = Field(default_factory=list)
+    tls: TlsConfig | None = None
+    audit: AuditConfig | None = None
+    limits: Limits = Limits()
 
-    @model_validator(mode="after")
-    def _names_differ(self) -> Self:
-        names = [model.name for model in self.models]
+    @field_validator("models", "keys")
+    @classmethod
+    def _names_differ(cls, entries: list[ModelConfig] | list[KeyConfig]) -> object:
+        names = [entry.name for entry in entries]
         if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"the model {twice[0]} is listed twice")
-        return self
+            raise ValueError(f"{twice[0]} is listed twice")
+        return entries
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _origins_are_whole(cls, origins: list[str]) -> list[str]:
+        origins = [origin.lower().rstrip("/") for origin in origins]
+        if wrong := [origin for origin in origins if not re.fullmatch(r"[a-z-]+://[^/*]+", origin)]:
+            raise ValueError(f"{wrong[0]} is not an origin, such as https://chat.example.com")
+        return origins
 
 
 class _Loader(yaml.BaseLoader):
@@ -89,11 +138,14 @@ class _Loader(yaml.BaseLoader):
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
+        # An allow-list with nothing in it allows nothing.
+        allowing = [key.value for key, value in node.value if key.value in ("models", "tools") and _empty(value)]
         node.value = [(key, value) for key, value in node.value if not _empty(value)]
-        return dict(super().construct_mapping(node, deep).items())
+        return dict(super().construct_mapping(node, deep).items()) | {name: [] for name in allowing}
 
     def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[object]:
-        return [self.construct_object(item, deep) for item in node.value if not _empty(item)]
+        node.value = [item for item in node.value if not _empty(item)]
+        return list(super().construct_sequence(node, deep))
 
 
 def _empty(node: yaml.Node) -> bool:
@@ -102,34 +154,42 @@ def _empty(node: yaml.Node) -> bool:
 
 def load(model: str | None, path: Path | None) -> Config:
     """The configuration for `surecall serve [MODEL] [--config PATH]`."""
-    if path:
-        config = read(path)
-    elif model:
-        return Config(models=[ModelConfig(name=model, aliases=read(_packaged()).models[0].aliases)])
-    else:
-        config = read(Path(FILE_NAME) if Path(FILE_NAME).exists() else _packaged())
-    if model:
-        config.models = [entry for entry in config.models if entry.name == model]
-        if not config.models:
-            raise StartupError(f"{path} lists no model named {model}")
+    local = Path(FILE_NAME)
+    config = read(path or (local if local.exists() else _packaged()))
+    if model:  # the file's keys and limits hold for it too
+        listed = [entry for entry in config.models if entry.name == model]
+        config.models = listed or [ModelConfig(name=model, aliases=read(_packaged()).models[0].aliases)]
     return config
 
 
 def read(path: Path) -> Config:
     try:
         with path.open("rb") as file:
-            return Config.model_validate(yaml.load(file, _Loader) or {}, context=path.parent)
+            loader = _Loader(file)
+            root = loader.get_single_node()
+        return Config.model_validate((root and loader.construct_document(root)) or {}, context=path.parent)
     except OSError as error:
         raise StartupError(f"cannot read {path}: {error.strerror}") from None
     except yaml.YAMLError as error:
         raise StartupError(f"{path}: {error}") from None
     except ValidationError as error:
         problems = (
-            f"{path}: {'.'.join(map(str, problem['loc'])) or 'models'}: "
+            f"{path}, line {_line(root, problem['loc'])}: {'.'.join(map(str, problem['loc'])) or 'models'}: "
             + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"].removeprefix("Value error, "))
             for problem in error.errors()
         )
         raise StartupError("\n".join(problems)) from None
+
+
+def _line(node: yaml.Node | None, location: tuple[int | str, ...]) -> int:
+    line = 0
+    for step in location:
+        if isinstance(node, yaml.MappingNode):
+            place, node = next(((key, value) for key, value in node.value if key.value == step), (None, None))
+        else:
+            place = node = node.value[step] if isinstance(node, yaml.SequenceNode) and isinstance(step, int) else None
+        line = place.start_mark.line if place else line
+    return line + 1
 
 
 def _packaged() -> Path:

@@ -11,8 +11,9 @@ class GatewayError(Exception):
     status = 500
     code = "internal_error"
 
-    def __init__(self, message: str, param: str | None = None) -> None:
+    def __init__(self, message: str, param: str | None = None, tool: str | None = None) -> None:
         super().__init__(message)
+        self.tool = tool
         self.param = param
 
 
@@ -32,10 +33,50 @@ class InvalidSchema(InvalidRequest):
 class ContextLengthExceeded(InvalidRequest):
     code = "context_length_exceeded"
 
+    def __init__(self, message: str, tokens: int, limit: int) -> None:
+        super().__init__(message, "messages")
+        self.tokens = tokens
+        self.limit = limit
+
+
+class Unauthorized(GatewayError):
+    status = 401
+    code = "invalid_api_key"
+
+
+class Forbidden(GatewayError):
+    status = 403
+    code = "permission_denied"
+
+
+class UnknownUrl(GatewayError):
+    status = 404
+    code = "unknown_url"
+
 
 class ModelNotFound(GatewayError):
     status = 404
     code = "model_not_found"
+
+
+class ResponseNotFound(GatewayError):
+    status = 404
+    code = "previous_response_not_found"
+
+
+class NotAllowed(GatewayError):
+    status = 405
+    code = "method_not_allowed"
+
+
+class SlowClient(GatewayError):
+    status = 408
+    code = "request_timeout"
+
+
+class TooLarge(GatewayError):
+    status = 413
+    code = "request_too_large"
 
 
 class ToolCallFailed(GatewayError):
@@ -46,6 +87,21 @@ class ToolCallFailed(GatewayError):
 class AnswerFailed(GatewayError):
     status = 422
     code = "response_format_failed"
+
+
+class Overloaded(GatewayError):
+    status = 429
+    code = "rate_limit_exceeded"
+
+
+class AuditFailed(GatewayError):
+    status = 503
+    code = "audit_failed"
+
+
+class TimedOut(GatewayError):
+    status = 504
+    code = "timeout"
 
 
 class EngineError(GatewayError):

@@ -58,12 +58,15 @@ class Generation:
         if self.cut:
             return
         job = Job(plan.prompt, plan.grammar.lark, budget, sampling, self._client)
+        first = not self.usage.completion
         preamble = min(MAX_PREAMBLE, budget // 4) if plan.grammar.shape.answer else budget
         try:
             async with aclosing(self._model.engine.generate(job)) as steps:
                 async for step in steps:
                     if not self.usage.completion:
                         yield Started()
+                    if first and step.cached:
+                        self.usage.cached = step.cached
                     self.usage.completion += len(step.tokens)
                     for piece in reader.feed(step.tokens):
                         yield piece

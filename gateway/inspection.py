@@ -1,27 +1,48 @@
 """`surecall inspect`: what the model would see of a request."""
 
+import re
 import sys
 from contextlib import aclosing
+from typing import Literal
 
 from gateway.api import wire
 from gateway.api.chat.request import ChatRequest
+from gateway.api.messages.request import MessagesRequest
+from gateway.api.responses.items import conversation
+from gateway.api.responses.request import ResponsesRequest
 from gateway.config import Config, ModelConfig
 from gateway.errors import ModelNotFound
 from gateway.model import Models, load_prompter
 from gateway.plan import Planner
+from gateway.types import Request
+
+Api = Literal["chat", "messages", "responses"]
 
 
-async def report(body: bytes, model: str | None, config: Config) -> str:
-    parsed = wire.parse(ChatRequest, body)
-    models = Models(config.models)
+def _read(body: bytes, api: Api | None) -> tuple[str, Request]:
+    data = wire.decode(body)
+    if isinstance(data, dict):
+        data.setdefault("model", "gpt-4o")
+        anthropic = "system" in data or re.search(rb'"(input_schema|tool_use_id)"', body)
+        api = api or ("responses" if "messages" not in data else "messages" if anthropic else "chat")
+    if api == "responses":
+        responses = wire.validate(ResponsesRequest, data)
+        return responses.model, responses.neutral(conversation(responses.items()))
+    parsed = wire.validate(MessagesRequest, data) if api == "messages" else wire.validate(ChatRequest, data)
+    return parsed.model, parsed.neutral()
+
+
+async def report(body: bytes, api: Api | None, model: str | None, config: Config) -> str:
+    named, request = _read(body, api)
+    models = Models(config)
     try:
-        entry = models.resolve(model or parsed.model)
+        entry = models.resolve(model or named)
     except ModelNotFound:
-        entry = ModelConfig(name=model or parsed.model)
+        entry = ModelConfig(name=model or named)
     checkpoint, prompter = load_prompter(entry)
     async with aclosing(models.workers):
         # No context limit: a prompt that is too long is the one most worth seeing.
-        plan = await Planner(prompter, models.schemas, sys.maxsize, entry.max_calls_per_turn).plan(parsed.neutral(""))
+        plan = await Planner(prompter, models.schemas, lambda: sys.maxsize, entry, config.limits.tools).plan(request)
     deferred = [f"{name}: {what}" for name, schema in plan.grammar.shape.tools for what in schema.deferred]
     deferred += [f"answer: {what}" for what in plan.grammar.shape.answer.deferred] if plan.grammar.shape.answer else []
     sections = {

@@ -5,12 +5,13 @@ import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from functools import partial
 
 from gateway import engines
+from gateway.access import matches
 from gateway.checkpoint import Checkpoint
-from gateway.config import ModelConfig
-from gateway.engines.base import Engine
+from gateway.config import Config, ModelConfig
+from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineUnavailable, GatewayError, ModelNotFound, StartupError
 from gateway.plan import Planner
 from gateway.prompt import Prompter
@@ -25,31 +26,31 @@ log = logging.getLogger(__name__)
 class Model:
     name: str
     planner: Planner
-    engine: Engine
+    engine: Supervisor
     sampling: Sampling
     repairs: int
 
 
 def load_prompter(config: ModelConfig) -> tuple[Checkpoint, Prompter]:
-    checkpoint = Checkpoint.load(config.name)
+    checkpoint = Checkpoint.load(config.name, config.trust_remote_code)
     template = config.chat_template.read_text("utf-8-sig") if config.chat_template else None
     return checkpoint, Prompter(checkpoint, config.format, template)
 
 
 class Models:
-    def __init__(self, configs: Sequence[ModelConfig]) -> None:
-        self.configs = configs
+    def __init__(self, config: Config) -> None:
+        self._config = config
         self.workers = Workers()
         self.schemas = Schemas(self.workers)
-        self.ready: dict[str, Model] = {}
+        self._loaded: dict[str, Model] = {}
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Starts the models in turn, since vLLM sizes itself by the GPU memory it finds. `stack` stops them."""
         stack.push_async_callback(self.workers.aclose)
         await self.workers.grow()
-        for config in self.configs:
+        for config in self._config.models:
             try:
-                self.ready[config.name] = await self._start(config, stack)
+                self._loaded[config.name] = await self._start(config, stack)
             except (StartupError, GatewayError) as error:
                 raise StartupError(f"{config.name} did not start: {error}") from None
 
@@ -57,28 +58,35 @@ class Models:
         log.info("Loading %s", config.name)
         checkpoint, prompter = await asyncio.to_thread(load_prompter, config)
         log.info("Call format of %s: %s", config.name, prompter.summary)
-        engine = await stack.enter_async_context(engines.start(config, self.configs, checkpoint, prompter))
-        context = min(engine.context_length, config.context_length or engine.context_length)
-        log.info("%s is ready, with a context of %d tokens", config.name, context)
-        planner = Planner(prompter, self.schemas, context, config.max_calls_per_turn)
+        start = partial(engines.start, config, self._config.models, checkpoint, prompter)
+        engine = Supervisor(config.name, start, self._config.limits.engine_stall_seconds)
+        stack.push_async_callback(engine.aclose)
+        await engine.started()
+
+        def context() -> int:  # a restarted engine may have another
+            return min(engine.context_length, config.context_length or engine.context_length)
+
+        log.info("%s is ready, with a context of %d tokens", config.name, context())
+        planner = Planner(prompter, self.schemas, context, config, self._config.limits.tools)
         return Model(config.name, planner, engine, config.sampling.over(checkpoint.sampling), config.repairs)
 
-    def resolve(self, name: str) -> ModelConfig:
-        """The model that a client's `name` means. Names win over aliases; letter case is ignored."""
-        wanted = name.lower()
-        named = (config for config in self.configs if config.name.lower() == wanted)
-        aliased = (c for c in self.configs if any(fnmatchcase(wanted, alias.lower()) for alias in c.aliases))
-        if config := next(named, None) or next(aliased, None):
+    def resolve(self, name: str, preferred: Sequence[str] = ()) -> ModelConfig:
+        """The model that a client's `name` means. Names win over aliases, and `preferred` models over others."""
+        configs = sorted(self._config.models, key=lambda config: config.name not in preferred)
+        named = (config for config in configs if config.name.lower() == name.lower())
+        if config := next(named, None) or next((c for c in configs if matches(name, c.aliases)), None):
             return config
-        served = ", ".join(config.name for config in self.configs)
-        raise ModelNotFound(f"The model {name!r} does not exist. This server has: {served}.", "model")
+        raise ModelNotFound(f"The model {name!r:.100} does not exist. You can use: {', '.join(preferred)}.", "model")
 
     def get(self, name: str) -> Model:
-        if model := self.ready.get(self.resolve(name).name):
+        if (model := self._loaded.get(name)) and model.engine.up:
             return model
-        raise EngineUnavailable(f"The model {name!r} is still loading.")
+        raise EngineUnavailable(f"The model {name!r} is {'being started again' if model else 'still loading'}.")
 
-    async def health(self) -> dict[str, str]:
-        alive = await asyncio.gather(*(model.engine.healthy() for model in self.ready.values()))
-        states = {name: "ready" if up else "down" for name, up in zip(self.ready, alive, strict=False)}
-        return {config.name: states.get(config.name, "loading") for config in self.configs}
+    def interrupt(self) -> None:
+        for model in self._loaded.values():
+            model.engine.interrupt("was stopped")
+
+    def states(self) -> dict[str, str]:
+        loaded = {name: "ready" if model.engine.up else "down" for name, model in self._loaded.items()}
+        return {config.name: loaded.get(config.name, "loading") for config in self._config.models}

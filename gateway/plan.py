@@ -1,19 +1,22 @@
 """Everything that is decided before a token is generated: the prompt, the grammar and the budget."""
 
 import asyncio
+import json
 import logging
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from cachetools import LRUCache, cached
 
+from gateway.config import ModelConfig
 from gateway.errors import ContextLengthExceeded, InvalidRequest, InvalidSchema
 from gateway.prompt import Prompter
 from gateway.schemas import COMPILE_SECONDS, Schemas
 from gateway.types import Request
+from gateway.worker import Source
 from gateway.workers import Overrun
 from grammars import CompiledSchema, SchemaError, Unsatisfiable
-from grammars.schema.notation import Notation
 from grammars.turn import GrammarError, TurnGrammar, TurnShape
 
 log = logging.getLogger(__name__)
@@ -36,11 +39,14 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, prompter: Prompter, schemas: Schemas, context_length: int, max_calls: int) -> None:
+    def __init__(
+        self, prompter: Prompter, schemas: Schemas, context: Callable[[], int], config: ModelConfig, max_tools: int
+    ) -> None:
         self.prompter = prompter
         self.schemas = schemas
-        self.context_length = context_length
-        self._max_calls = max_calls
+        self._context = context
+        self._config = config
+        self._max_tools = max_tools
         grammars: LRUCache[object, TurnGrammar] = LRUCache(
             _CACHE_CHARACTERS, lambda g: len(g.lark) + _MATCHER_CHARACTERS
         )
@@ -51,10 +57,18 @@ class Planner:
         size = self.prompter.vocabulary.tokenizer.vocab_size
         if any(id_ >= size for id_ in request.sampling.logit_bias):
             raise InvalidRequest(f"logit_bias: this model's token ids are below {size}.", "logit_bias")
+        if len(request.tools) > self._max_tools:
+            raise InvalidRequest(f"This server takes at most {self._max_tools} tools in a request.", "tools")
         for tool in request.tools:
             if self.prompter.vocabulary.split_text(tool.name)[1]:
                 raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
         return await asyncio.to_thread(self._plan, request, await self._shape(request))
+
+    async def count(self, request: Request) -> int:
+        """The prompt's length, however long."""
+        return await asyncio.to_thread(
+            lambda: len(self.prompter.tokenizer.encode(self.prompter.render(request, request.tools).rendered))
+        )
 
     async def grammar(self, shape: TurnShape) -> TurnGrammar:
         return await asyncio.to_thread(self._grammar, shape)
@@ -66,14 +80,15 @@ class Planner:
             prompt = prompt + thought + self.prompter.vocabulary.encode(thinking.close)
         closed = thought is not None or shape.thinking == "closed"
         grammar = await self.grammar(replace(shape, thinking="closed" if closed else None))
-        return Plan(prompt, grammar, min(plan.max_tokens, self.context_length - len(prompt)), 0)
+        return Plan(prompt, grammar, min(plan.max_tokens, self._context() - len(prompt)), 0)
 
     async def _shape(self, request: Request) -> TurnShape:
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
-        sources: list[tuple[object, Notation | None]]
-        sources = [(tool.parameters, self.prompter.language.notation) for tool in request.tools]
+        notation = self.prompter.language.notation
+        sources = [Source(json.dumps(tool.parameters), notation, tool.grammar) for tool in request.tools]
+        sources += [Source(json.dumps(request.answer.schema))] if request.answer else []
         try:
-            outcomes = await self.schemas.compile(sources + ([(request.answer.schema, None)] if request.answer else []))
+            outcomes = await self.schemas.compile(sources)
         except Overrun:
             raise InvalidSchema(f"The request's schemas take more than {COMPILE_SECONDS} s to compile.") from None
         tools: dict[str, CompiledSchema] = {}
@@ -94,7 +109,7 @@ class Planner:
             raise InvalidSchema(
                 f"Invalid schema for the answer {answer}", request.answer.param if request.answer else None
             )
-        max_calls = self._max_calls if request.parallel and request.choice.mode != "named" else 1
+        max_calls = self._config.max_calls_per_turn if request.parallel and request.choice.mode != "named" else 1
         return TurnShape(tuple(tools.items()), required, max_calls, None if required else answer)
 
     def _plan(self, request: Request, shape: TurnShape) -> Plan:
@@ -104,11 +119,13 @@ class Planner:
         shown = [tool for tool in request.tools if tool.name in names or request.choice.mode == "named"]
         prompt = self.prompter.render(request, shown)
         ids = self._encode(prompt.rendered)
-        room = self.context_length - len(ids)
+        room = self._context() - len(ids)
         limit = min(request.max_tokens or room, room)
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
         budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
-        return Plan(ids, self._grammar(replace(shape, thinking=prompt.thinking)), limit, budget)
+        return Plan(
+            ids, self._grammar(replace(shape, thinking=prompt.thinking, prefilled=bool(request.prefill))), limit, budget
+        )
 
     def _build_grammar(self, shape: TurnShape) -> TurnGrammar:
         try:
@@ -119,12 +136,13 @@ class Planner:
     def _encode(self, rendered: str) -> list[int]:
         tokenizer = self.prompter.tokenizer
         fewest = len(tokenizer.plain(rendered)) // tokenizer.longest_token
-        prompt = tokenizer.encode(rendered) if fewest < self.context_length else []
-        if not prompt or len(prompt) >= self.context_length:
+        prompt = tokenizer.encode(rendered) if fewest < self._context() else []
+        if not prompt or len(prompt) >= self._context():
             raise ContextLengthExceeded(
-                f"This model's maximum context length is {self.context_length} tokens. However, your messages "
+                f"This model's maximum context length is {self._context()} tokens. However, your messages "
                 f"and tools take {len(prompt) or f'more than {fewest}'} tokens, which leaves none for the reply.",
-                "messages",
+                len(prompt) or fewest,
+                self._context(),
             )
         return prompt
 

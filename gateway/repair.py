@@ -23,4 +23,6 @@ def repair_request(request: Request, written: Written, problem: str, attempt: in
         sampling = sampling.model_copy(
             update={"temperature": _RETRY_TEMPERATURE, "seed": (sampling.seed or 0) + attempt}
         )
-    return replace(request, messages=request.messages + exchange, choice=choice, sampling=sampling, thinking_budget=0)
+    return replace(
+        request, messages=request.messages + exchange, choice=choice, sampling=sampling, thinking_budget=0, prefill=""
+    )

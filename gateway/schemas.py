@@ -1,6 +1,5 @@
 """Compiles and checks clients' schemas, in worker processes and under limits."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,6 @@ from cachetools import LRUCache
 from gateway.worker import Source, compile_all
 from gateway.workers import Overrun, Workers
 from grammars import CompiledSchema, SchemaError
-from grammars.schema.notation import Notation
 
 COMPILE_SECONDS = 20
 VALIDATE_SECONDS = 2
@@ -30,19 +28,18 @@ class Schemas:
         self._workers = workers
         self._cache: LRUCache[Source, _Entry] = LRUCache(CACHE_CHARACTERS, lambda entry: entry.size)
 
-    async def compile(self, schemas: Sequence[tuple[object, Notation | None]]) -> list[Outcome]:
-        """A tool's schema comes with its notation, an answer's with None. Raises `Overrun` past the time limit."""
-        keys = [(json.dumps(schema), notation) for schema, notation in schemas]
-        found: dict[Source, Outcome] = {key: self._cache[key].outcome for key in keys if key in self._cache}
-        if missing := [key for key in dict.fromkeys(keys) if key not in found]:
+    async def compile(self, sources: Sequence[Source]) -> list[Outcome]:
+        """Raises `Overrun` past the time limit."""
+        found: dict[Source, Outcome] = {key: self._cache[key].outcome for key in sources if key in self._cache}
+        if missing := [key for key in dict.fromkeys(sources) if key not in found]:
             for key, outcome in zip(
                 missing, await self._workers.call(COMPILE_SECONDS, compile_all, missing), strict=True
             ):
                 found[key] = outcome
-                size = 1000 + len(key[0]) + (0 if isinstance(outcome, SchemaError) else 2 * len(outcome.lark))
+                size = 1000 + len(key.schema) + (0 if isinstance(outcome, SchemaError) else 2 * len(outcome.lark))
                 if size < CACHE_CHARACTERS:
                     self._cache[key] = _Entry(outcome, size)
-        return [found[key] for key in keys]
+        return [found[key] for key in sources]
 
     async def violation(self, schema: CompiledSchema, text: str) -> str | None:
         """Why `text` cannot be let out, or None if it is valid."""

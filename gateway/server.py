@@ -2,25 +2,39 @@
 
 import asyncio
 import logging
+import resource
 import signal
 import socket
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
+from typing import cast
 
 import uvicorn
 
+from gateway.access import KEY_VARIABLE, is_loopback
 from gateway.app import create_app
 from gateway.config import Config
+from gateway.connection import KEEP_ALIVE, Connection
 from gateway.errors import StartupError
-from gateway.model import Models
+from gateway.service import Service
 
 log = logging.getLogger(__name__)
 
-DRAIN = 30
-"""Seconds that requests in flight get to finish after a signal."""
-
 
 class _Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        super().__init__(settings(service))
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Requests that outlast the drain end with an error, as if their engine had died, and not in silence."""
+        late = asyncio.get_running_loop().call_later(
+            self._service.config.limits.drain_seconds, self._service.models.interrupt
+        )
+        await super().shutdown(sockets)
+        late.cancel()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn's own handler raises the signal again as it returns, before the engines are stopped."""
@@ -29,31 +43,49 @@ class _Server(uvicorn.Server):
         yield
 
 
+def settings(service: Service) -> uvicorn.Config:
+    limits, tls = service.config.limits, service.config.tls
+    config = uvicorn.Config(
+        create_app(service),
+        http=cast(type[Connection], partial(Connection, limits.client_seconds)),
+        ws="none",
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        proxy_headers=False,
+        timeout_keep_alive=KEEP_ALIVE,
+        timeout_graceful_shutdown=limits.drain_seconds + 5,
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
+    )
+    config.load()
+    return config
+
+
 async def serve(config: Config, host: str, port: int) -> None:
     """Answers from the first moment, so that /health can say 503 while the models load."""
+    service = Service(config)
+    if not (service.access.keys or is_loopback(host)):
+        raise StartupError(f"serving on {host} needs an API key: set {KEY_VARIABLE}, or see `surecall key --help`")
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+        server = _Server(service)
     except OSError as error:
         raise StartupError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    models = Models(config.models)
-    server = _Server(
-        uvicorn.Config(
-            create_app(models),
-            log_config=None,
-            lifespan="off",
-            timeout_keep_alive=75,  # above the SDKs' 5 s, so that the client is the one to close
-            timeout_graceful_shutdown=DRAIN,
-        )
-    )
+    # Each request takes two descriptors, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
     async with AsyncExitStack() as engines:
         serving = asyncio.create_task(server.serve([listener]))
-        starting = asyncio.create_task(models.start(engines))
+        starting = asyncio.create_task(service.models.start(engines))
         try:
             await asyncio.wait([serving, starting], return_when=asyncio.FIRST_COMPLETED)
             if starting.done():
                 starting.result()
-                log.info("Serving on http://%s:%d/v1", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
+                address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+                log.info("Serving on %s://%s/v1", "https" if config.tls else "http", address)
                 await serving
         finally:
             server.should_exit = True

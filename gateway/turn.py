@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
 
 from gateway.errors import AnswerFailed, ContextLengthExceeded, ToolCallFailed
 from gateway.generation import Generation
@@ -16,14 +15,17 @@ from grammars.reader import AnswerText, Prose, Thought, Written
 
 
 class Turn:
+    """`request.sampling` is complete: the model's defaults are in it."""
+
     def __init__(self, model: Model, request: Request, plan: Plan) -> None:
         self._model = model
-        self._request = replace(request, sampling=request.sampling.over(model.sampling))
+        self._request = request
         self._plan = plan
         self._shape = plan.grammar.shape
         self._generation = Generation(model, request.client, plan.max_tokens)
         self._stops = StopStrings(request.stop)
         self._cut = False
+        self.repairs = 0
 
     async def events(self) -> AsyncGenerator[Event]:
         """`Started`, then text and valid calls, then one `End`. Closing it cancels the generation."""
@@ -59,15 +61,16 @@ class Turn:
                         elif problem or held:
                             held.append((piece, problem))
                         else:
-                            yield _event(piece)
+                            yield _event(piece, 0)
                 if self._stops.matched:
                     return
         self._cut = self._generation.cut
         if text := self._stops.flush():
             yield Text(text)
         for written, problem in held:
+            before = self.repairs
             if valid := await self._repaired(written, problem):
-                yield _event(valid)
+                yield _event(valid, self.repairs - before)
 
     async def _checked(self, written: Written) -> tuple[Written, str | None]:
         """The first valid reading of `written`, or else the likeliest and what is wrong with it."""
@@ -91,6 +94,7 @@ class Turn:
                 plan = await self._model.planner.plan(request)
             except ContextLengthExceeded:
                 break
+            self.repairs += 1
             async with aclosing(self._generation.run(plan, request.sampling)) as pieces:
                 again = [piece async for piece in pieces if isinstance(piece, Written)]
             if not again:
@@ -102,11 +106,17 @@ class Turn:
         return written
 
 
-def _event(valid: Written) -> Call | Text:
-    return Text(valid.json) if valid.tool is None else Call(f"call_{secrets.token_hex(12)}", valid.tool, valid.json)
+def _event(valid: Written, repairs: int) -> Call | Text:
+    return (
+        Text(valid.json)
+        if valid.tool is None
+        else Call(f"call_{secrets.token_hex(12)}", valid.tool, valid.json, repairs)
+    )
 
 
 def _failure(written: Written, problem: str) -> Exception:
     if written.tool is None:
         return AnswerFailed(f"The model's answer does not match the schema: {problem}")
-    return ToolCallFailed(f"The model's call of {written.tool!r} does not match its schema: {problem}")
+    return ToolCallFailed(
+        f"The model's call of {written.tool!r} does not match its schema: {problem}", tool=written.tool
+    )

@@ -36,6 +36,20 @@ class Tool:
     parameters: Any
     param: str
     """Where the client's request holds this tool's schema, for error messages."""
+    namespace: str | None = None
+    custom: bool = False
+    """It takes one string, `input`, which matches `grammar` (a syntax and a definition) if there is one."""
+    grammar: tuple[str, str] | None = None
+
+    @property
+    def short_name(self) -> str:
+        """The name within its namespace."""
+        return self.name.removeprefix(qualified(self.namespace, ""))
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    """The one name by which a model knows a tool. `functions` is the namespace of tools that have none."""
+    return name if namespace in (None, "", "functions") else f"{namespace}__{name}"
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,7 @@ class Call:
     id: str
     name: str
     arguments: str
+    repairs: int = 0
 
 
 @dataclass(frozen=True)
@@ -83,8 +98,11 @@ class Request:
     effort: Effort | None = None
     thinking_budget: int | None = None
     template_variables: dict[str, Any] = field(default_factory=dict)
+    prefill: str = ""
+    fit: bool | None = None
+    """Whether to shorten a history that does not fit. None leaves it to the model's configuration."""
     client: str = ""
-    """Who asks. Different clients share no prefix cache in vLLM."""
+    """Who asks. Different clients share no prefix cache."""
 
 
 @dataclass(frozen=True)

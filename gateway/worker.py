@@ -5,26 +5,36 @@ import pickle
 import resource
 import signal
 import sys
+from typing import NamedTuple
 
 from llguidance import LLMatcher, LLParserLimits
 
 from grammars import CompiledSchema, SchemaError, compile_arguments, compile_schema
+from grammars.custom import compile_custom
 from grammars.schema.notation import Notation
 
 MAX_MEMORY = 2 * 2**30
 
-Source = tuple[str, Notation | None]
-"""A schema as JSON text, and its notation if it describes a tool's arguments."""
+
+class Source(NamedTuple):
+    """A schema as JSON text. A tool's has a notation, and a custom tool's may have a grammar."""
+
+    schema: str
+    notation: Notation | None = None
+    grammar: tuple[str, str] | None = None
 
 
 def compile_all(schemas: list[Source]) -> list[CompiledSchema | SchemaError]:
     return [_compile(*entry) for entry in schemas]
 
 
-def _compile(text: str, notation: Notation | None) -> CompiledSchema | SchemaError:
+def _compile(text: str, notation: Notation | None, grammar: tuple[str, str] | None) -> CompiledSchema | SchemaError:
     schema = json.loads(text)
     try:
-        compiled = compile_arguments(schema, notation) if notation else compile_schema(schema)
+        if notation is None:
+            compiled = compile_schema(schema)
+        else:
+            compiled = compile_custom(*grammar, notation) if grammar else compile_arguments(schema, notation)
     except SchemaError as error:
         return error
     # A grammar that crashes llguidance does so here, and not in the gateway or the engine.

@@ -29,6 +29,8 @@ class TurnShape:
     answer: CompiledSchema | None = None
     thinking: Literal["optional", "open", "closed"] | None = None
     """Where the prompt leaves the thinking block. None says that there is none to come."""
+    prefilled: bool = False
+    """The prompt ends inside the reply's text."""
 
 
 class TurnGrammar:
@@ -104,7 +106,7 @@ class _Writer:
         shape, format_ = self._shape, self._format
         text = None if shape.required or (shape.answer and not shape.tools) else self._text()
         replies = []
-        if shape.tools:
+        if shape.tools and not (shape.prefilled and format_.framed):
             before = text if text and format_.follows_text else self._gap
             replies.append(f"{self._until(before, format_.trigger)} {self._calls()}")
         said = [self._terminal(text) + "?"] if text else []
@@ -113,7 +115,7 @@ class _Writer:
             said.append(f"{self._terminal(self._gap)}? {shape.answer.root}" if self._gap else shape.answer.root)
         if said and format_.framed:
             opening, closing = map(self._vocabulary.lark, (format_.text_open, format_.text_close))
-            said = [f"{opening} {lark.either(said)} {f'({closing})?' if closing else ''}"]
+            said = [f"{opening * (not shape.prefilled)} {lark.either(said)} {f'({closing})?' if closing else ''}"]
         return replies + said
 
     def _text(self) -> str:

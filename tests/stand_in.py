@@ -24,7 +24,7 @@ class StandIn:
         self.tokenizer = Tokenizer.from_file(hf_hub_download(options.model, "tokenizer.json"))
         self.eos = self.tokenizer.token_to_id("<|end_of_text|>")
         self.grammars = LLTokenizer(self.tokenizer.to_str(), eos_token=self.eos)
-        self.last, self.running, self.hung = None, 0, False
+        self.last, self.running = None, 0
 
     def forced(self, grammar):
         matcher, ids = LLMatcher(self.grammars, grammar), []
@@ -57,8 +57,9 @@ class StandIn:
             for id_ in ids:
                 await send([id_])
                 await asyncio.sleep(0.01 if "ENDLESS" in said or "SLOW" in said else 0)
+            if "LINGER" in said:
+                await asyncio.sleep(1)
             if "HANG" in said:
-                self.hung = True
                 await asyncio.Event().wait()
             elif "ERROR" in said:
                 print("ERROR private words RuntimeError: private words", flush=True)

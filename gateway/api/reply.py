@@ -1,23 +1,23 @@
 """Runs a request's turns and sends their events, whole or as server-sent events, until the client leaves."""
 
 import asyncio
-import json
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Protocol
 
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from gateway.errors import GatewayError
+from gateway.api.wire import json_response
+from gateway.errors import GatewayError, TimedOut
+from gateway.model import Model
+from gateway.service import Exchange
 from gateway.turn import Turn
-from gateway.types import End, Event
-
-log = logging.getLogger(__name__)
+from gateway.types import End, Event, Request, Started
 
 KEEP_ALIVE = 5.0
-"""Seconds of silence after which a stream gets a keep-alive."""
+"""A stream that was silent through a whole period of this many seconds gets a keep-alive."""
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -29,12 +29,13 @@ _STREAM_HEADERS = [
 class Encoder(Protocol):
     """One API's way to write one reply. `choice` numbers the request's turns."""
 
+    def opening(self, model: str, prompt_tokens: int) -> Iterable[str]:
+        """Comes first, also where the reply is not streamed."""
+
     def add(self, choice: int, event: Event) -> Iterable[str]:
         """Records an event, and gives its stream frames."""
 
     def whole(self) -> dict[str, Any]: ...
-
-    def opening(self) -> Iterable[str]: ...
 
     def keep_alive(self) -> Iterable[str]: ...
 
@@ -43,87 +44,114 @@ class Encoder(Protocol):
     def failure(self, error: GatewayError) -> Iterable[str]: ...
 
 
-def frame(data: object, event: str | None = None) -> str:
-    # ASCII only: some clients split a stream at U+2028 and the like.
-    return (f"event: {event}\n" if event else "") + f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
-
-
-def json_response(body: object, status: int = 200) -> Response:
-    headers = {"retry-after": "5"} if status == 503 else None
-    return Response(json.dumps(body), status, headers, "application/json")
-
-
 class Reply(Response):
-    """An error raised before the first byte is sent reaches the application's handlers, and so has a status."""
+    """An error raised before the first byte is sent reaches the gate, and so has its status."""
 
-    def __init__(self, turns: Sequence[Turn], encoder: Encoder, stream: bool) -> None:
+    def __init__(
+        self, exchange: Exchange, model: str, request: Request, encoder: Encoder, stream: bool, n: int = 1
+    ) -> None:
         super().__init__()
-        self._turns = turns
+        self._exchange = exchange
+        self._model = exchange.admit(model, n)
+        self._request = exchange.caller.restrict(request)
         self._encoder = encoder
         self._stream = stream
-        self._events: asyncio.Queue[tuple[int, Event] | GatewayError] = asyncio.Queue()
-        self._running = len(turns)
+        self._running = n
+        self._tasks: list[asyncio.Task[None]] = []
+        self._frames: list[str] = []
+        self._error: Exception | None = None
+        self._started = False
+        self._news = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sending = asyncio.create_task(self._send_stream(send) if self._stream else self._send_whole(send))
-        leaving = asyncio.create_task(_disconnect(receive))
-        tasks = [sending, leaving, *(asyncio.create_task(self._run(*turn)) for turn in enumerate(self._turns))]
+        self._tasks = [asyncio.create_task(self._send(send)), asyncio.create_task(_disconnect(receive))]
         try:
-            await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if sending.done():
-                sending.result()
+            await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+            if self._tasks[0].done():
+                self._tasks[0].result()
         finally:
-            for task in tasks:
+            for task in self._tasks:
                 task.cancel()
-            await asyncio.wait(tasks)
+            await asyncio.wait(self._tasks)
+
+    async def _send(self, send: Send) -> None:
+        seconds = self._exchange.service.config.limits.request_seconds
+        try:
+            async with asyncio.timeout_at(self._exchange.deadline):
+                await self._begin(self._model)
+                await (self._send_stream(send) if self._stream else self._send_whole(send))
+        except (GatewayError, TimeoutError) as raised:
+            error = (
+                raised if isinstance(raised, GatewayError) else TimedOut(f"The request took more than {seconds:g} s.")
+            )
+            if not (self._stream and self._started):
+                raise error from None
+            self._exchange.error = error
+            await _write(send, [*self._frames, *self._encoder.failure(error)], more=False)
+
+    async def _begin(self, model: Model) -> None:
+        plan = await model.planner.plan(self._request)
+        self._frames += self._encoder.opening(model.name, len(plan.prompt))
+        sampling = self._request.sampling.over(model.sampling)
+        for choice in range(self._running):
+            seeded = sampling if sampling.seed is None else sampling.model_copy(update={"seed": sampling.seed + choice})
+            turn = Turn(model, replace(self._request, sampling=seeded), plan)
+            self._tasks.append(asyncio.create_task(self._run(choice, turn)))
 
     async def _run(self, choice: int, turn: Turn) -> None:
         try:
             async with aclosing(turn.events()) as events:
                 async for event in events:
-                    self._events.put_nowait((choice, event))
-        except GatewayError as error:
-            self._events.put_nowait(error)
-        except Exception:
-            log.exception("A turn failed")
-            self._events.put_nowait(GatewayError("The gateway failed; its log has the cause."))
+                    await self._exchange.record(event)
+                    frames = list(self._encoder.add(choice, event))
+                    self._running -= isinstance(event, End)
+                    if self._stream:
+                        self._frames += frames
+                    if not self._running or (self._stream and (frames or isinstance(event, Started))):
+                        self._news.set()
+        except Exception as error:
+            self._error = error
+            self._news.set()
+        finally:
+            self._exchange.service.metrics.repairs.labels(self._model.name).inc(turn.repairs)
 
-    async def _next(self) -> list[str]:
-        item = await self._events.get()
-        if isinstance(item, GatewayError):
-            raise item
-        self._running -= isinstance(item[1], End)
-        return list(self._encoder.add(*item))
-
-    async def _next_or_keep_alive(self) -> list[str]:
-        try:
-            async with asyncio.timeout(KEEP_ALIVE):
-                return await self._next()
-        except TimeoutError:
-            return list(self._encoder.keep_alive())
+    async def _wait(self) -> None:
+        await self._news.wait()
+        self._news.clear()
+        if self._error:
+            raise self._error
 
     async def _send_whole(self, send: Send) -> None:
-        while self._running:
-            await self._next()
+        await self._wait()
         response = json_response(self._encoder.whole())
         await send({"type": "http.response.start", "status": 200, "headers": response.raw_headers})
         await send({"type": "http.response.body", "body": response.body})
 
     async def _send_stream(self, send: Send) -> None:
-        async def write(frames: Iterable[str], more: bool = True) -> None:
-            await send({"type": "http.response.body", "body": "".join(frames).encode(), "more_body": more})
+        written = 0
 
+        async def keep_alive() -> None:
+            while True:
+                before = written
+                await asyncio.sleep(KEEP_ALIVE)
+                if written == before and self._running:
+                    self._frames += self._encoder.keep_alive()
+                    self._news.set()
+
+        self._tasks.append(asyncio.create_task(keep_alive()))
         # The status waits for the engine's first word, since the engine too can refuse a request.
-        first = [*self._encoder.opening(), *await self._next_or_keep_alive()]
+        await self._wait()
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        await write(first)
-        try:
-            while self._running:
-                await write(await self._next_or_keep_alive())
-        except GatewayError as error:
-            await write(self._encoder.failure(error), more=False)
-        else:
-            await write(self._encoder.closing(), more=False)
+        self._started = True
+        while self._running:
+            frames, self._frames, written = self._frames, [], written + 1
+            await _write(send, frames)
+            await self._wait()
+        await _write(send, [*self._frames, *self._encoder.closing()], more=False)
+
+
+async def _write(send: Send, frames: Iterable[str], more: bool = True) -> None:
+    await send({"type": "http.response.body", "body": "".join(frames).encode(), "more_body": more})
 
 
 async def _disconnect(receive: Receive) -> None:

@@ -1,19 +1,31 @@
-"""Reading a request's body and credentials, the same way for every API."""
+"""Reading a request's body and writing a reply's, the same way for every API."""
 
+import asyncio
 import json
+import logging
 import re
-from typing import Any, TypeVar
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, TypeVar
 
-from fastapi import Request
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from gateway.errors import InvalidRequest
-from gateway.types import Sampling
+from gateway.errors import InvalidRequest, Unsupported
+from gateway.types import Message, Sampling
+
+log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=BaseModel)
 
+MAX_NESTING = 256
+MAX_VALUES = 1_000_000
+Stop = Annotated[str, Field(max_length=1000)]
+Stops = Annotated[list[Stop], Field(max_length=64)]
+
+_SMALL_BODY = 32_000
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_VERBOSITY = {"low": "Keep your answers brief.", "high": "Give thorough, detailed answers."}
 
 
 class Wire(BaseModel):
@@ -33,23 +45,92 @@ class Wire(BaseModel):
     def sampling(self) -> Sampling:
         return validate(Sampling, {key: value for key, value in self.extra.items() if key in Sampling.model_fields})
 
+    def refuse(self, unsupported: Mapping[str, Collection[object]]) -> None:
+        """`unsupported` gives parameters that would change the output, and the values at which they do not."""
+        for name, value in self.extra.items():
+            if name in unsupported and value not in unsupported[name]:
+                raise Unsupported(f"This server does not support {name}.", name)
+
+
+class Part(Wire):
+    """A content part, in either of OpenAI's APIs."""
+
+    type: str = "text"
+    text: str = ""
+    refusal: str = ""
+
+
+Content = str | list[Part | str]
+
+
+def text_of(content: Content, param: str, result: bool) -> str:
+    texts = []
+    for index, part in enumerate([content] if isinstance(content, str) else content):
+        if isinstance(part, str):
+            texts.append(part)
+        elif part.type in ("text", "input_text", "output_text", "refusal"):
+            texts.append(part.text or part.refusal)
+        else:
+            texts.append(not_text(part.type, f"{param}[{index}]", result))
+    return "\n".join(filter(None, texts))
+
+
+def not_text(kind: str, param: str, result: bool) -> str:
+    """In a tool's result a placeholder, so that an agent's run survives a screenshot; elsewhere a refusal."""
+    if not result:
+        raise Unsupported(f"{param}: this server reads text only, not {kind!r:.40} content.", param)
+    return f"[{'image' if 'image' in kind else 'file'} omitted: this server reads text only]"
+
+
+def leave_out(hosted: str) -> None:
+    log.info("The hosted tool %.40r is left out: this server runs no tools", hosted)
+
+
+def cannot_force(hosted: str) -> Unsupported:
+    return Unsupported(
+        f"tool_choice forces the hosted tool {hosted!r:.40}, but this server runs no tools.", "tool_choice"
+    )
+
+
+def verbosity_rule(verbosity: str) -> tuple[Message, ...]:
+    return (Message("system", _VERBOSITY[verbosity]),) if verbosity in _VERBOSITY else ()
+
+
+async def read(shape: type[M], body: bytes) -> M:
+    return parse(shape, body) if len(body) < _SMALL_BODY else await asyncio.to_thread(parse, shape, body)
+
 
 def parse(shape: type[M], body: bytes) -> M:
+    return validate(shape, decode(body))
+
+
+def decode(body: bytes) -> Any:
+    too_deep = InvalidRequest(f"The request is nested more than {MAX_NESTING} levels deep.")
     try:
         data = json.loads(body.decode("utf-8-sig"))
-        if _ESCAPED_SURROGATE.search(body):  # JavaScript clients cut emoji in half when they shorten a string
-            data = json.loads(_SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)))
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
         raise InvalidRequest(f"The request body is not valid JSON: {error}") from None
-    return validate(shape, data)
+    level, depth, values = [data], 0, 0
+    while level := [value for value in level if type(value) in (dict, list)]:
+        if (depth := depth + 1) > MAX_NESTING:
+            raise too_deep
+        if (values := values + sum(map(len, level))) > MAX_VALUES:
+            raise InvalidRequest(f"The request holds more than {MAX_VALUES:,} JSON values.")
+        level = [item for value in level for item in (value.values() if type(value) is dict else value)]
+    if _ESCAPED_SURROGATE.search(body):  # JavaScript clients cut emoji in half when they shorten a string
+        data = json.loads(_SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)))
+    return data
 
 
-def validate(shape: type[M], data: Any) -> M:
+def validate(shape: type[M], data: Any, within: str = "") -> M:
     try:
         return shape.model_validate(data)
     except ValidationError as error:
-        located = [(_path(data, e["loc"], e["type"] == "missing"), e["msg"]) for e in error.errors()]
+        located = [(_path(data, e["loc"], e["type"] == "missing"), e["msg"]) for e in error.errors()[:100]]
         path, problem = max(located, key=lambda entry: len(entry[0]))
+        path = (within + path).removeprefix(".")
         raise InvalidRequest(f"{path or 'The body'}: {problem.removeprefix('Value error, ')}", path or None) from None
 
 
@@ -61,8 +142,16 @@ def _path(data: Any, location: tuple[int | str, ...], missing: bool) -> str:
             path, data = f"{path}[{step}]", data[step]
         elif isinstance(data, dict) and (step in data or (missing and depth == len(location))):
             path, data = f"{path}.{step}", data.get(step)
-    return path.removeprefix(".")
+    return path
 
 
-def client(http: Request) -> str:
-    return http.headers.get("x-api-key") or http.headers.get("authorization", "").partition(" ")[2]
+def json_response(body: object, status: int = 200) -> Response:
+    return Response(json.dumps(body), status, media_type="application/json")
+
+
+def frame(data: object, event: str | None = None) -> str:
+    """A server-sent event. It is ASCII only, since some clients split a stream at U+2028 and the like."""
+    return (f"event: {event}\n" if event else "") + f"data: {_compact(data)}\n\n"
+
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode

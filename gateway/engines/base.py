@@ -14,12 +14,15 @@ class Job:
     max_tokens: int
     sampling: Sampling
     client: str = ""
+    """A secret: jobs share cached prefixes only if it is the same."""
 
 
 @dataclass(frozen=True)
 class Step:
     tokens: Sequence[int]
     finish: Literal["stop", "length"] | None = None
+    cached: int | None = None
+    """Prompt tokens that came from the prefix cache, once the engine has said so."""
 
 
 class Engine(Protocol):

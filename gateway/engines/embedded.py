@@ -12,6 +12,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig
 
 from gateway.config import ModelConfig
+from gateway.engines import hooks
 from gateway.engines.base import Job, Step
 from gateway.engines.sampler import BatchSampler, RowSampler
 from gateway.errors import EngineError, EngineUnavailable, StartupError
@@ -19,6 +20,8 @@ from gateway.types import Sampling
 from grammars.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
+# transformers would log prompts' token ids. Its errors reach us with each request.
+logging.getLogger("ContinuousBatchingLogger").disabled = True
 
 DEFAULT_CONTEXT = 32768
 """The cache is allocated up front, so a model's longer context must be asked for."""
@@ -30,9 +33,13 @@ _BATCH_REQUESTS = 64
 
 class EmbeddedEngine:
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
-        device, dtype = hardware(AutoConfig.from_pretrained(config.name, trust_remote_code=False).dtype)
+        device, dtype = hardware(
+            AutoConfig.from_pretrained(config.name, trust_remote_code=config.trust_remote_code).dtype
+        )
         log.info("Starting the embedded engine on %s in %s", device, str(dtype).removeprefix("torch."))
-        model: Any = AutoModelForCausalLM.from_pretrained(config.name, dtype=dtype, trust_remote_code=False)
+        model: Any = AutoModelForCausalLM.from_pretrained(
+            config.name, dtype=dtype, trust_remote_code=config.trust_remote_code
+        )
         longest = getattr(model.config.get_text_config(), "max_position_embeddings", DEFAULT_CONTEXT)
         self.context_length: int = min(longest, config.context_length or DEFAULT_CONTEXT)
         self._vocabulary = vocabulary
@@ -50,7 +57,7 @@ class EmbeddedEngine:
             ),
         )
         self._sampler = BatchSampler(min(vocabulary.ends))
-        self._sampler.install(self._manager)
+        hooks.install(self._manager, self._sampler)
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         request_id = uuid.uuid4().hex
@@ -58,28 +65,23 @@ class EmbeddedEngine:
         row = self._sampler.rows[request_id] = RowSampler(job, self._vocabulary.tokenizer)
         self._manager.register_result_handler(request_id, outputs.put_nowait)
         try:
-            self._manager.add_request(job.prompt, request_id, job.max_tokens, streaming=True)
+            if not self._manager.add_request(job.prompt, request_id, job.max_tokens, streaming=True):
+                raise EngineUnavailable("The embedded engine has stopped.")
             sent = 0
             while True:
-                output = await self._next(outputs)
-                if problem := output.error or row.failure:
-                    raise EngineError(f"The embedded engine failed: {problem}")
+                output = await outputs.get()
+                if output.error:
+                    raise EngineUnavailable(f"The embedded engine failed: {output.error:.300}")
+                if row.failure:
+                    raise EngineError(f"The embedded engine failed: {row.failure}")
                 tokens, sent = output.generated_tokens[sent:], len(output.generated_tokens)
                 if output.is_finished():
-                    yield Step(tokens, "stop" if tokens[-1] in self._vocabulary.ends else "length")
+                    yield Step(tokens, "stop" if tokens[-1] in self._vocabulary.ends else "length", row.cached)
                     return
-                yield Step(tokens)
+                yield Step(tokens, None, row.cached)
         finally:
-            self._sampler.forget(self._manager, request_id)
-
-    async def _next(self, outputs: asyncio.Queue[Any]) -> Any:
-        while not outputs.empty() or await self.healthy():
-            try:
-                async with asyncio.timeout(1):
-                    return await outputs.get()
-            except TimeoutError:
-                pass
-        raise EngineUnavailable("The embedded engine has stopped.")
+            del self._sampler.rows[request_id]
+            hooks.cancel(self._manager, request_id)
 
     async def healthy(self) -> bool:
         return bool(self._manager.is_running())
@@ -88,7 +90,7 @@ class EmbeddedEngine:
         self._manager.start()
 
     def stop(self) -> None:
-        self._manager.stop(hard_stop=True)
+        self._manager.stop(timeout=10, hard_stop=True)
 
 
 def hardware(trained: torch.dtype | None) -> tuple[str, torch.dtype]:
@@ -106,7 +108,7 @@ def hardware(trained: torch.dtype | None) -> tuple[str, torch.dtype]:
 async def load(config: ModelConfig, vocabulary: Vocabulary) -> AsyncIterator[EmbeddedEngine]:
     try:
         engine = await asyncio.to_thread(EmbeddedEngine, config, vocabulary)
-    except (OSError, ValueError, RuntimeError) as error:
+    except Exception as error:
         raise StartupError(f"the embedded engine cannot load it: {error}") from None
     engine.start()
     try:

@@ -21,6 +21,8 @@ class RowSampler:
 
     def __init__(self, job: Job, tokenizer: LLTokenizer) -> None:
         self.failure: str | None = None
+        self.client = job.client
+        self.cached: int | None = None
         self._sampling = job.sampling
         self._prompt = np.unique(job.prompt)
         self._size = tokenizer.vocab_size
@@ -77,22 +79,6 @@ class BatchSampler(ContinuousBatchingLogitsProcessor):
         self.rows: dict[str, RowSampler] = {}
         self._eos = eos
         self._batch: list[RowSampler | None] = []
-
-    def install(self, manager: Any) -> None:
-        """transformers has no public way to add a per-request processor; this is the only use of its internals."""
-        processors = manager.logit_processor
-        processors.clear()
-        processors.logits_processor.append(self)
-        processors.tensors_required = 1
-        processors.do_processing = True
-
-    def forget(self, manager: Any, request_id: str) -> None:
-        """Cancels a request. transformers would keep a cancelled request's handler for ever."""
-        manager.cancel_request(request_id)
-        self.rows.pop(request_id, None)
-        manager.output_router.result_handlers.pop(request_id, None)
-        while manager.get_result(timeout=0):  # steps that arrived after earlier cancellations
-            pass
 
     def fill_defaults(self, int32_tensor: torch.Tensor) -> None:
         int32_tensor.zero_()

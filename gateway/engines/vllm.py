@@ -1,7 +1,6 @@
 """vLLM, driven over its public HTTP API."""
 
 import asyncio
-import hmac
 import json
 import logging
 import os
@@ -30,12 +29,19 @@ _PROBE_TEXT = 'Grüße, 世界! {"total": 12345.67}\n\n\tdef f(x): return x_1  #
 
 
 class VllmEngine:
-    def __init__(self, session: aiohttp.ClientSession, served: str, context_length: int, ends: frozenset[int]) -> None:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        served: str,
+        context_length: int,
+        ends: frozenset[int],
+        child: Child | None,
+    ) -> None:
+        self._child = child
         self.context_length = context_length
         self._session = session
         self._served = served
         self._ends = sorted(ends)
-        self._secret = secrets.token_bytes(32)
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         # Every sampling field is sent, or the server's own defaults would apply.
@@ -45,7 +51,7 @@ class VllmEngine:
             "structured_outputs": {"grammar": job.grammar},
             "max_tokens": job.max_tokens,
             "stop_token_ids": self._ends,
-            "cache_salt": hmac.new(self._secret, job.client.encode(), "sha256").hexdigest(),
+            "cache_salt": job.client or None,
             "return_token_ids": True,
             "stream": True,
         }
@@ -66,8 +72,10 @@ class VllmEngine:
             raise EngineUnavailable(f"The connection to vLLM failed ({type(error).__name__}).") from None
 
     async def healthy(self) -> bool:
+        if self._child and self._child.relay.done():
+            return False
         try:
-            async with self._session.get("health", timeout=aiohttp.ClientTimeout(total=5)) as response:
+            async with self._session.get("health", timeout=aiohttp.ClientTimeout(total=30)) as response:
                 return response.status == 200
         except (aiohttp.ClientError, TimeoutError):
             return False
@@ -150,7 +158,7 @@ async def connect(config: ModelConfig, prompter: Prompter, child: Child | None) 
         card = (matching or cards)[0]
         if not (context := card.get("max_model_len") or config.context_length):
             raise StartupError("the server does not report its context length; set `context_length`")
-        engine = VllmEngine(session, card["id"], context, prompter.vocabulary.ends)
+        engine = VllmEngine(session, card["id"], context, prompter.vocabulary.ends, child)
         try:
             await engine.prove(prompter)
         except aiohttp.ClientError as error:

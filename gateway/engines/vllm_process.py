@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from gateway.access import KEY_VARIABLE
 from gateway.config import ModelConfig
 from gateway.engines import guard
 from gateway.errors import StartupError
@@ -48,6 +49,7 @@ def flags(config: ModelConfig, managed: Sequence[ModelConfig], recurrent: bool) 
     """vLLM's options for `config`, one of the `managed` models. The operator's own come last, and so win."""
     ours = ["--structured-outputs-config", STRUCTURED_OUTPUTS, "--tokenizer-mode", "hf", "--generation-config", "vllm"]
     ours += ["--enable-prefix-caching", "--max-model-len", str(config.context_length or "auto")]
+    ours += ["--enable-prompt-tokens-details"] + ["--trust-remote-code"] * config.trust_remote_code
     # Speculation is reported to corrupt recurrent state, and data parallelism drops its schedule.
     data_parallel = _option(config, "--data-parallel-size", "-dp") not in (None, "1")
     own_speculation = _option(config, "--speculative-config", "-sc") is not None
@@ -70,8 +72,9 @@ def environment(config: ModelConfig) -> dict[str, str]:
         and _option(config, "--data-parallel-address", "-dpa") is None
     )
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, config.gpus))} if config.gpus else {}
+    inherited = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
     private = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
-    return (_LOOPBACK if one_machine else {}) | dict(os.environ) | gpus | private
+    return (_LOOPBACK if one_machine else {}) | inherited | gpus | private
 
 
 def _option(config: ModelConfig, *names: str) -> str | None:

@@ -47,7 +47,8 @@ class Prompter:
         for style in (self._style, self._style.plainest()):
             try:
                 chat, offer = arrange(messages, tools, style, self.language.format, self.tokenizer.protect)
-                return self._steer(self._template.render(chat, offer, **variables), request)
+                prompt = self._steer(self._template.render(chat, offer, **variables), request)
+                return self._prefilled(prompt, request) if request.prefill else prompt
             except (TemplateRefusal, RecursionError) as error:
                 problem = self.tokenizer.plain(str(error))
         raise InvalidRequest(f"The model's chat template refused the request: {problem}", "messages")
@@ -60,12 +61,20 @@ class Prompter:
         if end.endswith(thinking.close) and not self.language.format.framed:
             return Prompt(rendered, "closed")
         opened = end.endswith(thinking.open.strip())
-        if request.effort != "none" and request.thinking_budget != 0:
+        if request.effort != "none" and request.thinking_budget != 0 and not request.prefill:
             free_text = request.answer is None and request.choice.mode in ("auto", "none")
             return Prompt(rendered, "open" if opened else "optional" if thinking.expected or free_text else None)
         if opened or thinking.expected:
             return Prompt(rendered + thinking.open * (not opened) + thinking.close, "closed")
         return Prompt(rendered, None)
+
+    def _prefilled(self, prompt: Prompt, request: Request) -> Prompt:
+        format_ = self.language.format
+        if request.answer or (format_.framed and request.choice.mode in ("required", "named")):
+            raise InvalidRequest(
+                "A prefilled reply cannot be combined with this output format or tool choice.", "messages"
+            )
+        return Prompt(prompt.rendered + format_.text_open + self.tokenizer.protect(request.prefill), None)
 
     def _variables(self, request: Request) -> dict[str, Any]:
         if reserved := RESERVED & request.template_variables.keys():

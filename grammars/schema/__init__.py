@@ -13,7 +13,7 @@ from grammars.schema.algebra import Algebra
 from grammars.schema.errors import SchemaError, Unsatisfiable
 from grammars.schema.keywords import term_of
 from grammars.schema.notation import JSON, Notation
-from grammars.schema.rules import depth
+from grammars.schema.rules import StringWriter, depth
 from grammars.schema.shapes import Shape
 from grammars.schema.writer import Writer
 
@@ -57,20 +57,25 @@ def compile_schema(schema: Any) -> CompiledSchema:
     return _compile(schema, JSON, arguments=False)
 
 
-def compile_arguments(schema: Any, notation: Notation = JSON) -> CompiledSchema:
+def compile_arguments(
+    schema: Any, notation: Notation = JSON, strings: tuple[str, StringWriter] | None = None
+) -> CompiledSchema:
     """As `compile_schema`, for a tool: the value is an object, and the grammar invents no keys.
 
     None, `{}` and an object with empty `properties` all mean that the tool takes no arguments.
+    `strings` is for custom tools: a name for the grammar of their input, and what writes it.
     """
-    return _compile({"properties": {}} if schema in (None, {}) else schema, notation, arguments=True)
+    return _compile({"properties": {}} if schema in (None, {}) else schema, notation, arguments=True, strings=strings)
 
 
-def _compile(schema: Any, notation: Notation, arguments: bool) -> CompiledSchema:
+def _compile(
+    schema: Any, notation: Notation, arguments: bool, strings: tuple[str, StringWriter] | None = None
+) -> CompiledSchema:
     size = limits.measure(schema)
     document = dialect.normalize(schema)
     text = json.dumps(document.as_schema() | ({"type": "object"} if arguments else {}), ensure_ascii=False)
     try:
-        prefix = "s" + hashlib.sha256(f"{document.draft}{text}".encode()).hexdigest()[:16]
+        prefix = "s" + hashlib.sha256(f"{document.draft}{strings and strings[0]}{text}".encode()).hexdigest()[:16]
     except UnicodeEncodeError:
         raise SchemaError("the schema holds half of a surrogate pair") from None
     algebra = Algebra(document, size)
@@ -84,7 +89,9 @@ def _compile(schema: Any, notation: Notation, arguments: bool) -> CompiledSchema
         root |= term_of(algebra.number({"type": ["object"], **closed}))
     whole_floats = not arguments and document.draft > 4
     for room in (math.inf, limits.MAX_RULE_DEPTH // 4, 2):
-        grammar = Writer(algebra, prefix, notation, arguments, whole_floats, room).write(root)
+        grammar = Writer(algebra, prefix, notation, arguments, whole_floats, room).write(
+            root, strings[1] if strings else None
+        )
         if depth(grammar.root, grammar.rules, prefix) < limits.MAX_RULE_DEPTH:
             break
     # No grammar can keep a free-form key from repeating. Each of its values is valid even so, and

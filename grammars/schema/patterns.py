@@ -4,7 +4,7 @@ Lookaheads become intersections and complements. For those to be exact, every cl
 spellings of its characters that the alphabet does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -121,12 +121,50 @@ def _nullable(item: Item) -> bool:
             return not isinstance(item, Chars)
 
 
+def holds_escapes(pattern: str, alphabet: Alphabet) -> bool:
+    """Whether a match of `pattern` can hold a character that `alphabet` spells with a backslash."""
+    pending: list[Item] = [regex.parse(pattern)]
+    while pending:
+        match item := pending.pop():
+            case Group(options):
+                pending += (part for option in options for part in option)
+            case Repeat(repeated):
+                pending.append(repeated)
+            case Chars() if _escapes(item, alphabet):
+                return True
+    return False
+
+
+def in_pieces(pattern: str, alphabet: Alphabet, terminal: Callable[[str], str]) -> str:
+    """The whole matches of `pattern` as a rule, in which each escape is a terminal of its own."""
+
+    def write(item: Item, run: str = "") -> str:
+        match item:
+            case Group(options):
+                return lark.either(" ".join(map(write, option)) or '""' for option in options)
+            case Repeat(Chars() as chars, 0 | 1 as least, None):
+                return lark.repeat(write(chars, "+"), least, None)
+            case Repeat(repeated, least, most):
+                return lark.repeat(write(repeated), least, most)
+            case Chars():
+                plain = terminal(f"(/{item.rust}/ & /{alphabet.plain}/){run}")
+                return lark.either([plain, *map(lark.literal, _escapes(item, alphabet))])
+            case _:
+                return '""'
+
+    return write(regex.parse(pattern))
+
+
 @lru_cache(maxsize=4096)
+def _escapes(chars: Chars, alphabet: Alphabet) -> list[str]:
+    holds = chars.only.__eq__ if chars.only else regex.matcher(chars.rust, "engine")
+    return [escape for char, escape in alphabet.escapes if holds(char)]
+
+
 def _spell(chars: Chars, alphabet: Alphabet) -> str:
     if chars.only is not None and chars.only.isascii():
         return alphabet.spell(chars.only)
-    holds = regex.matcher(chars.rust, "engine")
-    escapes = [escape.replace("\\", "\\\\") for char, escape in alphabet.escapes if holds(char)]
+    escapes = [escape.replace("\\", "\\\\") for escape in _escapes(chars, alphabet)]
     if chars.rust.startswith("(?"):  # flags cannot stand inside a class
         return lark.either([f"(/{chars.rust}/ & /{alphabet.plain}/)", *(f"/{escape}/" for escape in escapes)])
     return "/" + "|".join([f"[{chars.rust}&&{alphabet.plain}]", *escapes]) + "/"

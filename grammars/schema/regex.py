@@ -48,6 +48,7 @@ _SPACE = r"\t-\r\x20\xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F
 _CLASSES = {"d": "0-9", "w": "0-9A-Za-z_", "s": _SPACE}
 _CONTROLS = {"t": "\t", "n": "\n", "v": "\v", "f": "\f", "r": "\r", "0": "\0", "b": "\b"}
 _DOT = Chars(r"[^\n\r\x{2028}\x{2029}]")
+_ANY = Chars(r"[\s\S]")
 _QUANTIFIER = re.compile(r"[*+?]|\{(?=,?\d)(\d{0,9})(,?)(\d{0,9})\}")
 _CODE = re.compile(r"u(?i:(d[89ab]\w\w)\\u(d[c-f]\w\w))|(?:u(\w{4})|x(\w\w)|[ux]\{(\w+)\})")
 _OPENER = re.compile(r"\((\?(:|=|!|>|<=|<!|P?<\w+>|[a-z-]+:))?")
@@ -86,7 +87,8 @@ class _Parser:
         self._source = source
         self._at = self._copied = 0
         self._written: list[str] = []
-        self._ignore_case = self._other_flags = False
+        self._flags: frozenset[str] = frozenset()
+        self._other_flags = False
         tree = self._group(0)
         if self._at < len(source):
             raise PatternError("it has an unmatched )")
@@ -121,11 +123,15 @@ class _Parser:
             if self._skip("|"):
                 options.append([])
             elif flags := self._take(_FLAGS):
-                self._ignore_case = flags[0] == "(?i)" and flags.start() == 0
-                self._other_flags |= not self._ignore_case
+                self._set_flags(flags[1])
             else:
                 options[-1].append(self._quantified(self._atom(depth)))
         return Group(tuple(map(tuple, options)))
+
+    def _set_flags(self, letters: str) -> None:
+        on, _, off = letters.partition("-")
+        self._flags = (self._flags | set(on)) - set(off)
+        self._other_flags |= not self._flags <= set("isu")
 
     def _quantified(self, item: Item) -> Item:
         if not (found := self._take(_QUANTIFIER)):
@@ -148,10 +154,11 @@ class _Parser:
         if self._take(_BACKREFERENCE):
             return "unknown"
         if opener := self._take(_OPENER):
-            group, kind = self._group(depth + 1), opener[2] or ":"
+            outer, kind = self._flags, opener[2] or ":"
+            self._set_flags(kind[:-1] if kind.endswith(":") else "")
+            group, self._flags = self._group(depth + 1), outer
             if not self._skip(")"):
                 raise PatternError("it has an unmatched (")
-            self._other_flags |= kind != ":" and kind.endswith(":")
             if kind in ("=", "!"):
                 return Lookahead(group, kind == "!")
             return "condition" if kind in ("<=", "<!") else Group(((group, "condition"),)) if kind == ">" else group
@@ -163,11 +170,11 @@ class _Parser:
         if self._skip(r"\b") or self._skip(r"\B"):
             return "condition"
         if self._skip("."):
-            return _DOT
+            return _ANY if "s" in self._flags else _DOT
         if self._source[start] in "*+?":
             raise PatternError(f"the {self._source[start]} at position {start} repeats nothing")
         chars = self._class() if self._skip("[") else self._member("{}]")
-        return Chars(f"(?i:{chars.rust})") if self._ignore_case else chars
+        return Chars(f"(?i:{chars.rust})") if "i" in self._flags else chars
 
     def _class(self) -> Chars:
         negated, parts = self._skip("^"), []
@@ -184,7 +191,7 @@ class _Parser:
                     raise PatternError("a class has a range that runs backwards")
                 parts.append(_range(ord(low.only), ord(high.only)))
         body = "".join(parts)
-        return Chars(f"[{'^' * negated}{body}]" if body else r"(?s:.)" if negated else _NOTHING)
+        return Chars(f"[{'^' * negated}{body}]") if body else _ANY if negated else Chars(_NOTHING)
 
     def _member(self, ambiguous: str) -> Chars:
         start, char = self._at, self._next()

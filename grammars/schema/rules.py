@@ -22,6 +22,9 @@ PUNCTUATION = {
     "COLON": "/: ?/",
 }
 
+StringWriter = Callable[["Rules", Quoting], str]
+"""Writes the strings that the schema leaves unconstrained."""
+
 
 class Rules:
     """Rule names start with `prefix` and terminals are named by content, so the rules of many schemas can be joined."""
@@ -29,6 +32,7 @@ class Rules:
     def __init__(self, prefix: str, notation: Notation, value: Callable[[Term], str], live: Set[Term]) -> None:
         self.written = dict(PUNCTUATION)
         self.notation = notation
+        self.free_strings: StringWriter | None = None
         self.value = value
         """The symbol for a term, which must be among `live`: those that some value satisfies."""
         self.live = live
@@ -59,6 +63,9 @@ class Rules:
         """An expression for the strings of `shape`, which has some. Adds what it leaves out to `deferred`."""
         options = []
         for quoting in quotings:
+            if self.free_strings and shape == String():
+                options.append(self.free_strings(self, quoting))
+                continue
             body, dropped = strings.content(shape, quoting.alphabet)
             deferred += dropped
             if body is None:

@@ -11,7 +11,7 @@ from grammars.schema.arrays import ContainsLayout, ListLayout, SetLayout
 from grammars.schema.errors import Unsatisfiable
 from grammars.schema.notation import BARE, PYTHON_WORDS, Listing, Notation
 from grammars.schema.objects import ObjectLayout, share_keys
-from grammars.schema.rules import Braces, Layout, Rules
+from grammars.schema.rules import Braces, Layout, Rules, StringWriter
 from grammars.schema.shapes import ANYTHING, Array, Keyword, Number, Object, Shape, String, Term
 
 _MAX_SHARING = 8
@@ -75,7 +75,8 @@ class Writer:
         self._rules = Rules(prefix, notation, self._symbol, self._live)
         self._deferred: set[str] = set()
 
-    def write(self, root: Term) -> Grammar:
+    def write(self, root: Term, free_strings: StringWriter | None) -> Grammar:
+        self._rules.free_strings = free_strings
         self._explore(root)
         self._settle()
         if root not in self._live:

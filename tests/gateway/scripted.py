@@ -7,14 +7,15 @@ import threading
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from unittest.mock import patch
 
+import anthropic
 import httpx
 import openai
 import uvicorn
 
-from gateway.app import create_app
 from gateway.config import Config
 from gateway.engines.base import Step
-from gateway.model import Models
+from gateway.server import settings as server_settings
+from gateway.service import Service
 from tests.processes import GRANITE, wait_until
 
 CONTEXT = 2000
@@ -81,8 +82,8 @@ class Scripted:
 def serving(settings=None, **model):
     engine, listener = Scripted(), socket.create_server(("127.0.0.1", 0), backlog=1024)
     config = Config(models=[{"name": GRANITE, "aliases": ["gpt-*", "claude-*"], **model}], **settings or {})
-    models = engine.models = Models(config.models)
-    server = uvicorn.Server(uvicorn.Config(create_app(models), log_config=None, lifespan="off"))
+    service = engine.service = Service(config)
+    server = uvicorn.Server(server_settings(service))
 
     @asynccontextmanager
     async def start(config, everyone, checkpoint, prompter):
@@ -91,8 +92,9 @@ def serving(settings=None, **model):
 
     async def run():
         async with AsyncExitStack() as stack:
+            engine.loop = asyncio.get_running_loop()
             with patch("gateway.engines.start", start):
-                await models.start(stack)
+                await service.models.start(stack)
             await server.serve([listener])
 
     thread = threading.Thread(target=asyncio.run, args=[run()])
@@ -102,6 +104,7 @@ def serving(settings=None, **model):
         assert server.started
         engine.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         engine.client = openai.OpenAI(base_url=f"{engine.url}/v1", api_key="unused", max_retries=0)
+        engine.claude = anthropic.Anthropic(base_url=engine.url, api_key="unused", max_retries=0)
         with httpx.Client(base_url=engine.url, timeout=60) as engine.http:
             yield engine
     finally:

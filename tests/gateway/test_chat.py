@@ -27,7 +27,7 @@ def test_models(model):
     with pytest.raises(openai.NotFoundError) as raised:
         model.client.models.retrieve("llama")
     assert raised.value.code == "model_not_found"
-    assert model.http.get("/health").json() == {"ready": True, "models": {GRANITE: "ready"}}
+    assert model.http.get("/health").json() == {"ready": True, "models": ["ready"]}
     assert model.http.get("/v1/nothing").json()["error"]["code"] == "unknown_url"
 
 

@@ -29,7 +29,7 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        (CLEAN + "    contex_length: 1\n", "contex_length: unknown key"),
+        (CLEAN + "    contex_length: 1\n", "line 5: models.0.contex_length: unknown key"),
         (CLEAN + "    name: c\n", "`name` is given twice"),
         (CLEAN + "    url: http://127.0.0.1:1\n", "`url` attaches"),
         (CLEAN + "  - name: a/b\n", "listed twice"),

@@ -10,7 +10,7 @@ import pytest
 
 from gateway.errors import EngineUnavailable
 from tests.gateway.scripted import CONTEXT, call
-from tests.processes import wait_until
+from tests.processes import GRANITE, wait_until
 from tests.tools import FAN, NOTE, TAGS, named, tool, user
 
 FAN_2 = call("set_fan", speed=2)
@@ -220,7 +220,7 @@ def test_a_runaway_validation_fails_closed_and_stalls_nobody(model, monkeypatch)
     monkeypatch.setattr("gateway.schemas.VALIDATE_SECONDS", 0.3)
     hostile = tool("f", texts={"type": "array", "items": {"pattern": r"^(a|aa)+\1c|b$"}})
     model.say(call("f", texts=["a" * 25 + "b"] * 200), "Fine.")
-    monkeypatch.setitem(vars(model.models.get("gpt-4o")), "repairs", 0)
+    monkeypatch.setitem(vars(model.service.models.get(GRANITE)), "repairs", 0)
     with ThreadPoolExecutor() as pool:
         stuck, served = pool.submit(model.chat, tools=[hostile]), 0
         wait_until(lambda: model.jobs)

@@ -17,9 +17,9 @@ STAND_IN = ROOT / "tests/stand_in.py"
 
 
 @contextmanager
-def stand_in(folder, port=None):
+def stand_in(folder, port=None, *args):
     port = port or free_port()
-    with Process([sys.executable, STAND_IN, "serve", GRANITE, "--port", str(port)], folder, port) as engine:
+    with Process([sys.executable, STAND_IN, "serve", GRANITE, "--port", str(port), *args], folder, port) as engine:
         yield engine.ready()
 
 

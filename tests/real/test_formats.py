@@ -9,7 +9,7 @@ import jsonschema_rs
 import pytest
 
 from gateway.checkpoint import Checkpoint
-from gateway.config import ModelConfig
+from gateway.config import Config, ModelConfig
 from gateway.model import Models
 from gateway.plan import Planner
 from gateway.prompt import Prompter
@@ -33,6 +33,7 @@ SCHEMA = tool(
 def test_every_format_forced_on_a_hot_model_gives_valid_calls(request, engine):
     checkpoint = Checkpoint.load(GRANITE)
     where = {"url": request.getfixturevalue("running_vllm").url} if engine == "vllm" else {"engine": engine}
+    config = ModelConfig(name=GRANITE, context_length=8192, **where)
     asked = Request(
         (Message("user", "Light the hall."),),
         (Tool("set_lamp", "Set a lamp.", SCHEMA, ""),),
@@ -43,12 +44,12 @@ def test_every_format_forced_on_a_hot_model_gives_valid_calls(request, engine):
 
     async def turn(models, name):
         prompter = Prompter(checkpoint, name)
-        model = replace(models.get(GRANITE), planner=Planner(prompter, models.schemas, 8192, 2))
+        model = replace(models.get(GRANITE), planner=Planner(prompter, models.schemas, lambda: 8192, config, 1))
         return [event async for event in Turn(model, asked, await model.planner.plan(asked)).events()]
 
     async def run():
         async with AsyncExitStack() as stack:
-            await (models := Models([ModelConfig(name=GRANITE, context_length=8192, **where)])).start(stack)
+            await (models := Models(Config(models=[config]))).start(stack)
             return await asyncio.gather(*(turn(models, name) for name in FORMATS))
 
     turns = dict(zip(FORMATS, asyncio.run(run()), strict=True))

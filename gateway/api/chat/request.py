@@ -1,25 +1,22 @@
 """A Chat Completions request, and its translation to the neutral one."""
 
-import json
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from gateway import types
-from gateway.api.wire import Wire
-from gateway.errors import InvalidRequest, Unsupported
+from gateway.api import wire
+from gateway.api.openai_types import Custom, Function, JsonSchema, Named, Verbosity, as_text, custom_arguments
+from gateway.api.wire import Content, Stop, Stops, Wire
+from gateway.errors import InvalidRequest
 
 MAX_CHOICES = 128
-Stop = Annotated[str, Field(max_length=1000)]
 
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
-    # Parameters that would change the output, each with the values at which it changes nothing.
     "logprobs": (False,),
     "top_logprobs": (0,),
     "audio": (),
     "modalities": (["text"], []),
-    "web_search_options": (),
-    "verbosity": ("medium",),
     # vLLM's extensions
     "add_generation_prompt": (True,),
     "allowed_token_ids": (),
@@ -44,73 +41,78 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 }
 
 
-class Named(Wire):
-    name: str = Field(min_length=1)
-
-
-class Function(Named):
-    description: str | None = None
-    parameters: Any = None
-
-
 class Tool(Wire):
-    type: Literal["function"] = "function"
-    function: Function
+    type: str = "function"
+    function: Function | None = None
+    custom: Custom | None = None
+
+    def neutral(self, param: str) -> types.Tool | None:
+        if self.type not in ("function", "custom"):
+            wire.leave_out(self.type)
+            return None
+        param = f"{param}.{self.type}"
+        if (spec := self.function if self.type == "function" else self.custom) is None:
+            raise InvalidRequest(f"{param}: Field required", param)
+        return spec.neutral(param)
 
 
-class NamedTool(Wire):
-    type: Literal["function"] = "function"
-    function: Named
+class Chosen(Wire):
+    type: str = "function"
+    function: Named | None = None
+    custom: Named | None = None
+
+    def names(self) -> tuple[str, ...]:
+        named = self.function or self.custom
+        if named is None and self.type in ("function", "custom"):
+            raise InvalidRequest(f"tool_choice.{self.type}.name: Field required", "tool_choice")
+        return (named.name,) if named else ()
 
 
 class Allowed(Wire):
     mode: Literal["auto", "required"] = "auto"
-    tools: list[NamedTool]
+    tools: list[Chosen]
 
 
-class AllowedTools(Wire):
-    type: Literal["allowed_tools"]
-    allowed_tools: Allowed
+class ToolChoice(Chosen):
+    allowed_tools: Allowed | None = None
 
 
-class FunctionCall(Wire):
+class PastCall(Wire):
     name: str
     arguments: Any = ""
-
-    def neutral(self, call_id: str) -> types.Call:
-        text = self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments, ensure_ascii=False)
-        return types.Call(call_id, self.name, text)
+    input: str = ""
 
 
 class ToolCall(Wire):
     id: str = ""
-    function: FunctionCall
+    function: PastCall | None = None
+    custom: PastCall | None = None
 
-
-class Part(Wire):
-    type: str = "text"
-    text: str = ""
-    refusal: str = ""
+    def neutral(self, param: str) -> types.Call:
+        if self.custom:
+            return types.Call(self.id, self.custom.name, custom_arguments(self.custom.input))
+        if self.function is None:
+            raise InvalidRequest(f"{param}.function: Field required", f"{param}.function")
+        return types.Call(self.id, self.function.name, as_text(self.function.arguments))
 
 
 class Message(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[Part | str] = ""
+    content: Content = ""
     refusal: str = ""
     reasoning_content: str = ""
     reasoning: str = ""
     name: str | None = None
     tool_calls: list[ToolCall] = Field(default_factory=list)
-    function_call: FunctionCall | None = None
+    function_call: PastCall | None = None
     tool_call_id: str | None = None
 
-    def neutral(self, index: int) -> types.Message:
-        text = self._text(f"messages[{index}].content") or self.refusal
+    def neutral(self, param: str) -> types.Message:
+        text = wire.text_of(self.content, f"{param}.content", self.role in ("tool", "function")) or self.refusal
         match self.role:
             case "assistant":
-                calls = [call.function.neutral(call.id) for call in self.tool_calls]
-                if self.function_call and not calls:
-                    calls = [self.function_call.neutral("")]
+                past = self.tool_calls or [ToolCall(function=self.function_call)] * bool(self.function_call)
+                calls = [call.neutral(f"{param}.tool_calls[{index}]") for index, call in enumerate(past)]
                 return types.Message(
                     "assistant", text, tuple(calls), name=self.name, reasoning=self.reasoning_content or self.reasoning
                 )
@@ -118,23 +120,6 @@ class Message(Wire):
                 return types.Message("tool", text, call_id=self.tool_call_id, name=self.name)
             case role:
                 return types.Message("user" if role == "user" else "system", text, name=self.name)
-
-    def _text(self, param: str) -> str:
-        texts = []
-        for index, part in enumerate([self.content] if isinstance(self.content, str) else self.content):
-            if isinstance(part, str):
-                texts.append(part)
-            elif part.type in ("text", "input_text", "output_text", "refusal"):
-                texts.append(part.text or part.refusal)
-            else:
-                where = f"{param}[{index}]"
-                raise Unsupported(f"{where}: this server reads text only, not {part.type!r} parts.", where)
-        return "\n".join(filter(None, texts))
-
-
-class JsonSchema(Wire):
-    description: str | None = None
-    schema_: Any = Field(default={"type": "object"}, alias="schema")
 
 
 class ResponseFormat(Wire):
@@ -149,7 +134,7 @@ class ResponseFormat(Wire):
         param = "response_format.json_schema"
         if self.json_schema is None:
             raise InvalidRequest(f"{param} is required when the type is json_schema.", param)
-        return types.AnswerFormat(self.json_schema.schema_, f"{param}.schema", self.json_schema.description)
+        return self.json_schema.answer(param)
 
 
 class StreamOptions(Wire):
@@ -160,35 +145,34 @@ class ChatRequest(Wire):
     model: str
     messages: list[Message] = Field(min_length=1)
     tools: list[Tool] = Field(default_factory=list)
-    tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedTools | None = None
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool = True
     functions: list[Function] = Field(default_factory=list)
     function_call: Literal["auto", "none"] | Named | None = None
     response_format: ResponseFormat = ResponseFormat()
-    stop: Stop | Annotated[list[Stop], Field(max_length=64)] = ""
+    stop: Stop | Stops = ""
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
     n: int = Field(default=1, ge=1, le=MAX_CHOICES)
     reasoning_effort: types.Effort | None = None
     thinking_token_budget: int | None = Field(default=None, ge=0)
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    verbosity: Verbosity = "medium"
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
-    def neutral(self, client: str) -> types.Request:
-        for name, value in self.extra.items():
-            if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
-                raise Unsupported(f"This server does not support {name}.", name)
+    def neutral(self) -> types.Request:
+        self.refuse(_UNSUPPORTED)
+        if "web_search_options" in self.extra:
+            wire.leave_out("web_search")
         if self.tools and self.functions:
             raise InvalidRequest("Send either tools or the older functions, not both.", "functions")
-        param = "functions[{}].parameters" if self.functions else "tools[{}].function.parameters"
-        functions = self.functions or [tool.function for tool in self.tools]
+        tools = [tool.neutral(f"tools[{index}]") for index, tool in enumerate(self.tools)]
+        tools += (function.neutral(f"functions[{index}]") for index, function in enumerate(self.functions))
+        messages = (message.neutral(f"messages[{index}]") for index, message in enumerate(self.messages))
         return types.Request(
-            messages=tuple(message.neutral(index) for index, message in enumerate(self.messages)),
-            tools=tuple(
-                types.Tool(function.name, function.description, function.parameters, param.format(index))
-                for index, function in enumerate(functions)
-            ),
+            messages=(*wire.verbosity_rule(self.verbosity), *messages),
+            tools=tuple(filter(None, tools)),
             choice=self._choice(),
             parallel=self.parallel_tool_calls and not self.functions,
             answer=self.response_format.neutral(),
@@ -198,16 +182,19 @@ class ChatRequest(Wire):
             effort=self.reasoning_effort,
             thinking_budget=self.thinking_token_budget,
             template_variables=self.chat_template_kwargs,
-            client=client,
         )
 
     def _choice(self) -> types.ToolChoice:
         match self.tool_choice or self.function_call or "auto":
-            case AllowedTools(allowed_tools=allowed):
-                return types.ToolChoice(allowed.mode, tuple(tool.function.name for tool in allowed.tools))
-            case NamedTool(function=Named(name=name)) | Named(name=name):
+            case ToolChoice(allowed_tools=Allowed(mode=mode, tools=tools)):
+                return types.ToolChoice(mode, tuple(name for tool in tools for name in tool.names()))
+            case ToolChoice() as choice:
+                if not choice.names():
+                    raise wire.cannot_force(choice.type)
+                return types.ToolChoice("named", choice.names())
+            case Named(name=name):
                 return types.ToolChoice("named", (name,))
             case "none":
                 return types.ToolChoice("none")
-            case mode:
-                return types.ToolChoice("required" if mode == "required" else "auto")
+            case word:
+                return types.ToolChoice("required" if word == "required" else "auto")

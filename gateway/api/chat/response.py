@@ -2,15 +2,16 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.api.chat.request import ChatRequest
 from gateway.api.errors import openai_error
-from gateway.api.reply import frame
+from gateway.api.openai_types import custom_input
+from gateway.api.wire import frame
 from gateway.errors import GatewayError
-from gateway.types import Call, End, Event, Reasoning, Text, Usage
+from gateway.types import Call, End, Event, Reasoning, Text, Tool, Usage
 
 
 @dataclass
@@ -22,8 +23,9 @@ class _Choice:
 
 
 class ChatEncoder:
-    def __init__(self, model: str, request: ChatRequest) -> None:
-        self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
+    def __init__(self, request: ChatRequest, tools: Sequence[Tool]) -> None:
+        self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
+        self._custom = {tool.name for tool in tools if tool.custom}
         self._choices = [_Choice() for _ in range(request.n)]
         self._older_shape = bool(request.functions)
         self._stream_usage = request.stream_options.include_usage
@@ -40,6 +42,8 @@ class ChatEncoder:
                 yield self._chunk(choice, {"content": text})
             case Call(call_id, name, arguments):
                 call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+                if name in self._custom:
+                    call = {"id": call_id, "type": "custom", "custom": {"name": name, "input": custom_input(event)}}
                 yield self._chunk(choice, self._calls([{"index": len(state.calls), **call}]))
                 state.calls.append(call)
             case End(reason):
@@ -57,7 +61,8 @@ class ChatEncoder:
             choices.append({"index": index, "message": message, "logprobs": None, "finish_reason": state.finish})
         return {**self._head, "object": "chat.completion", "choices": choices, "usage": self._usage()}
 
-    def opening(self) -> Iterator[str]:
+    def opening(self, model: str, prompt_tokens: int) -> Iterator[str]:
+        self._head["model"] = model
         for choice in range(len(self._choices)):
             yield self._chunk(choice, {"role": "assistant", "content": None})
 
@@ -89,5 +94,6 @@ class ChatEncoder:
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": min(u.cached for u in self._spent)},
             "completion_tokens_details": {"reasoning_tokens": sum(u.reasoning for u in self._spent)},
         }

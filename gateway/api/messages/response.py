@@ -1,0 +1,96 @@
+"""Events as a Messages reply."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.api.errors import anthropic_error
+from gateway.api.wire import frame
+from gateway.errors import GatewayError
+from gateway.types import Call, End, Event, Reasoning, Text, Usage
+
+_REASONS = {"stop": "end_turn", "stop_string": "stop_sequence", "tool_calls": "tool_use", "length": "max_tokens"}
+_SIGNATURE = "unsigned"
+"""Nothing checks it, but clients drop a thinking block that has none."""
+
+
+class MessagesEncoder:
+    def __init__(self) -> None:
+        self._message: dict[str, Any] = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
+        self._blocks: list[dict[str, Any]] = []
+        self._open: str | None = None
+        self._parts: list[str] = []
+
+    def opening(self, model: str, prompt_tokens: int) -> Iterator[str]:
+        self._message |= {
+            "model": model,
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": _usage(Usage(prompt_tokens)),
+        }
+        yield _event("message_start", message=self._message | {"content": []})
+        yield from self.keep_alive()
+
+    def add(self, choice: int, event: Event) -> Iterator[str]:
+        match event:
+            case Reasoning(text) | Text(text):
+                kind = "text" if isinstance(event, Text) else "thinking"
+                if self._open != kind:
+                    yield from self._start({"type": kind, kind: ""} | ({"signature": ""} if kind == "thinking" else {}))
+                self._parts.append(text)
+                yield self._delta({"type": f"{kind}_delta", kind: text})
+            case Call(call_id, name, arguments):
+                yield from self._start({"type": "tool_use", "id": call_id, "name": name, "input": {}})
+                self._blocks[-1]["input"] = json.loads(arguments)
+                yield self._delta({"type": "input_json_delta", "partial_json": arguments})
+                yield from self._stop()
+            case End(reason, usage, stop_string):
+                yield from self._stop()
+                stop = {"stop_reason": _REASONS[reason], "stop_sequence": stop_string}
+                self._message |= stop | {"usage": _usage(usage)}
+                yield _event("message_delta", delta=stop, usage=_usage(usage))
+
+    def whole(self) -> dict[str, Any]:
+        return self._message | {"content": self._blocks}
+
+    def keep_alive(self) -> Iterator[str]:
+        yield _event("ping")
+
+    def closing(self) -> Iterator[str]:
+        yield _event("message_stop")
+
+    def failure(self, error: GatewayError) -> Iterator[str]:
+        yield frame(anthropic_error(error), "error")
+
+    def _start(self, block: dict[str, Any]) -> Iterator[str]:
+        yield from self._stop()
+        yield _event("content_block_start", index=len(self._blocks), content_block=block)
+        self._blocks.append(block)
+        self._open = block["type"]
+
+    def _delta(self, delta: dict[str, Any]) -> str:
+        return _event("content_block_delta", index=len(self._blocks) - 1, delta=delta)
+
+    def _stop(self) -> Iterator[str]:
+        if self._open in ("text", "thinking"):
+            self._blocks[-1][self._open] = "".join(self._parts)
+        if self._open == "thinking":
+            self._blocks[-1]["signature"] = _SIGNATURE
+            yield self._delta({"type": "signature_delta", "signature": _SIGNATURE})
+        if self._open:
+            yield _event("content_block_stop", index=len(self._blocks) - 1)
+        self._open, self._parts = None, []
+
+
+def _event(kind: str, **fields: Any) -> str:
+    return frame({"type": kind, **fields}, kind)
+
+
+def _usage(usage: Usage) -> dict[str, int]:
+    return {
+        "input_tokens": usage.prompt - usage.cached,
+        "cache_read_input_tokens": usage.cached,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": usage.completion,
+    }

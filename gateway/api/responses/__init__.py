@@ -1,0 +1,68 @@
+"""OpenAI's Responses API."""
+
+import json
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from gateway.api import wire
+from gateway.api.reply import Reply
+from gateway.api.responses.items import Item, conversation
+from gateway.api.responses.request import ResponsesRequest
+from gateway.api.responses.response import ResponsesEncoder
+from gateway.errors import ResponseNotFound
+from gateway.service import Exchange
+from gateway.store import Stored
+
+router = APIRouter()
+
+
+@router.post("/v1/responses")
+async def create(http: Request) -> Response:
+    exchange: Exchange = http.scope["exchange"]
+    body = await wire.read(ResponsesRequest, exchange.body)
+    earlier = body.previous_response_id
+    history = _stored(exchange, earlier, "previous_response_id").history if earlier else ()
+    history += conversation([_resolved(exchange, item) for item in body.items()])
+    request = body.neutral(history)
+
+    def keep(response: dict[str, Any]) -> bool:
+        said = conversation([Item.model_validate(item) for item in response["output"]])
+        entry = Stored(json.dumps(response), history + said)
+        return exchange.service.store.put(exchange.caller.identity, response["id"], entry)
+
+    return Reply(exchange, body.model, request, ResponsesEncoder(body, request.tools, keep), body.stream)
+
+
+@router.get("/v1/responses/{response_id}")
+async def retrieve(http: Request, response_id: str) -> Response:
+    return Response(_stored(http.scope["exchange"], response_id, "response_id").body, media_type="application/json")
+
+
+@router.delete("/v1/responses/{response_id}")
+async def delete(http: Request, response_id: str) -> Response:
+    exchange: Exchange = http.scope["exchange"]
+    _stored(exchange, response_id, "response_id")
+    exchange.service.store.delete(exchange.caller.identity, response_id)
+    return wire.json_response({"id": response_id, "object": "response", "deleted": True})
+
+
+def _stored(exchange: Exchange, response_id: str, param: str) -> Stored:
+    if entry := exchange.service.store.get(exchange.caller.identity, response_id):
+        return entry
+    raise ResponseNotFound(
+        f"The response {response_id!r:.100} was not found. It has expired, was not stored, or belongs to another "
+        "key or gateway process. Send the whole conversation as input.",
+        param,
+    )
+
+
+def _resolved(exchange: Exchange, item: Item) -> Item:
+    """An output item's id holds that of its response."""
+    if item.kind != "item_reference":
+        return item
+    response_id = "resp_" + item.id.partition("_")[2].partition("_")[0]
+    for stored in json.loads(_stored(exchange, response_id, "input").body)["output"]:
+        if stored["id"] == item.id:
+            return Item.model_validate(stored)
+    raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")

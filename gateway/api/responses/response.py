@@ -1,0 +1,150 @@
+"""Events as a Responses reply."""
+
+import itertools
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from gateway.api.errors import openai_error
+from gateway.api.openai_types import custom_input
+from gateway.api.responses.request import ResponsesRequest
+from gateway.api.wire import frame
+from gateway.errors import GatewayError
+from gateway.types import Call, End, Event, Reasoning, Text, Tool, Usage
+
+_ECHOED = (
+    "instructions",
+    "previous_response_id",
+    "max_output_tokens",
+    "truncation",
+    "metadata",
+    "temperature",
+    "top_p",
+)
+
+
+class ResponsesEncoder:
+    """`keep` stores the finished response, and says whether it could."""
+
+    def __init__(
+        self, request: ResponsesRequest, tools: Sequence[Tool], keep: Callable[[dict[str, Any]], bool]
+    ) -> None:
+        self._serial = secrets.token_hex(16)
+        self._tools = {tool.name: tool for tool in tools}
+        self._keep = keep
+        self._sequence = itertools.count()
+        self._output: list[dict[str, Any]] = []
+        self._open: str | None = None
+        self._parts: list[str] = []
+        sent = request.model_dump(
+            include={*_ECHOED, "tool_choice", "text", "reasoning"}, exclude_unset=True, by_alias=True
+        )
+        self._response: dict[str, Any] = {
+            **{"id": f"resp_{self._serial}", "object": "response", "created_at": int(time.time())},
+            **{"status": "in_progress", "error": None, "incomplete_details": None, "usage": None},
+            **dict.fromkeys(_ECHOED),
+            **{"tools": request.tools, "tool_choice": "auto", "text": {"format": {"type": "text"}}},
+            **{"parallel_tool_calls": request.parallel_tool_calls, "store": request.store},
+            **sent,
+        }
+
+    def opening(self, model: str, prompt_tokens: int) -> Iterator[str]:
+        self._response["model"] = model
+        yield self._event("response.created", response=self.whole())
+        yield self._event("response.in_progress", response=self.whole())
+
+    def add(self, choice: int, event: Event) -> Iterator[str]:
+        match event:
+            case Reasoning(text) | Text(text):
+                kind = "output_text" if isinstance(event, Text) else "reasoning_text"
+                if self._open != kind:
+                    yield from self._start_text(kind)
+                self._parts.append(text)
+                yield self._part_event(f"response.{kind}.delta", delta=text, logprobs=[])
+            case Call():
+                yield from self._call(event)
+            case End(reason, usage):
+                cut = reason == "length"
+                yield from self._stop_text(status := "incomplete" if cut else "completed")
+                details = {"reason": "max_output_tokens"} if cut else None
+                self._response |= {"status": status, "incomplete_details": details, "usage": _usage(usage)}
+                self._response["store"] = self._response["store"] and self._keep(self.whole())
+
+    def whole(self) -> dict[str, Any]:
+        return self._response | {"output": self._output}
+
+    def keep_alive(self) -> Iterator[str]:
+        # An event, since Codex's idle timer does not see SSE comments.
+        yield self._event("response.in_progress", response=self.whole())
+
+    def closing(self) -> Iterator[str]:
+        yield self._event(f"response.{self._response['status']}", response=self.whole())
+
+    def failure(self, error: GatewayError) -> Iterator[str]:
+        """Codex reads the first event; the SDK raises on the second."""
+        self._response |= {"status": "failed", "error": {"code": "server_error", "message": str(error)}}
+        yield self._event("response.failed", response=self.whole())
+        yield self._event("error", code=error.code, message=str(error), param=error.param, **openai_error(error))
+
+    def _event(self, kind: str, **fields: Any) -> str:
+        return frame({"type": kind, "sequence_number": next(self._sequence), **fields}, kind)
+
+    def _item_event(self, kind: str, **fields: Any) -> str:
+        return self._event(kind, item_id=self._output[-1]["id"], output_index=len(self._output) - 1, **fields)
+
+    def _part_event(self, kind: str, **fields: Any) -> str:
+        return self._item_event(kind, content_index=0, **fields)
+
+    def _start_item(self, prefix: str, **fields: Any) -> Iterator[str]:
+        yield from self._stop_text("completed")
+        item = {"id": f"{prefix}_{self._serial}_{len(self._output)}", "status": "in_progress", **fields}
+        yield self._event("response.output_item.added", output_index=len(self._output), item=item)
+        self._output.append(item)
+
+    def _stop_item(self, **fields: Any) -> str:
+        self._output[-1] |= fields
+        return self._event("response.output_item.done", output_index=len(self._output) - 1, item=self._output[-1])
+
+    def _start_text(self, kind: str) -> Iterator[str]:
+        if kind == "output_text":
+            yield from self._start_item("msg", type="message", role="assistant", content=[])
+        else:
+            yield from self._start_item("rs", type="reasoning", summary=[], content=[])
+        self._open = kind
+        yield self._part_event("response.content_part.added", part=self._part())
+
+    def _part(self) -> dict[str, Any]:
+        return {"type": self._open, "text": "".join(self._parts)} | (
+            {"annotations": []} if self._open == "output_text" else {}
+        )
+
+    def _stop_text(self, status: str) -> Iterator[str]:
+        if self._open:
+            part = self._part()
+            yield self._part_event(f"response.{self._open}.done", text=part["text"], logprobs=[])
+            yield self._part_event("response.content_part.done", part=part)
+            yield self._stop_item(status=status, content=[part])
+        self._open, self._parts = None, []
+
+    def _call(self, call: Call) -> Iterator[str]:
+        tool = self._tools[call.name]
+        prefix, kind, field = (
+            ("ctc", "custom_tool_call", "input") if tool.custom else ("fc", "function_call", "arguments")
+        )
+        text = custom_input(call) if tool.custom else call.arguments
+        names = {"name": tool.short_name} | ({"namespace": tool.namespace} if tool.namespace else {})
+        yield from self._start_item(prefix, type=kind, call_id=call.id, **names, **{field: ""})
+        yield self._item_event(f"response.{kind}_{field}.delta", delta=text)
+        yield self._item_event(f"response.{kind}_{field}.done", name=tool.short_name, **{field: text})
+        yield self._stop_item(status="completed", **{field: text})
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "input_tokens": usage.prompt,
+        "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+        "total_tokens": usage.prompt + usage.completion,
+    }

@@ -1,0 +1,128 @@
+"""Keeps an engine running: notices when it dies or hangs, ends its jobs, and starts it again."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from dataclasses import dataclass
+
+from gateway.engines.base import Engine, Job, Step
+from gateway.errors import EngineUnavailable, GatewayError, StartupError
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 1.0
+_FAILED_CHECKS = 2
+_LONGEST_BACK_OFF = 60
+_STEADY_SECONDS = 300
+
+
+@dataclass(eq=False)
+class _Waiting:
+    """A job, and the task that waits for its next step, if one does."""
+
+    since: float
+    started: bool = False
+    task: asyncio.Task[object] | None = None
+    failure: str | None = None
+
+    def fail(self, reason: str) -> None:
+        if self.task and not self.failure:
+            self.task.cancel()
+        self.failure = reason
+
+
+class Supervisor:
+    def __init__(self, name: str, start: Callable[[], AbstractAsyncContextManager[Engine]], stall: float) -> None:
+        self.context_length = 0
+        self._name = name
+        self._start = start
+        self._stall = stall
+        self._engine: Engine | None = None
+        self._jobs: set[_Waiting] = set()
+        self._last_step = 0.0
+        self._first_start: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._keeping = asyncio.create_task(self._keep())
+
+    @property
+    def up(self) -> bool:
+        return self._engine is not None
+
+    async def started(self) -> None:
+        """Raises if the first start fails, which is then not tried again."""
+        await self._first_start
+
+    def interrupt(self, reason: str) -> None:
+        self._engine = None
+        for waiting in self._jobs:
+            waiting.fail(reason)
+
+    async def aclose(self) -> None:
+        self._keeping.cancel()
+        with suppress(asyncio.CancelledError):
+            await self._keeping
+
+    async def generate(self, job: Job) -> AsyncGenerator[Step]:
+        if self._engine is None:
+            raise EngineUnavailable("The model's engine is down and is being started again.")
+        self._jobs.add(waiting := _Waiting(time.monotonic()))
+        try:
+            async with aclosing(self._engine.generate(job)) as steps:
+                while not waiting.failure:
+                    waiting.task, waiting.since = asyncio.current_task(), time.monotonic()
+                    step = await anext(steps, None)
+                    waiting.task, waiting.started, self._last_step = None, True, time.monotonic()
+                    if step is None:
+                        return
+                    yield step
+        except asyncio.CancelledError:
+            if not (waiting.failure and waiting.task) or waiting.task.uncancel():
+                raise
+        finally:
+            self._jobs.discard(waiting)
+        raise EngineUnavailable(f"The model's engine {waiting.failure}. Try again shortly.")
+
+    async def _keep(self) -> None:
+        back_off = 1
+        while True:
+            try:
+                async with self._start() as engine:
+                    since = time.monotonic()
+                    await self._serve(engine)
+                    back_off = 1 if time.monotonic() - since > _STEADY_SECONDS else back_off
+            except Exception as error:
+                if not self._first_start.done():
+                    self._first_start.set_exception(error)
+                    return
+                known = isinstance(error, StartupError | GatewayError)
+                log.error("The engine of %s did not start: %s", self._name, error if known else type(error).__name__)
+            log.info("Starting the engine of %s again in %d s", self._name, back_off)
+            await asyncio.sleep(back_off)
+            back_off = min(2 * back_off, _LONGEST_BACK_OFF)
+
+    async def _serve(self, engine: Engine) -> None:
+        self._engine, self.context_length, reason = engine, engine.context_length, "was stopped"
+        if self._first_start.done():
+            log.info("The engine of %s is back", self._name)
+        else:
+            self._first_start.set_result(None)
+        try:
+            reason = await self._watch(engine)
+            log.error("The engine of %s %s", self._name, reason)
+        finally:
+            self.interrupt(reason)
+
+    async def _watch(self, engine: Engine) -> str:
+        failed = 0
+        while failed < _FAILED_CHECKS:
+            await asyncio.sleep(_CHECK_SECONDS / (1 + 4 * failed))
+            failed = 0 if await engine.healthy() else failed + 1
+            long_ago = time.monotonic() - self._stall
+            stuck = [waiting for waiting in self._jobs if waiting.task and waiting.since < long_ago]
+            if stuck and self._last_step < long_ago:
+                return f"gave no token for {self._stall:g} s"
+            # Others advance. A job that has not started is queued; one that has is on a stuck replica.
+            for waiting in (waiting for waiting in stuck if waiting.started):
+                waiting.fail(f"gave this request no token for {self._stall:g} s")
+        return "has died"

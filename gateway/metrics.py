@@ -1,0 +1,36 @@
+"""Prometheus metrics. Every label value comes from the configuration or from a fixed set, never from a client."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from gateway.types import Usage
+
+_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"surecall_{name}", meaning, labels, registry=registry)
+
+        self.requests = counter("requests", "Requests answered.", "route", "model", "key", "status")
+        self.failures = counter("failures", "Requests that ended in an error, also inside a stream.", "model", "code")
+        self.calls = counter("calls", "Tool calls let out.", "model")
+        self.repairs = counter("repairs", "Attempts to repair an invalid call or answer.", "model")
+        self._tokens = counter("tokens", "Tokens of finished turns.", "model", "key", "kind")
+        self.latency = Histogram(
+            "surecall_request_seconds",
+            "Time to a reply's end.",
+            ("route", "model"),
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self.queue = Gauge("surecall_queue_depth", "Turns running or waiting.", ("model",), registry=registry)
+        self.tasks = Gauge("surecall_tasks", "Tasks on the event loop.", registry=registry)
+        self.engine_up = Gauge("surecall_engine_up", "1 while the engine is ready.", ("model",), registry=registry)
+
+    def spent(self, model: str, key: str, usage: Usage) -> None:
+        for kind, count in vars(usage).items():
+            self._tokens.labels(model, key, kind).inc(count)

@@ -39,6 +39,12 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
+class SelectionConfig(_Section):
+    keep: int = Field(default=16, ge=1)
+    above: int | None = Field(default=None, ge=1)
+    model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
 class ModelConfig(_Section):
     name: str = Field(min_length=1)
     aliases: Words = Field(default_factory=list)
@@ -49,6 +55,8 @@ class ModelConfig(_Section):
     max_calls_per_turn: int = Field(default=16, ge=1, le=256)
     repairs: int = Field(default=2, ge=0, le=10)
     sampling: Sampling = Sampling()
+    select_tools: SelectionConfig | None = None
+    fit_context: bool = False
     trust_remote_code: bool = False
     url: HttpUrl | None = None
     command: str | None = None

@@ -14,6 +14,7 @@ from grammars.turn import TurnShape
 
 MAX_PREAMBLE = 64
 """Tokens of prose that a model which owes JSON may write on its way to a call."""
+_MAX_SURPLUS = 16
 
 
 class Generation:
@@ -57,29 +58,32 @@ class Generation:
         self.cut = budget < 1
         if self.cut:
             return
-        job = Job(plan.prompt, plan.grammar.lark, budget, sampling, self._client)
-        first = not self.usage.completion
-        preamble = min(MAX_PREAMBLE, budget // 4) if plan.grammar.shape.answer else budget
+        grammar, first = plan.grammar, not self.usage.completion
+        head = grammar.head if len(grammar.head) < budget else []
+        lark = grammar.after_head if head else grammar.lark
+        job = Job(plan.prompt + head, lark, budget - len(head), sampling, grammar.last_tokens, self._client)
+        preamble = min(MAX_PREAMBLE, budget // 4) if grammar.shape.answer else budget
+        surplus = 0
         try:
             async with aclosing(self._model.engine.generate(job)) as steps:
                 async for step in steps:
                     if not self.usage.completion:
                         yield Started()
                     if first and step.cached:
-                        self.usage.cached = step.cached
-                    self.usage.completion += len(step.tokens)
-                    for piece in reader.feed(step.tokens):
-                        yield piece
-                    if reader.calls == plan.grammar.max_calls:
-                        return
-                    if step.finish:
+                        self.usage.cached = min(step.cached, len(plan.prompt))
+                    tokens, head = [*head, *step.tokens], []
+                    self.usage.completion += len(tokens)
+                    if reader.complete:  # only the engine's report of its usage is still to come
+                        surplus += len(tokens)
+                    else:
+                        for piece in reader.feed(tokens):
+                            yield piece
+                    if step.finish and not reader.complete:
                         self.cut = step.finish == "length"
                         for piece in reader.finish(self.cut):
                             yield piece
-                        return
-                    if reader.prose_tokens > preamble or (
-                        reader.thinking and len(reader.tokens) >= plan.thinking_budget
-                    ):
+                    overthinking = reader.thinking and len(reader.tokens) >= plan.thinking_budget
+                    if step.finish or overthinking or reader.prose_tokens > preamble or surplus > _MAX_SURPLUS:
                         return
         except GrammarViolation as violation:
             raise EngineError(f"The engine did not obey the grammar: {violation}.") from None

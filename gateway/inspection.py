@@ -12,7 +12,7 @@ from gateway.api.responses.items import conversation
 from gateway.api.responses.request import ResponsesRequest
 from gateway.config import Config, ModelConfig
 from gateway.errors import ModelNotFound
-from gateway.model import Models, load_prompter
+from gateway.model import Models, load_prompter, load_selector
 from gateway.plan import Planner
 from gateway.types import Request
 
@@ -40,9 +40,11 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
     except ModelNotFound:
         entry = ModelConfig(name=model or named)
     checkpoint, prompter = load_prompter(entry)
+    # A prompt that is too long is the one most worth seeing, so the context counts only where it is fitted to.
+    context = ((request.fit or entry.fit_context) and entry.context_length) or sys.maxsize
     async with aclosing(models.workers):
-        # No context limit: a prompt that is too long is the one most worth seeing.
-        plan = await Planner(prompter, models.schemas, lambda: sys.maxsize, entry, config.limits.tools).plan(request)
+        planner = Planner(prompter, models.schemas, lambda: context, entry, config.limits.tools, load_selector(entry))
+        plan = await planner.plan(request)
     deferred = [f"{name}: {what}" for name, schema in plan.grammar.shape.tools for what in schema.deferred]
     deferred += [f"answer: {what}" for what in plan.grammar.shape.answer.deferred] if plan.grammar.shape.answer else []
     sections = {

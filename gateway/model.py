@@ -16,6 +16,7 @@ from gateway.errors import EngineUnavailable, GatewayError, ModelNotFound, Start
 from gateway.plan import Planner
 from gateway.prompt import Prompter
 from gateway.schemas import Schemas
+from gateway.selection import Selector
 from gateway.types import Sampling
 from gateway.workers import Workers
 
@@ -35,6 +36,10 @@ def load_prompter(config: ModelConfig) -> tuple[Checkpoint, Prompter]:
     checkpoint = Checkpoint.load(config.name, config.trust_remote_code)
     template = config.chat_template.read_text("utf-8-sig") if config.chat_template else None
     return checkpoint, Prompter(checkpoint, config.format, template)
+
+
+def load_selector(config: ModelConfig) -> Selector | None:
+    return Selector(config.select_tools, config.trust_remote_code) if config.select_tools else None
 
 
 class Models:
@@ -58,6 +63,7 @@ class Models:
         log.info("Loading %s", config.name)
         checkpoint, prompter = await asyncio.to_thread(load_prompter, config)
         log.info("Call format of %s: %s", config.name, prompter.summary)
+        selector = await asyncio.to_thread(load_selector, config)
         start = partial(engines.start, config, self._config.models, checkpoint, prompter)
         engine = Supervisor(config.name, start, self._config.limits.engine_stall_seconds)
         stack.push_async_callback(engine.aclose)
@@ -67,7 +73,7 @@ class Models:
             return min(engine.context_length, config.context_length or engine.context_length)
 
         log.info("%s is ready, with a context of %d tokens", config.name, context())
-        planner = Planner(prompter, self.schemas, context, config, self._config.limits.tools)
+        planner = Planner(prompter, self.schemas, context, config, self._config.limits.tools, selector)
         return Model(config.name, planner, engine, config.sampling.over(checkpoint.sampling), config.repairs)
 
     def resolve(self, name: str, preferred: Sequence[str] = ()) -> ModelConfig:

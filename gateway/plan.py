@@ -4,16 +4,18 @@ import asyncio
 import json
 import logging
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache, cached
 
 from gateway.config import ModelConfig
-from gateway.errors import ContextLengthExceeded, InvalidRequest, InvalidSchema
+from gateway.context import Context
+from gateway.errors import InvalidRequest, InvalidSchema
 from gateway.prompt import Prompter
 from gateway.schemas import COMPILE_SECONDS, Schemas
-from gateway.types import Request
+from gateway.selection import Selector
+from gateway.types import Request, Tool
 from gateway.worker import Source
 from gateway.workers import Overrun
 from grammars import CompiledSchema, SchemaError, Unsatisfiable
@@ -36,17 +38,26 @@ class Plan:
     grammar: TurnGrammar
     max_tokens: int
     thinking_budget: int
+    omitted: Mapping[str, int] = field(default_factory=dict)
+    """How many tools and messages the prompt leaves out, and how many results it shortens."""
 
 
 class Planner:
     def __init__(
-        self, prompter: Prompter, schemas: Schemas, context: Callable[[], int], config: ModelConfig, max_tools: int
+        self,
+        prompter: Prompter,
+        schemas: Schemas,
+        context: Callable[[], int],
+        config: ModelConfig,
+        max_tools: int,
+        selector: Selector | None = None,
     ) -> None:
         self.prompter = prompter
         self.schemas = schemas
         self._context = context
         self._config = config
         self._max_tools = max_tools
+        self._selector = selector
         grammars: LRUCache[object, TurnGrammar] = LRUCache(
             _CACHE_CHARACTERS, lambda g: len(g.lark) + _MATCHER_CHARACTERS
         )
@@ -66,9 +77,15 @@ class Planner:
 
     async def count(self, request: Request) -> int:
         """The prompt's length, however long."""
-        return await asyncio.to_thread(
-            lambda: len(self.prompter.tokenizer.encode(self.prompter.render(request, request.tools).rendered))
-        )
+
+        def count() -> int:
+            return len(
+                self.prompter.tokenizer.encode(
+                    self.prompter.render(request, self._select(request, request.tools)).rendered
+                )
+            )
+
+        return await asyncio.to_thread(count)
 
     async def grammar(self, shape: TurnShape) -> TurnGrammar:
         return await asyncio.to_thread(self._grammar, shape)
@@ -116,35 +133,27 @@ class Planner:
         # A model that sees a tool it cannot call is pushed into calling another. A named call
         # leaves it no choice, so there the whole offer stays, and with it the cached prefix.
         names = dict(shape.tools)
-        shown = [tool for tool in request.tools if tool.name in names or request.choice.mode == "named"]
-        prompt = self.prompter.render(request, shown)
-        ids = self._encode(prompt.rendered)
-        room = self._context() - len(ids)
+        offer = [tool for tool in request.tools if tool.name in names or request.choice.mode == "named"]
+        shown = self._select(request, offer)
+        shape = replace(shape, tools=tuple((tool.name, names[tool.name]) for tool in shown if tool.name in names))
+        request = replace(request, fit=request.fit or self._config.fit_context)
+        encoded = Context(self.prompter, context := self._context()).encode(request, shown)
+        room = context - len(encoded.ids)
         limit = min(request.max_tokens or room, room)
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
         budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
-        return Plan(
-            ids, self._grammar(replace(shape, thinking=prompt.thinking, prefilled=bool(request.prefill))), limit, budget
-        )
+        shape = replace(shape, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill))
+        omitted = {"tools": len(offer) - len(shown)} | encoded.omitted
+        return Plan(encoded.ids, self._grammar(shape), limit, budget, {k: n for k, n in omitted.items() if n})
+
+    def _select(self, request: Request, offer: Sequence[Tool]) -> Sequence[Tool]:
+        return self._selector.select(request, offer) if self._selector else offer
 
     def _build_grammar(self, shape: TurnShape) -> TurnGrammar:
         try:
             return TurnGrammar(shape, self.prompter.language)
         except GrammarError as error:
             raise InvalidSchema(f"The request's schemas are too large for one grammar: {error}", "tools") from None
-
-    def _encode(self, rendered: str) -> list[int]:
-        tokenizer = self.prompter.tokenizer
-        fewest = len(tokenizer.plain(rendered)) // tokenizer.longest_token
-        prompt = tokenizer.encode(rendered) if fewest < self._context() else []
-        if not prompt or len(prompt) >= self._context():
-            raise ContextLengthExceeded(
-                f"This model's maximum context length is {self._context()} tokens. However, your messages "
-                f"and tools take {len(prompt) or f'more than {fewest}'} tokens, which leaves none for the reply.",
-                len(prompt) or fewest,
-                self._context(),
-            )
-        return prompt
 
 
 def _callable(request: Request) -> set[str]:

@@ -99,8 +99,8 @@ class Request:
     thinking_budget: int | None = None
     template_variables: dict[str, Any] = field(default_factory=dict)
     prefill: str = ""
-    fit: bool | None = None
-    """Whether to shorten a history that does not fit. None leaves it to the model's configuration."""
+    fit: bool = False
+    """Shorten a history that does not fit, even if the model's configuration does not say so."""
     client: str = ""
     """Who asks. Different clients share no prefix cache."""
 

@@ -96,6 +96,11 @@ class Reader:
         return self._advance()
 
     @property
+    def complete(self) -> bool:
+        """Whether the turn holds all the calls that it may."""
+        return self.calls == self._grammar.max_calls
+
+    @property
     def prose_tokens(self) -> int:
         """How long the model has been writing text that no call has followed."""
         return 0 if self._prose_start is None else len(self.tokens) - self._token_at(self._prose_start)

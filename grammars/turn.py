@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from llguidance import LLMatcher, LLParserLimits
@@ -45,6 +46,9 @@ class TurnGrammar:
         starts_as_json = language.vocabulary.spell(language.format.trigger).startswith((b"{", b"["))
         self.direct_answer = shape.answer is not None and not (shape.tools and starts_as_json)
         self.lark = _Writer(self).write()
+        self.head, rest = self._forced_head()
+        self.after_head = _Writer(self, rest).write() if self.head else self.lark
+        """The grammar of what follows the tokens `head`, which the prompt can hold in the model's place."""
         limits = LLParserLimits(verbose_errors=False)
         self._matcher = LLMatcher(language.vocabulary.tokenizer, self.lark, log_level=0, limits=limits)
         self._matcher.compute_bitmask()
@@ -54,12 +58,41 @@ class TurnGrammar:
     def matcher(self) -> LLMatcher:
         return self._matcher.deep_copy()
 
+    @cached_property
+    def last_tokens(self) -> frozenset[int]:
+        """A token that only ever ends the turn's one call. An engine that stops on it saves the step for EOS."""
+        format_, pieces = self.language.format, self.language.vocabulary.pieces
+        closing = pieces(format_.close[0] + format_.end)[-1:]
+        single = self.tools and self.max_calls == 1 and self.shape.thinking not in ("open", "optional")
+        elsewhere = pieces("".join([*format_.first, *map(str, vars(format_.keyed).values() if format_.keyed else ())]))
+        return frozenset(p for p in closing if single and isinstance(p, int) and p not in elsewhere)
+
+    def _forced_head(self) -> tuple[list[int], str]:
+        """The tokens with which every forced call starts, split as the model would, and the head's other markup."""
+        format_, vocabulary = self.language.format, self.language.vocabulary
+        if not self.shape.required or self.shape.thinking in ("open", "optional") or len(format_.first) > 1:
+            return [], ""
+        head = format_.first[0]
+        if len(self.tools) == 1 and re.fullmatch(r"[\w.-]+", name := next(iter(self.tools)), re.ASCII):
+            head = head.replace(NAME, name)
+        fixed = head.partition(NAME)[0].partition(ID)[0]
+        last = vocabulary.pieces(fixed)[-1:]
+        text = last[0] if last and isinstance(last[0], str) else ""
+        # The text's end could join what follows in one token, so it is left to the model.
+        tokens, undecided = vocabulary.tokenizer.tokenize_partial(text.encode())
+        skipped = fixed.removesuffix(text) + text.encode().removesuffix(undecided).decode(errors="ignore")
+        tokens = vocabulary.encode(fixed.removesuffix(text)) + tokens
+        return (
+            (tokens, head.removeprefix(skipped)) if vocabulary.decode(tokens) == vocabulary.spell(skipped) else ([], "")
+        )
+
 
 class _Writer:
     """llguidance's lexer is greedy and never backtracks. So text that runs up to a marker shares a terminal with it."""
 
-    def __init__(self, grammar: TurnGrammar) -> None:
+    def __init__(self, grammar: TurnGrammar, rest_of_head: str | None = None) -> None:
         self._grammar = grammar
+        self._rest_of_head = rest_of_head
         self._shape = grammar.shape
         self._format = grammar.language.format
         self._thinking = grammar.language.thinking
@@ -106,9 +139,11 @@ class _Writer:
         shape, format_ = self._shape, self._format
         text = None if shape.required or (shape.answer and not shape.tools) else self._text()
         replies = []
+        if self._rest_of_head is not None:
+            return [self._calls([self._rest_of_head])]
         if shape.tools and not (shape.prefilled and format_.framed):
             before = text if text and format_.follows_text else self._gap
-            replies.append(f"{self._until(before, format_.trigger)} {self._calls()}")
+            replies.append(f"{self._until(before, format_.trigger)} {self._calls(format_.after_trigger)}")
         said = [self._terminal(text) + "?"] if text else []
         if shape.answer and self._grammar.direct_answer:
             self._rules.update(shape.answer.rules)
@@ -135,10 +170,10 @@ class _Writer:
             starts.append(r" /\s*/ ".join(r"/[\w.-]+/" if word == NAME else lark.literal(word) for word in words))
         return " & ".join(parts + [rf"~(/\s*/ {start} {lark.ANY_TEXT})" for start in starts])
 
-    def _calls(self) -> str:
+    def _calls(self, heads: list[str]) -> str:
         format_, most = self._format, self._grammar.max_calls
         close = "" if format_.keyed else lark.either(self._markup(close, "") or '""' for close in format_.close)
-        self._rules["first_call"] = f"{lark.either(map(self._call, format_.after_trigger))} {close}"
+        self._rules["first_call"] = f"{lark.either(map(self._call, heads))} {close}"
         if format_.next and most > 1:
             self._rules["next_call"] = f"{self._call(format_.next)} {close}"
         for _, tool in self._shape.tools:

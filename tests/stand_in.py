@@ -42,7 +42,7 @@ class StandIn:
             return web.json_response({"error": {"message": "min_p is not supported with speculation"}}, status=400)
         said = self.tokenizer.decode(body["prompt"][-40:])
         probing = "return x_1" in said and self.options.fault != "grammar"
-        text = CALL if "CALL" in said else "one two three " * (10_000 if "ENDLESS" in said else 1)
+        text = CALL if "CALL" in said else "one two three " * (2000 if "ENDLESS" in said else 1)
         ids = self.forced(body["structured_outputs"]["grammar"]) if probing else self.tokenizer.encode(text).ids
         response = web.StreamResponse()
         await response.prepare(request)

@@ -91,6 +91,8 @@ class Reply(Response):
 
     async def _begin(self, model: Model) -> None:
         plan = await model.planner.plan(self._request)
+        if plan.omitted:
+            self._exchange.headers["x-surecall-omitted"] = ", ".join(f"{k}={n}" for k, n in plan.omitted.items())
         self._frames += self._encoder.opening(model.name, len(plan.prompt))
         sampling = self._request.sampling.over(model.sampling)
         for choice in range(self._running):

@@ -13,6 +13,8 @@ class Job:
     grammar: str
     max_tokens: int
     sampling: Sampling
+    stop_tokens: frozenset[int] = frozenset()
+    """These end the job as the model's end tokens do."""
     client: str = ""
     """A secret: jobs share cached prefixes only if it is the same."""
 

@@ -56,7 +56,7 @@ class EmbeddedEngine:
                 auto_switch_to_flash=False,  # it would download a kernel
             ),
         )
-        self._sampler = BatchSampler(min(vocabulary.ends))
+        self._sampler = BatchSampler(vocabulary.tokenizer)
         hooks.install(self._manager, self._sampler)
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
@@ -65,7 +65,8 @@ class EmbeddedEngine:
         row = self._sampler.rows[request_id] = RowSampler(job, self._vocabulary.tokenizer)
         self._manager.register_result_handler(request_id, outputs.put_nowait)
         try:
-            if not self._manager.add_request(job.prompt, request_id, job.max_tokens, streaming=True):
+            ends = sorted(self._vocabulary.ends | job.stop_tokens)
+            if not self._manager.add_request(job.prompt, request_id, job.max_tokens, streaming=True, eos_token_id=ends):
                 raise EngineUnavailable("The embedded engine has stopped.")
             sent = 0
             while True:
@@ -76,7 +77,7 @@ class EmbeddedEngine:
                     raise EngineError(f"The embedded engine failed: {row.failure}")
                 tokens, sent = output.generated_tokens[sent:], len(output.generated_tokens)
                 if output.is_finished():
-                    yield Step(tokens, "stop" if tokens[-1] in self._vocabulary.ends else "length", row.cached)
+                    yield Step(tokens, "stop" if tokens[-1] in ends else "length", row.cached)
                     return
                 yield Step(tokens, None, row.cached)
         finally:

@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import Any
 
+import llguidance.numpy
 import numpy as np
 import torch
-from llguidance import LLTokenizer
+from llguidance import LLExecutor, LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 from outlines.backends.llguidance import LLGuidanceLogitsProcessor
 from transformers.generation.continuous_batching.cb_logits_processors import ContinuousBatchingLogitsProcessor
@@ -14,6 +15,13 @@ from gateway.engines.base import Job
 from gateway.types import Sampling
 
 Logits = NDArray[np.float32]
+
+
+class _Constraint(LLGuidanceLogitsProcessor):
+    """Outlines' processor follows the tokens. The masking is left to `BatchSampler`, which does all rows at once."""
+
+    def _bias_logits_numpy(self, input_ids: Any, logits: Any) -> Any:
+        return logits
 
 
 class RowSampler:
@@ -25,17 +33,21 @@ class RowSampler:
         self.cached: int | None = None
         self._sampling = job.sampling
         self._prompt = np.unique(job.prompt)
-        self._size = tokenizer.vocab_size
-        # On torch tensors Outlines compiles its kernel at run time, which needs a C++ compiler.
-        self._grammar = LLGuidanceLogitsProcessor(job.grammar, tokenizer, "numpy")
+        self._constraint = _Constraint(job.grammar, tokenizer, "numpy")
         self._random = np.random.default_rng(None if job.sampling.seed is None else job.sampling.seed % 2**63)
         self._counts: Counter[int] = Counter()
         self._last = job.prompt[-1]
 
+    def advance(self) -> LLMatcher:
+        """The request's matcher, past the latest token."""
+        self._constraint.process_logits(np.array([[self._last]]), None)
+        matcher: LLMatcher = self._constraint.ll_matchers[0]
+        return matcher
+
     def choose(self, logits: Logits) -> int:
-        logits = self._grammar(np.array([[self._last]]), logits[None, : self._size])[0]
+        """`logits` are masked already."""
         # Outlines only warns of a failed matcher, and then lets the turn end as if it were complete.
-        if self._grammar.ll_matchers[0].is_error():
+        if self._constraint.ll_matchers[0].is_error():
             raise ValueError("the grammar exceeded llguidance's limits")
         self._penalize(logits)
         self._last = draw(logits, self._sampling, self._random)
@@ -73,11 +85,13 @@ def draw(logits: Logits, sampling: Sampling, random: np.random.Generator) -> int
 class BatchSampler(ContinuousBatchingLogitsProcessor):
     """Leaves one token open in each row, for transformers' argmax to take."""
 
-    def __init__(self, eos: int) -> None:
+    def __init__(self, tokenizer: LLTokenizer) -> None:
         self.supported_kwargs = {}
         self.ignored_kwargs = ()
         self.rows: dict[str, RowSampler] = {}
-        self._eos = eos
+        self._eos = tokenizer.eos_token
+        self._size = tokenizer.vocab_size
+        self._executor = LLExecutor()
         self._batch: list[RowSampler | None] = []
 
     def fill_defaults(self, int32_tensor: torch.Tensor) -> None:
@@ -88,7 +102,11 @@ class BatchSampler(ContinuousBatchingLogitsProcessor):
         return torch.zeros(len(self._batch), dtype=torch.int32)
 
     def __call__(self, scores: torch.Tensor, tensor_arg: torch.Tensor) -> torch.Tensor:
-        logits = scores.cpu().numpy()
+        logits = scores[: len(self._batch), : self._size].cpu().numpy()
+        mask = llguidance.numpy.allocate_token_bitmask(len(logits), self._size)
+        if matchers := [(row.advance(), index) for index, row in enumerate(self._batch) if row]:
+            llguidance.numpy.fill_next_token_bitmask_par(self._executor, matchers, mask)
+        logits[np.unpackbits(mask.view(np.uint8), axis=1, count=logits.shape[1], bitorder="little") == 0] = -np.inf
         chosen = [self._choose(row, row_logits) for row, row_logits in zip(self._batch, logits, strict=False)]
         scores.fill_(-torch.inf)
         scores[range(len(chosen)), chosen] = 0

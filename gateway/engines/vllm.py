@@ -4,10 +4,12 @@ import asyncio
 import json
 import logging
 import os
+import re
 import secrets
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 import aiohttp
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 ATTACH_PATIENCE = 900
 """Seconds to wait for an attached vLLM, which may be starting beside the gateway."""
 
+_CACHED = re.compile(rb'"cached_tokens": ?(\d+)')
 _PROBE_TEXT = 'Grüße, 世界! {"total": 12345.67}\n\n\tdef f(x): return x_1  # ok'
 
 
@@ -41,7 +44,7 @@ class VllmEngine:
         self.context_length = context_length
         self._session = session
         self._served = served
-        self._ends = sorted(ends)
+        self._ends = ends
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         # Every sampling field is sent, or the server's own defaults would apply.
@@ -50,7 +53,8 @@ class VllmEngine:
             "prompt": job.prompt,
             "structured_outputs": {"grammar": job.grammar},
             "max_tokens": job.max_tokens,
-            "stop_token_ids": self._ends,
+            "stop_token_ids": sorted(self._ends | job.stop_tokens),
+            "stream_options": {"include_usage": True},
             "cache_salt": job.client or None,
             "return_token_ids": True,
             "stream": True,
@@ -65,8 +69,9 @@ class VllmEngine:
                     raise _refusal(response.status, await response.text(errors="replace"), job.sampling)
                 async for line in response.content:
                     if line.startswith(b"data: {") and (step := _step(line[6:], job.sampling)):
-                        if step.finish:
-                            await response.read()  # to the end, so that the connection is reused
+                        if step.finish:  # the usage follows; reading to the end also keeps the connection
+                            cached = _CACHED.search(await response.content.read())
+                            step = replace(step, cached=int(cached[1]) if cached else None)
                         yield step
         except (aiohttp.ClientError, TimeoutError) as error:
             raise EngineUnavailable(f"The connection to vLLM failed ({type(error).__name__}).") from None

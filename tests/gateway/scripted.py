@@ -41,8 +41,13 @@ class Scripted:
         self.jobs.append(job)
         script = self.scripts.pop(0) if len(self.scripts) > 1 else self.scripts[0]
         self.running, spent = self.running + 1, 0
+        # The prompt may hold the head of a forced call, which a script repeats.
+        head = self.tokenizer.decode(job.prompt[-30:]).rpartition("<tool_call>")
+        written = "" if "<|end_of" in head[2] or not head[1] else head[1] + head[2]
         try:
-            for part in [script] if isinstance(script, str) else script:
+            for part in (
+                [script.lstrip().removeprefix(written) if written else script] if isinstance(script, str) else script
+            ):
                 if isinstance(part, Exception):
                     raise part
                 if isinstance(part, float):
@@ -50,7 +55,9 @@ class Scripted:
                     continue
                 for id_ in self.tokenizer.encode(part, add_special_tokens=False) if isinstance(part, str) else [part]:
                     spent += 1
-                    yield Step([id_], "length" if spent == job.max_tokens else None)
+                    yield Step(
+                        [id_], "stop" if id_ in job.stop_tokens else "length" if spent == job.max_tokens else None
+                    )
             yield Step([self.tokenizer.eos_token_id], "stop")
         finally:
             self.running -= 1

@@ -129,7 +129,7 @@ SCHEMA = "tools[0].function.parameters"
     [
         ({"model": "llama"}, "model_not_found", "model", GRANITE),
         ({"messages": user("word " * 3000)}, "context_length_exceeded", "messages", "2000 tokens"),
-        ({"messages": user("word " * 10**6)}, "context_length_exceeded", "messages", "more than"),
+        ({"messages": user("word " * 10**6)}, "context_length_exceeded", "messages", "largest message (role user)"),
         ({"messages": []}, "invalid_value", "messages", "at least 1"),
         ({"messages": [{"role": "robot"}]}, "invalid_value", "messages[0].role", "'user'"),
         ({"messages": IMAGE}, "unsupported_parameter", "messages[0].content[0]", "text only"),

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,13 @@ from gateway.types import Sampling
 from tests.grammars.matching import BYTES
 
 CHANCES = [0.5, 0.3, 0.15, 0.05]
+
+
+def batch(*jobs):
+    sampler = BatchSampler(BYTES)
+    sampler.rows = {str(index): RowSampler(job, BYTES) for index, job in enumerate(jobs)}
+    sampler.prepare_tensor_args([SimpleNamespace(state=SimpleNamespace(request_id=name)) for name in sampler.rows])
+    return sampler
 
 
 @pytest.mark.parametrize(
@@ -40,21 +49,15 @@ def test_draws_follow_the_settings(settings, expected):
     ],
 )
 def test_penalties_act_within_the_grammar(settings, expected):
-    row = RowSampler(Job([0], "start: /[ab]{9}/", 9, Sampling(temperature=0, **settings)), BYTES)
-    logits = np.zeros(BYTES.vocab_size, np.float32)
-    logits[list(b"abz")] = 3, 2, 9
-    assert bytes(row.choose(logits.copy()) for _ in range(4)) == expected
+    sampler = batch(Job([0], "start: /[ab]{9}/", 9, Sampling(temperature=0, **settings)))
+    logits = torch.zeros(1, BYTES.vocab_size)
+    logits[0, list(b"abz")] = torch.tensor([3.0, 2, 9])
+    assert bytes(int(sampler(logits.clone(), None).argmax()) for _ in range(4)) == expected
 
 
 def test_a_broken_grammar_fails_its_own_row_only():
-    class Scheduled:
-        def __init__(self, request_id):
-            self.state, self.request_id = self, request_id
-
-    sampler = BatchSampler(BYTES.eos_token)
-    sampler.rows = {name: RowSampler(Job([0], f"start: {name}", 9, Sampling()), BYTES) for name in ("undefined", '"a"')}
-    scores = sampler(torch.zeros(2, BYTES.vocab_size), sampler.prepare_tensor_args(list(map(Scheduled, sampler.rows))))
-    assert scores.argmax(1).tolist() == [BYTES.eos_token, ord("a")]
+    sampler = batch(*(Job([0], f"start: {body}", 9, Sampling()) for body in ("undefined", '"a"')))
+    assert sampler(torch.zeros(2, BYTES.vocab_size), None).argmax(1).tolist() == [BYTES.eos_token, ord("a")]
     assert [bool(row.failure) for row in sampler.rows.values()] == [True, False]
 
 

@@ -129,7 +129,7 @@ def test_an_invalid_call_is_repaired_in_its_place(model, ask):
     assert BAD_TAGS in model.prompt()
     assert "at /tags" in model.prompt()
     assert reply.usage.completion_tokens == len(model.tokenizer.encode(first + GOOD_TAGS)) + 1
-    assert reply.usage.prompt_tokens == sum(len(job.prompt) for job in model.jobs)
+    assert reply.usage.prompt_tokens > 2 * len(model.jobs[0].prompt)
 
 
 def test_two_failed_repairs_are_a_422(model):
@@ -230,3 +230,20 @@ def test_a_runaway_validation_fails_closed_and_stalls_nobody(model, monkeypatch)
     with pytest.raises(openai.UnprocessableEntityError, match="took more than"):
         stuck.result()
     assert served > 2
+
+
+@pytest.mark.parametrize(
+    ("options", "head", "stops_early"),
+    [
+        ({"tool_choice": named("set_fan")}, '<tool_call>\n{"name": "set_fan", "arguments":', True),
+        ({"tool_choice": "required"}, '<tool_call>\n{"name":', False),
+        ({}, "", False),
+    ],
+)
+def test_fixed_tokens_cost_no_model_steps(model, options, head, stops_early):
+    model.say(FAN_2)
+    reply = model.chat(tools=[FAN, NOTE], **options)
+    tokens = model.tokenizer.encode(FAN_2)
+    skipped = model.jobs[0].prompt[reply.usage.prompt_tokens :]
+    assert (model.tokenizer.decode(skipped), skipped) == (head, tokens[: len(skipped)])
+    assert reply.usage.completion_tokens == len(tokens) + (not stops_early)

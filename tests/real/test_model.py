@@ -100,3 +100,13 @@ def test_the_model_repairs_a_deferred_constraint(server):
     with ThreadPoolExecutor() as pool:
         outcomes = list(pool.map(repaired, lists))
     assert any(outcomes)
+
+
+def test_a_prefix_is_reused_by_its_own_key_only(server):
+    def cached(key):
+        options = {"model": "gpt-4o", "messages": user("Remember: " + "cached words " * 200), "max_tokens": 2}
+        return server.client(api_key=key).chat.completions.create(**options).usage.prompt_tokens_details.cached_tokens
+
+    first, again, stranger = map(cached, ("one", "one", "two"))
+    assert (first, stranger) == (0, 0)
+    assert again > 200

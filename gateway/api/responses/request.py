@@ -90,7 +90,7 @@ class ResponsesRequest(Wire):
             max_tokens=self.max_output_tokens,
             sampling=self.sampling(),
             effort=self.reasoning.effort,
-            fit=None if self.truncation is None else self.truncation == "auto",
+            fit=self.truncation == "auto",
         )
 
     def _choice(self, tools: Sequence[types.Tool]) -> types.ToolChoice:

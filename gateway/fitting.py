@@ -1,0 +1,69 @@
+"""Shortens a history until it fits: first its oversized tool results, then its oldest turns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from gateway.types import Message
+
+SHORTEST_RESULT = 200
+"""Characters."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    messages: tuple[Message, ...]
+    shortened: int
+    dropped: int
+
+
+def fit(messages: Sequence[Message], fits: Callable[[tuple[Message, ...]], bool], tokens: int) -> Fitted | None:
+    """The most of `messages` that `fits`, given room for about `tokens` tokens; None if too little would be left.
+
+    A result's length and the places to cut depend only on what precedes them, so as a conversation
+    grows, its prompt keeps the same start for many turns.
+    """
+    longest = max((len(message.text) for message in messages if message.role == "tool"), default=0)
+    cap = tokens  # in characters, so about a quarter of the room
+    while True:
+        short = [_shortened(message, cap) for message in messages]
+        best = None
+        for kept in _selections(short, step=tokens):
+            if not fits(tuple(short[index] for index in kept)):
+                break
+            best = kept
+        if best is not None:
+            shortened = sum(short[index] is not messages[index] for index in best)
+            return Fitted(tuple(short[index] for index in best), shortened, len(messages) - len(best))
+        if (cap := min(cap, longest) // 2) < SHORTEST_RESULT:
+            return None
+
+
+def _shortened(message: Message, cap: int) -> Message:
+    text, half = message.text, cap // 2
+    if message.role != "tool" or len(text) <= cap + 50:
+        return message
+    return replace(message, text=f"{text[:half]}\n[... {len(text) - 2 * half} characters omitted ...]\n{text[-half:]}")
+
+
+def _selections(messages: Sequence[Message], step: int) -> Iterator[list[int]]:
+    """The indexes to keep, from the fewest to all, in steps of about `step` bytes."""
+    users = [index for index, message in enumerate(messages) if message.role == "user"]
+    latest = users[-1] if users else -1
+    # An earlier turn goes whole. The current one loses its oldest calls, each with its results.
+    starts = [0, *users, *(i for i, message in enumerate(messages) if i > latest and message.role == "assistant")]
+    starts = [index for index in starts if not _parts_a_call(messages, index)]
+    offsets = [0, *accumulate(map(_size, messages))]
+    cuts = {offsets[index] // step: index for index in reversed(starts)}
+    for cut in sorted({*cuts.values(), starts[-1]}, reverse=True):
+        yield [i for i, message in enumerate(messages) if i >= cut or i == latest or message.role == "system"]
+
+
+def _parts_a_call(messages: Sequence[Message], index: int) -> bool:
+    """Whether a result follows before any call does, as where a user spoke between a call and its result."""
+    following = (messages[i].role for i in range(index, len(messages)) if messages[i].role in ("tool", "assistant"))
+    return index > 0 and next(following, None) == "tool"
+
+
+def _size(message: Message) -> int:
+    return 20 + len(message.text.encode()) + sum(40 + len(call.arguments.encode()) for call in message.calls)

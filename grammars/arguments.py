@@ -58,12 +58,12 @@ class KeyedReader:
         before = {spell(keyed.before_value), spell(keyed.before_string or keyed.before_value)}
         while more:
             key, opener = yield from _raw(scanner, *before)
-            if keyed.before_string is None or (len(before) > 1 and opener == spell(keyed.before_value)):
+            types = schema.types.get(key, schema.types.get(None, frozenset()))
+            if String not in types or keyed.before_string is None or opener != spell(keyed.before_string):
                 values = [(yield from self._value(scanner, 0))]
                 yield from scanner.expect(spell(keyed.after_value))
             else:
                 text, _ = yield from _raw(scanner, spell(keyed.after_value))
-                types = schema.types.get(key, schema.types.get(None, frozenset()))
                 values = self._typed(text, types) if len(before) == 1 else [_quoted(text)]
             members.append([f"{_quoted(key)}: {value}" for value in values])
             more = (yield from scanner.expect(spell(keyed.separator), spell(self._close))) != spell(self._close)
@@ -71,7 +71,7 @@ class KeyedReader:
         return tuple("{" + ", ".join(reading) + "}" for reading in dict.fromkeys(readings))
 
     def _typed(self, text: str, types: frozenset[type[Shape]]) -> list[str]:
-        """The schema decides whether `7` is a number or a string. Where it allows both, the validator chooses."""
+        """Where the schema allows `7` as a number and as a string, the validator chooses."""
         values = []
         with suppress(Unreadable, ValueError):
             scanner = Scanner(text.encode(), ended=True)
@@ -81,7 +81,7 @@ class KeyedReader:
                 kinds = {"{": Object, "[": Array, '"': None, "t": Keyword, "f": Keyword, "n": Keyword}
                 if scanner.at == len(scanner.data) and kinds.get(read.value[0], Number) in types:
                     values.append(read.value)
-        return values + [_quoted(text)] * (String in types or not values)
+        return values + [_quoted(text)]
 
     def _value(self, scanner: Scanner, depth: int) -> Reading[str]:
         if depth > _MAX_DEPTH:

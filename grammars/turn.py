@@ -13,7 +13,7 @@ from grammars.formats.writing import spell_name
 from grammars.language import Language
 from grammars.schema import CompiledSchema
 
-_GAP = r"/\s{1,4}/"
+_GAP = r"/[ \t\r\n]{1,4}/"
 
 
 class GrammarError(ValueError):

@@ -1,7 +1,6 @@
 """Real gateways and engines as child processes."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -12,14 +11,11 @@ import httpx
 import openai
 import yaml
 
+from scripts.benchmarks.servers import free_port
+
 ROOT = Path(__file__).parent.parent
 GRANITE = "ibm-granite/granite-4.0-350m"
 SURECALL = str(Path(sys.executable).with_name("surecall"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def wait_until(condition, seconds=60):

@@ -5,33 +5,21 @@ It writes what the grammar forces, and otherwise follows a word in the last user
 
 import argparse
 import asyncio
-import json
 import subprocess
 import sys
 
-import numpy
 from aiohttp import web
-from huggingface_hub import hf_hub_download
-from llguidance import LLMatcher, LLTokenizer
-from tokenizers import Tokenizer
+
+from scripts.benchmarks.replay import Replay, chunk
 
 CALL = '<tool_call>\n{"name": "set_fan", "arguments": {"speed": 2}}\n</tool_call>'
 
 
-class StandIn:
+class StandIn(Replay):
     def __init__(self, options):
+        super().__init__(options.model)
         self.options = options
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(options.model, "tokenizer.json"))
-        self.eos = self.tokenizer.token_to_id("<|end_of_text|>")
-        self.grammars = LLTokenizer(self.tokenizer.to_str(), eos_token=self.eos)
         self.last, self.running = None, 0
-
-    def forced(self, grammar):
-        matcher, ids = LLMatcher(self.grammars, grammar), []
-        while not matcher.is_accepting():
-            ids.append(int(numpy.frombuffer(matcher.compute_logit_bias(), numpy.uint8).argmax()))
-            matcher.consume_token(ids[-1])
-        return ids
 
     async def completions(self, request):
         body = self.last = await request.json()
@@ -47,15 +35,10 @@ class StandIn:
         response = web.StreamResponse()
         await response.prepare(request)
 
-        async def send(tokens, finish=None):
-            await response.write(
-                f"data: {json.dumps({'choices': [{'token_ids': tokens, 'finish_reason': finish}]})}\n\n".encode()
-            )
-
         self.running += 1
         try:
             for id_ in ids:
-                await send([id_])
+                await response.write(chunk([id_]))
                 await asyncio.sleep(0.01 if "ENDLESS" in said or "SLOW" in said else 0)
             if "LINGER" in said:
                 await asyncio.sleep(1)
@@ -67,12 +50,12 @@ class StandIn:
             elif "VANISH" in said:
                 request.transport.abort()
             elif "TRUNCATE" not in said:
-                await send([self.eos], "abort" if "ABORT" in said else "stop")
+                await response.write(chunk([self.eos], "abort" if "ABORT" in said else "stop"))
         finally:
             self.running -= 1
         return response
 
-    async def get(self, request):
+    async def status(self, request):
         state = {"last": self.last, "running": self.running}
         return web.json_response({"data": [{"id": self.options.model, "max_model_len": 8192}], **state})
 
@@ -88,10 +71,8 @@ def main():
     if options.uds:  # a worker that ignores polite signals
         stubborn = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(300)"
         subprocess.Popen([sys.executable, "-c", stubborn])
-    engine, app = StandIn(options), web.Application(client_max_size=2**26)
-    app.add_routes([web.post("/v1/completions", engine.completions), web.get("/{path:.*}", engine.get)])
     where = {"path": options.uds} if options.uds else {"host": "127.0.0.1", "port": int(options.port)}
-    web.run_app(app, handler_cancellation=True, shutdown_timeout=0.1, backlog=1024, **where)
+    StandIn(options).serve(**where)
 
 
 if __name__ == "__main__":

@@ -19,13 +19,18 @@ STAND_IN = ROOT / "tests/stand_in.py"
 @contextmanager
 def stand_in(folder, port=None, *args):
     port = port or free_port()
-    with Process([sys.executable, STAND_IN, "serve", GRANITE, "--port", str(port), *args], folder, port) as engine:
+    with Process(
+        [sys.executable, STAND_IN, "serve", GRANITE, "--port", str(port), *args],
+        folder,
+        port,
+        {"PYTHONPATH": str(ROOT)},
+    ) as engine:
         yield engine.ready()
 
 
 def command(folder):
     path = folder / "vllm"
-    path.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{STAND_IN}" "$@"\n')
+    path.write_text(f'#!/bin/sh\nPYTHONPATH="{ROOT}" exec "{sys.executable}" "{STAND_IN}" "$@"\n')
     path.chmod(0o755)
     return str(path)
 

@@ -1,5 +1,6 @@
 """What compiled schemas accept and refuse."""
 
+import re
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 
 from grammars import SchemaError, Unsatisfiable, compile_arguments, compile_schema
 from tests.grammars.matching import accepts, spell, start
+from tests.processes import ROOT
 
 INT, TEXT = {"type": "integer"}, {"type": "string"}
 DRAFT_4, DRAFT_7 = ({"$schema": f"http://json-schema.org/draft-0{n}/schema#"} for n in (4, 7))
@@ -204,3 +206,8 @@ def test_a_long_chain_of_references_does_not_overflow_llguidance():
 def test_the_library_stands_alone():
     code = "import sys, grammars.reader; print({'gateway', 'torch', 'fastapi', 'transformers'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_documented_example(capsys):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/schemas.md").read_text(), re.DOTALL)[1])
+    assert capsys.readouterr().out == 'at /tags: "a" is a duplicate; list each item only once\n'

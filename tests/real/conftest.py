@@ -1,27 +1,16 @@
 """Each engine is started once per run, with the real model."""
 
-import shutil
-import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from gateway.engines import has_nvidia_gpu
 from gateway.engines.vllm_process import STRUCTURED_OUTPUTS
-from tests.processes import GRANITE, ROOT, Process, free_port, gateway
+from scripts.benchmarks.servers import local_vllm
+from tests.processes import GRANITE, Process, free_port, gateway
 
-VLLM_ENV = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-if has_nvidia_gpu():
-    VLLM, VLLM_ARGS = shutil.which("vllm", path=Path(sys.executable).parent), ["--gpu-memory-utilization", "0.3"]
-else:
-    cpu = Path("/proc/cpuinfo")
-    native = cpu.exists() and any(flag in cpu.read_text() for flag in ("avx512_bf16", "amx_bf16"))
-    VLLM, VLLM_ARGS = (
-        str(ROOT / ".venv-vllm/bin/vllm"),
-        ["--enforce-eager", "--dtype", "bfloat16" if native else "float32"],
-    )
-    VLLM_ENV |= {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+VLLM, VLLM_ARGS, VLLM_ENV = local_vllm()
+VLLM_ARGS += ["--gpu-memory-utilization", "0.25"] * has_nvidia_gpu()
 
 
 @contextmanager

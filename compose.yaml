@@ -1,0 +1,71 @@
+# A gateway, a router and two engines, one on each of two GPUs. See docs/scaling.md.
+#   SURECALL_API_KEY=... MODEL=Qwen/Qwen3-8B docker compose up
+name: surecall
+
+x-engine: &engine
+  image: vllm/vllm-openai:v0.36.0
+  command:
+    - ${MODEL:-ibm-granite/granite-4.0-350m}
+    - --max-model-len=${CONTEXT_LENGTH:-32768}
+    - '--structured-outputs-config={"backend": "guidance", "enable_in_reasoning": true}'
+    - --tokenizer-mode=hf
+    - --generation-config=vllm
+    - --enable-prefix-caching
+    - --enable-prompt-tokens-details
+  environment:
+    VLLM_NO_USAGE_STATS: "1"
+    HF_TOKEN:
+  ipc: host
+  volumes: ["engine-weights:/root/.cache/huggingface"]
+  restart: unless-stopped
+  healthcheck:
+    test: [CMD, python3, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health')"]
+    start_period: 30m
+
+services:
+  gateway:
+    build: {context: ., dockerfile: Dockerfile.gpu}
+    command: [--config, /etc/surecall/models.yaml]
+    configs: [{source: models, target: /etc/surecall/models.yaml}]
+    environment:
+      SURECALL_API_KEY: ${SURECALL_API_KEY:?set it to the key that clients will use}
+      HF_TOKEN:
+    ports: ["8000:8000"]
+    volumes: ["gateway-weights:/weights"]
+    depends_on: [router]
+    stop_grace_period: 1m
+    restart: unless-stopped
+
+  router:
+    build:
+      dockerfile_inline: |
+        FROM python:3.12-slim
+        RUN pip install --no-cache-dir vllm-router==0.1.17
+        USER nobody
+        ENTRYPOINT ["vllm-router"]
+    command: [--host, 0.0.0.0, --port, "8000", --worker-urls, "http://engine-0:8000", "http://engine-1:8000"]
+    depends_on:
+      engine-0: {condition: service_healthy}
+      engine-1: {condition: service_healthy}
+    restart: unless-stopped
+
+  engine-0:
+    <<: *engine
+    deploy: {resources: {reservations: {devices: [{driver: nvidia, device_ids: ["0"], capabilities: [gpu]}]}}}
+
+  engine-1:
+    <<: *engine
+    deploy: {resources: {reservations: {devices: [{driver: nvidia, device_ids: ["1"], capabilities: [gpu]}]}}}
+
+configs:
+  models:
+    content: |
+      models:
+        - name: ${MODEL:-ibm-granite/granite-4.0-350m}
+          aliases: ["gpt-*", "claude-*", "deepseek-*"]
+          url: http://router:8000
+          context_length: ${CONTEXT_LENGTH:-32768}
+
+volumes:
+  engine-weights:
+  gateway-weights:

@@ -1,0 +1,55 @@
+"""The command line of `scripts/bench`."""
+
+import argparse
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from scripts.benchmarks import accuracy, embedded, many_tools, overhead, report, speed
+from scripts.benchmarks.servers import Sides
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench", formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    option = parser.add_argument
+    option("runs", nargs="*", default=["speed", "accuracy", "overhead"], help="also: embedded, tools")
+    option("--model", default=overhead.MODEL, help="a hub id or a folder")
+    option("--parser", default="hermes", help="the tool parser that vLLM alone needs for this model")
+    option("--context", type=int, default=8192, help="context length")
+    option("--vllm-args", type=shlex.split, default="", help="more options for every vLLM, as one string")
+    option("--together", action="store_true", help="keep all servers up, where they fit in memory at once")
+    option("--url", action="append", default=[], metavar="NAME=URL", help="compare running servers instead")
+    option("--concurrency", type=int, nargs="+", default=[1, 8, 32], help="levels to measure")
+    option("--repeats", type=int, default=3, help="rounds, in alternating order")
+    option("--cases", type=int, default=200, help="BFCL cases")
+    option("--schemas", type=int, default=20_000, help="distinct schemas in the overhead run")
+    option("--asked", type=int, default=50, help="questions that the tools run asks of the model")
+    option("--out", type=Path, default=Path("bench-results"), help="folder for the JSON, Markdown and plot")
+    args = parser.parse_args()
+    sides: Sides
+    runs: dict[str, Callable[[], report.Table]] = {
+        "speed": lambda: speed.run(sides, args.concurrency, args.repeats),
+        "accuracy": lambda: accuracy.run(sides, args.cases),
+        "overhead": lambda: overhead.run(args.schemas),
+        "embedded": lambda: embedded.run(args.model, args.repeats),
+        "tools": lambda: many_tools.run(sides, args.cases, args.asked),
+    }
+    if unknown := set(args.runs) - runs.keys():
+        parser.error(f"no run is called {min(unknown)}; there are {', '.join(runs)}")
+    if not all("=" in url for url in args.url):
+        parser.error("--url takes NAME=URL")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    urls = dict(url.split("=", 1) for url in args.url)
+    setting = {"command": shlex.join(["scripts/bench", *sys.argv[1:]]), "model": args.model} | report.machine()
+    tables = []
+    with closing(sides := Sides(args.model, args.context, args.parser, args.vllm_args, urls, args.together)):
+        for name in args.runs:
+            tables.append(runs[name]())
+            text = report.write(args.out, setting, tables)
+    print(text)
+
+
+main()

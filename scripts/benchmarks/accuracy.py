@@ -1,0 +1,29 @@
+"""Right answers and broken calls on BFCL's single-turn cases."""
+
+from scripts.benchmarks import bfcl
+from scripts.benchmarks.client import send
+from scripts.benchmarks.report import Table
+from scripts.benchmarks.servers import GATEWAY, STRICT, UNCONSTRAINED, Sides
+
+_RIGHT, _BROKEN = "right", "broken calls"
+
+
+def run(sides: Sides, count: int) -> Table:
+    """The categories take turns, so that the large ones do not crowd out the rest."""
+    pools = [bfcl.cases([category]) for category in bfcl.CATEGORIES]
+    cases = [pool[index] for index in range(count) for pool in pools if index < len(pool)][:count]
+    bodies = [{"messages": case.messages, "tools": case.tools, "max_tokens": 320} for case in cases]
+    table = Table(f"Accuracy, {len(cases)} BFCL cases")
+    for name in [*sides.given] or [GATEWAY, STRICT, UNCONSTRAINED]:
+        with sides.use(name) as server:
+            results, _ = send(server, bodies, 32, f"{name}: BFCL")
+        scored = zip(cases, results, strict=True)
+        table.add(_RIGHT, name, sum(not (r.error or r.broken) and case.right(r.calls) for case, r in scored))
+        table.add(_BROKEN, name, sum(result.broken for result in results))
+        table.add("errors", name, sum(bool(result.error) for result in results))
+    if not sides.given:
+        ours, strict, free = (table.rows[_RIGHT][name][0] for name in (GATEWAY, STRICT, UNCONSTRAINED))
+        table.target("right answers more than A's", ours - strict, least=0)
+        table.target("points above unconstrained vLLM", 100 * (ours - free) / len(cases), least=-1)
+        table.target(_BROKEN, table.median(_BROKEN, GATEWAY), most=0)
+    return table

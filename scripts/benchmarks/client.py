@@ -1,0 +1,100 @@
+"""Sends streamed Chat Completions requests, and times what a client would see."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+import httpx
+import jsonschema_rs
+from rich.console import Console
+from rich.progress import Progress
+
+from scripts.benchmarks.servers import Server, headers
+
+Body = dict[str, Any]
+
+
+@dataclass
+class Result:
+    seconds: float = 0
+    first_text: float | None = None
+    first_call: float | None = None
+    calls: list[tuple[str, Any]] = field(default_factory=list)
+    """The valid ones."""
+    broken: int = 0
+    error: str | None = None
+    usage: dict[str, Any] = field(default_factory=dict)
+
+
+def send(server: Server, bodies: Sequence[Body], concurrency: int, label: str) -> tuple[list[Result], float]:
+    """The results, and the seconds that they took in all."""
+
+    async def run() -> list[Result]:
+        slots, timeout = asyncio.Semaphore(concurrency), aiohttp.ClientTimeout(total=3600)
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+        async with aiohttp.ClientSession(
+            headers=headers(), timeout=timeout, connector=connector, read_bufsize=2**22
+        ) as session:
+
+            async def one(body: Body) -> Result:
+                async with slots:
+                    result = await _request(session, server, body)
+                progress.advance(task)
+                return result
+
+            return await asyncio.gather(*map(one, bodies))
+
+    with Progress(console=Console(stderr=True), refresh_per_second=1) as progress:
+        task, start = progress.add_task(label, total=len(bodies)), time.perf_counter()
+        return asyncio.run(run()), time.perf_counter() - start
+
+
+async def _request(session: aiohttp.ClientSession, server: Server, body: Body) -> Result:
+    result, start = Result(), time.perf_counter()
+    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body.get("tools", ())}
+    calls: dict[int, dict[str, str]] = {}
+    text = ""
+    options = {"model": server.model, "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
+    async with session.post(f"{server.url}/v1/chat/completions", json=options | body) as response:
+        if response.status != 200:
+            result.error = await response.text()
+        async for line in response.content:
+            if not line.startswith(b"data: {"):
+                continue
+            chunk = json.loads(line[6:])
+            result.usage = chunk.get("usage") or result.usage
+            result.error = str(chunk["error"]) if "error" in chunk else result.error
+            for delta in (choice["delta"] for choice in chunk.get("choices", ())):
+                text += delta.get("content") or ""
+                if text and result.first_text is None:
+                    result.first_text = time.perf_counter() - start
+                for part in delta.get("tool_calls") or ():
+                    call = calls.setdefault(part["index"], {"name": "", "arguments": ""})
+                    for key in call:
+                        call[key] += (part.get("function") or {}).get(key) or ""
+                    if result.first_call is None and _valid(call, schemas):
+                        result.first_call = time.perf_counter() - start
+    result.seconds = time.perf_counter() - start
+    result.calls = [(call["name"], json.loads(call["arguments"])) for call in calls.values() if _valid(call, schemas)]
+    result.broken = len(calls) - len(result.calls) + ("tool_call>" in text)
+    return result
+
+
+def _valid(call: dict[str, str], schemas: dict[str, Any]) -> bool:
+    try:
+        arguments = json.loads(call["arguments"])
+        return jsonschema_rs.is_valid(schemas[call["name"]], arguments, validate_formats=True)
+    except (ValueError, KeyError):
+        return False
+
+
+def model_steps(server: Server) -> float | None:
+    """How many steps vLLM has run, if this server is or has one."""
+    text = httpx.get(f"{server.engine_url}/metrics", headers=headers()).text if server.engine_url else ""
+    counts = re.findall(r"(?m)^vllm:iteration_tokens_total_count\S* (\S+)", text)
+    return sum(map(float, counts)) if counts else None

@@ -1,0 +1,105 @@
+"""Writes results as JSON, Markdown and a plot."""
+
+import json
+import os
+import platform
+import statistics
+import subprocess
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+from gateway.engines import has_nvidia_gpu
+from scripts.benchmarks.servers import local_vllm
+
+
+@dataclass
+class Table:
+    """Each cell holds one value for each repeat."""
+
+    title: str
+    rows: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    verdicts: list[str] = field(default_factory=list)
+
+    def add(self, row: str, side: str, value: float | None) -> None:
+        if value is not None:
+            self.rows.setdefault(row, {}).setdefault(side, []).append(value)
+
+    def median(self, row: str, side: str) -> float | None:
+        values = self.rows.get(row, {}).get(side)
+        return statistics.median(values) if values else None
+
+    def ratio(self, row: str, side: str, other: str) -> float | None:
+        a, b = self.median(row, side), self.median(row, other)
+        return a / b if a is not None and b else None
+
+    def target(self, what: str, value: float | None, least: float | None = None, most: float | None = None) -> None:
+        if value is not None:
+            met = (least is None or value >= least) and (most is None or value <= most)
+            bound = f"≥ {least:g}" if least is not None else f"≤ {most:g}"
+            self.verdicts.append(f"{what}: {_number(value)} (target {bound}, {'met' if met else 'MISSED'})")
+
+    def markdown(self) -> str:
+        sides = list(dict.fromkeys(side for row in self.rows.values() for side in row))
+        lines = [["", *sides], ["---"] * (len(sides) + 1)]
+        lines += ([name, *(_cell(row.get(side, [])) for side in sides)] for name, row in self.rows.items())
+        table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return f"## {self.title}\n\n{table}\n\n" + "".join(f"- {verdict}\n" for verdict in self.verdicts)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _cell(values: list[float]) -> str:
+    spread = f" ({_number(min(values))} to {_number(max(values))})" if len(values) > 1 else ""
+    return _number(statistics.median(values)) + spread if values else ""
+
+
+def machine() -> dict[str, str]:
+    info = Path("/proc/cpuinfo")
+    names = (
+        (line.partition(": ")[2] for line in info.read_text().splitlines() if "model name" in line)
+        if info.exists()
+        else ()
+    )
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    engine = [
+        str(Path(local_vllm()[0]).with_name("python")),
+        "-c",
+        "from importlib.metadata import *; print(version('vllm'))",
+    ]
+    return {
+        "CPU": f"{next(iter(names), platform.processor())}, {os.cpu_count()} cores",
+        "GPU": subprocess.check_output(query, text=True).strip() if has_nvidia_gpu() else "none",
+        "vllm": subprocess.check_output(engine, text=True).strip(),
+        **{package: version(package) for package in ("surecall", "llguidance", "transformers", "torch")},
+    }
+
+
+def write(folder: Path, setting: dict[str, str], tables: list[Table]) -> str:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.json").write_text(
+        json.dumps({"setting": setting, "tables": list(map(asdict, tables))}, indent=1)
+    )
+    text = "".join(f"- {key}: {value}\n" for key, value in setting.items()) + "".join(
+        f"\n{t.markdown()}" for t in tables
+    )
+    (folder / "results.md").write_text(text, "utf-8")
+    _plot(folder / "results.png", tables)
+    return text
+
+
+def _plot(path: Path, tables: list[Table]) -> None:
+    from matplotlib.figure import Figure
+
+    rows = [(name, row) for table in tables for name, row in table.rows.items()]
+    lines = (len(rows) + 2) // 3
+    figure = Figure((15, 1.6 * lines + 0.4), layout="constrained")
+    for place, (name, row) in enumerate(rows, 1):
+        axes, sides = figure.add_subplot(lines, 3, place), sorted(row, reverse=True)
+        middles = [statistics.median(row[side]) for side in sides]
+        spread = [[abs(pick(row[side]) - m) for side, m in zip(sides, middles, strict=True)] for pick in (min, max)]
+        axes.barh(sides, middles, xerr=spread, color=["tab:blue" if "Surecall" in side else "silver" for side in sides])
+        axes.set_title(name, fontsize=10)
+    figure.savefig(path)

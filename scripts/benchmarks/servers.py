@@ -1,0 +1,151 @@
+"""Starts the servers that are compared."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+import yaml
+
+from gateway.checkpoint import Checkpoint
+from gateway.config import ModelConfig
+from gateway.engines import has_nvidia_gpu, vllm_process
+
+GATEWAY, PLAIN_GATEWAY = "Surecall", "Surecall, speculation off"
+STRICT, SPECULATING, UNCONSTRAINED = "A: strict vLLM", "B: A with speculation", "vLLM, unconstrained"
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    model: str
+    pid: int | None = None
+    engine_url: str | None = None
+    """Where vLLM's metrics are."""
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def local_vllm() -> tuple[str, list[str], dict[str, str]]:
+    """This machine's vLLM command, with the options and environment that it needs here."""
+    env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    if has_nvidia_gpu():
+        return vllm_process.installed() or "vllm", [], env
+    cpu = Path("/proc/cpuinfo")
+    native = cpu.exists() and any(flag in cpu.read_text() for flag in ("avx512_bf16", "amx_bf16"))
+    env |= {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+    command = Path(__file__).parents[2] / ".venv-vllm/bin/vllm"
+    return str(command), ["--enforce-eager", "--dtype", "bfloat16" if native else "float32"], env
+
+
+@contextmanager
+def program(command: Sequence[str], model: str, env: dict[str, str] | None = None) -> Iterator[Server]:
+    """Runs `command` with a `--port`, until it is healthy."""
+    port = free_port()
+    with tempfile.TemporaryFile("w+") as log:
+        child = subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log, env=os.environ | (env or {}))
+        try:
+            while not _healthy(url := f"http://127.0.0.1:{port}"):
+                if child.poll() is not None:
+                    log.seek(0)
+                    sys.exit(f"{log.read()[-4000:]}\n{command[0]} did not start.")
+                time.sleep(0.5)
+            yield Server(url, model, child.pid, url)
+        finally:
+            child.terminate()
+            child.wait()
+
+
+def _healthy(url: str) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{url}/health").is_success
+    return False
+
+
+@contextmanager
+def gateway(model: str, engine: Server | None, **keys: Any) -> Iterator[Server]:
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config:
+        entry = {"name": model, **({"url": engine.url} if engine else {"engine": "embedded"}), **keys}
+        yaml.safe_dump({"models": [entry]}, config)
+        config.flush()
+        command = [str(Path(sys.executable).with_name("surecall")), "serve", "--config", config.name]
+        with program(command, model, {"SURECALL_API_KEY": ""}) as server:
+            yield Server(server.url, model, server.pid, engine.url if engine else None)
+
+
+class Sides:
+    """Starts each side when it is needed. With `together` it then stays up, for models that fit several times."""
+
+    def __init__(
+        self, model: str, context: int, parser: str, args: list[str], urls: dict[str, str], together: bool
+    ) -> None:
+        self.model = model
+        self.context = context
+        self.given = {name: _running(url) for name, url in urls.items()}
+        self._parser = parser
+        self._args = args
+        self._together = together
+        self._kept: dict[str, Server] = {}
+        self._stack = ExitStack()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @contextmanager
+    def use(self, name: str) -> Iterator[Server]:
+        if self._together and name not in self.given | self._kept:
+            self._kept[name] = self._stack.enter_context(self._start(name))
+        if server := (self.given | self._kept).get(name):
+            yield server
+        else:
+            with self._start(name) as server:
+                yield server
+
+    @contextmanager
+    def _start(self, name: str) -> Iterator[Server]:
+        print(f"Starting {name}", file=sys.stderr)
+        if ours := name in (GATEWAY, PLAIN_GATEWAY):
+            # The options that the gateway gives its own vLLM, on a port, so that its metrics can be read.
+            config = ModelConfig(
+                name=self.model, context_length=self.context, speculation="auto" if name == GATEWAY else "off"
+            )
+            flags = vllm_process.flags(config, [config], Checkpoint.load(self.model).recurrent)
+        else:
+            flags = [
+                "--max-model-len",
+                str(self.context),
+                "--enable-auto-tool-choice",
+                "--tool-call-parser",
+                self._parser,
+            ]
+            flags += ["--tool-strict-level", "parameter"] * (name != UNCONSTRAINED)
+            flags += ["--speculative-config", vllm_process.SPECULATION] * (name == SPECULATING)
+        command, local, env = local_vllm()
+        with program(
+            [command, "serve", self.model, "--host", "127.0.0.1", *flags, *local, *self._args], self.model, env
+        ) as engine:
+            if not ours:
+                yield engine
+                return
+            with gateway(self.model, engine) as server:
+                yield server
+
+
+def _running(url: str) -> Server:
+    url = url.rstrip("/").removesuffix("/v1")
+    return Server(url, httpx.get(f"{url}/v1/models", headers=headers()).json()["data"][0]["id"], None, url)
+
+
+def headers() -> dict[str, str]:
+    return {"authorization": f"Bearer {os.environ.get('OPENAI_API_KEY', 'unused')}"}

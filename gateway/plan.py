@@ -107,7 +107,9 @@ class Planner:
         try:
             outcomes = await self.schemas.compile(sources)
         except Overrun:
-            raise InvalidSchema(f"The request's schemas take more than {COMPILE_SECONDS} s to compile.") from None
+            raise InvalidSchema(
+                f"The request's schemas take too much memory, or over {COMPILE_SECONDS} s, to compile."
+            ) from None
         tools: dict[str, CompiledSchema] = {}
         impossible = []
         for tool, outcome in zip(request.tools, outcomes, strict=False):

@@ -81,7 +81,7 @@ class KeyedReader:
                 kinds = {"{": Object, "[": Array, '"': None, "t": Keyword, "f": Keyword, "n": Keyword}
                 if scanner.at == len(scanner.data) and kinds.get(read.value[0], Number) in types:
                     values.append(read.value)
-        return values + [_quoted(text)]
+        return [*values, _quoted(text)]
 
     def _value(self, scanner: Scanner, depth: int) -> Reading[str]:
         if depth > _MAX_DEPTH:

@@ -1,11 +1,14 @@
 """Errors in each API's shape."""
 
+import logging
 from typing import Any
 
 from fastapi import Request, Response
 
 from gateway.api.wire import json_response
 from gateway.errors import ContextLengthExceeded, GatewayError
+
+log = logging.getLogger(__name__)
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_KINDS = _KINDS | {
@@ -14,6 +17,13 @@ _ANTHROPIC_KINDS = _KINDS | {
     503: "overloaded_error",
     504: "timeout_error",
 }
+
+
+def explained(error: Exception) -> GatewayError:
+    if isinstance(error, GatewayError):
+        return error
+    log.error("The request failed", exc_info=error)
+    return GatewayError("The gateway failed; its log has the cause.")
 
 
 def openai_error(error: GatewayError) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gateway.api.errors import error_response
+from gateway.api.errors import error_response, explained
 from gateway.errors import AuditFailed, GatewayError, SlowClient, TooLarge
 from gateway.logs import request_id
 from gateway.service import Exchange, Service
@@ -49,11 +49,8 @@ class Gate:
                 await self._app(scope, receive, stamped)
             except ClientDisconnect:
                 pass
-            except GatewayError as raised:
-                error = raised
-            except Exception:
-                log.exception("The request failed")
-                error = GatewayError("The gateway failed; its log has the cause.")
+            except Exception as raised:
+                error = explained(raised)
         failure = error or (exchange.error if exchange else None)
         await self._account(scope, exchange, failure, error.status if error else status, time.monotonic() - started)
         if error and status == _CLIENT_LEFT:

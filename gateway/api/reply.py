@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
+from gateway.api.errors import explained
 from gateway.api.wire import json_response
 from gateway.errors import GatewayError, TimedOut
 from gateway.model import Model
@@ -59,7 +60,7 @@ class Reply(Response):
         self._running = n
         self._tasks: list[asyncio.Task[None]] = []
         self._frames: list[str] = []
-        self._error: Exception | None = None
+        self._error: GatewayError | None = None
         self._started = False
         self._news = asyncio.Event()
 
@@ -112,7 +113,7 @@ class Reply(Response):
                     if not self._running or (self._stream and (frames or isinstance(event, Started))):
                         self._news.set()
         except Exception as error:
-            self._error = error
+            self._error = explained(error)
             self._news.set()
         finally:
             self._exchange.service.metrics.repairs.labels(self._model.name).inc(turn.repairs)

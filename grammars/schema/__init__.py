@@ -65,7 +65,9 @@ def compile_arguments(
     None, `{}` and an object with empty `properties` all mean that the tool takes no arguments.
     `strings` is for custom tools: a name for the grammar of their input, and what writes it.
     """
-    return _compile({"properties": {}} if schema in (None, {}) else schema, notation, arguments=True, strings=strings)
+    return _compile(
+        {"properties": {}} if schema in (None, {}, []) else schema, notation, arguments=True, strings=strings
+    )
 
 
 def _compile(

@@ -190,9 +190,10 @@ def test_no_limit_means_the_rest_of_the_context(model):
         assert model.jobs[-1].max_tokens + len(model.jobs[-1].prompt) == CONTEXT
 
 
-def test_an_engine_that_fails_mid_turn_is_an_error(model, ask):
-    model.say(["Some text", EngineUnavailable("gone")])
-    with pytest.raises(openai.APIError, match="gone"):
+@pytest.mark.parametrize(("fault", "says"), [(EngineUnavailable("gone"), "gone"), (KeyError("x"), "gateway failed")])
+def test_a_failure_mid_turn_is_an_error(model, ask, fault, says):
+    model.say(["Some text", 0.05, fault])
+    with pytest.raises(openai.APIError, match=says):
         ask()
 
 

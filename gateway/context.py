@@ -9,8 +9,8 @@ from gateway.fitting import fit
 from gateway.prompt import Prompt, Prompter
 from gateway.types import Message, Request, Tool
 
-_SAMPLE = 200_000
-"""Characters from which the length of a hopelessly long text is estimated."""
+_SAMPLE = 8
+"""Characters for each token of context. If that much of a text overflows the context, the rest is only estimated."""
 
 
 @dataclass(frozen=True)
@@ -28,43 +28,46 @@ class Context:
 
     def encode(self, request: Request, tools: Sequence[Tool]) -> Encoded:
         prompt = self._prompter.render(request, tools)
-        ids = self._ids(prompt.rendered)
+        ids, count = self._tokens(prompt.rendered)
         room = self._length - min(request.max_tokens or self._length, self._length // 8)
-        if request.fit and (ids is None or len(ids) > room) and (fitted := self._fitted(request, tools, room)):
+        if request.fit and count > room and (fitted := self._fitted(request, tools, room)):
             return fitted
-        if ids is None or len(ids) >= self._length:
-            raise self._too_long(request, tools, len(ids) if ids else self._count(prompt.rendered))
+        if count >= self._length:
+            raise self._too_long(request, tools, count, exact=bool(ids))
         return Encoded(prompt, ids, {})
 
     def _fitted(self, request: Request, tools: Sequence[Tool], room: int) -> Encoded | None:
         @cache
         def attempt(messages: tuple[Message, ...]) -> tuple[Prompt, list[int]]:
             prompt = self._prompter.render(replace(request, messages=messages), tools)
-            return prompt, self._ids(prompt.rendered) or []
+            return prompt, self._tokens(prompt.rendered)[0]
 
         if fitted := fit(request.messages, lambda messages: 0 < len(attempt(messages)[1]) <= room, room):
             return Encoded(*attempt(fitted.messages), {"results": fitted.shortened, "messages": fitted.dropped})
         return None
 
-    def _hopeless(self, text: str) -> bool:
-        return len(self._tokenizer.plain(text)) > max(self._tokenizer.longest_token * self._length, _SAMPLE)
-
-    def _ids(self, rendered: str) -> list[int] | None:
-        return None if self._hopeless(rendered) else self._tokenizer.encode(rendered)
+    def _tokens(self, text: str) -> tuple[list[int], int]:
+        """The ids and their number; for a hopelessly long text, no ids and an estimate."""
+        sample = text[: max(_SAMPLE * self._length, 100_000)]
+        ids = self._tokenizer.encode(sample)
+        if len(sample) < len(text):
+            if len(ids) > 1.1 * self._length:
+                return [], len(ids) * len(text) // len(sample)
+            ids = self._tokenizer.encode(text)
+        return ids, len(ids)
 
     def _count(self, text: str) -> int:
-        if not self._hopeless(text):
-            return len(self._tokenizer.encode(text))
-        return max(len(self._tokenizer.encode(text[:_SAMPLE])) * len(text) // _SAMPLE, self._length)
+        return self._tokens(text)[1]
 
-    def _too_long(self, request: Request, tools: Sequence[Tool], total: int) -> ContextLengthExceeded:
+    def _too_long(self, request: Request, tools: Sequence[Tool], total: int, exact: bool) -> ContextLengthExceeded:
         bare = replace(request, messages=(Message("user", "."),), prefill="")
         with_tools, without = (self._count(self._prompter.render(bare, offer).rendered) for offer in (tools, ()))
         texts = [(m.role, m.text + "".join(call.arguments for call in m.calls)) for m in request.messages]
         role, text = max(texts, key=lambda entry: len(entry[1].encode()), default=("user", ""))
         tools_tokens = max(with_tools - without, 0)
         return ContextLengthExceeded(
-            f"This model's maximum context length is {self._length} tokens. However, the request takes {total}: "
+            f"This model's maximum context length is {self._length} tokens. However, the request takes "
+            f"{'' if exact else 'about '}{total}: "
             f"{tools_tokens} for tools and {total - tools_tokens} for the history, whose largest message "
             f"(role {role}) takes {self._count(self._tokenizer.protect(text))}.",
             total,

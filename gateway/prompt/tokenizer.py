@@ -30,7 +30,6 @@ class PromptTokenizer:
             ids[token["content"]] = token["id"]
         self._tokenizer = Tokenizer.from_str(json.dumps(state))
         self._original_id = {self._tokenizer.token_to_id(name): id_ for name, id_ in ids.items()}
-        self.longest_token = max(map(len, tokenizer.get_vocab()))
 
     def protect(self, value: Any) -> Any:
         """Breaks up each control token in the strings and keys of a JSON value, until `encode` mends it as text."""

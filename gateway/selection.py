@@ -13,7 +13,7 @@ from gateway.config import SelectionConfig
 from gateway.errors import StartupError
 from gateway.types import Request, Tool
 
-_LEXICAL_WEIGHT = 0.3
+_LEXICAL_WEIGHT = 0.6
 _EARLIER_WEIGHT = 0.8
 """How much the user's message before the latest counts. It gives a follow-up its subject."""
 _MAX_SENTENCES = 6

@@ -1,6 +1,7 @@
 """A process that runs pickled calls for `workers.Workers`, one at a time, until its input closes."""
 
 import json
+import logging
 import pickle
 import resource
 import signal
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from llguidance import LLMatcher, LLParserLimits
 
+from gateway import logs
 from grammars import CompiledSchema, SchemaError, compile_arguments, compile_schema
 from grammars.custom import compile_custom
 from grammars.schema.notation import Notation
@@ -43,6 +45,8 @@ def _compile(text: str, notation: Notation | None, grammar: tuple[str, str] | No
 
 
 def main() -> None:
+    logs.configure()
+    sys.excepthook = lambda *error: logging.error("A worker failed", exc_info=error)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":

@@ -1,12 +1,13 @@
 """Chooses each request's next token in the embedded engine: its own grammar, settings and random stream."""
 
+import warnings
 from collections import Counter
 from typing import Any
 
 import llguidance.numpy
 import numpy as np
 import torch
-from llguidance import LLExecutor, LLMatcher, LLTokenizer
+from llguidance import LLExecutor, LLMatcher, LLParserLimits, LLTokenizer
 from numpy.typing import NDArray
 from outlines.backends.llguidance import LLGuidanceLogitsProcessor
 from transformers.generation.continuous_batching.cb_logits_processors import ContinuousBatchingLogitsProcessor
@@ -16,12 +17,17 @@ from gateway.types import Sampling
 
 Logits = NDArray[np.float32]
 
+warnings.filterwarnings("ignore", "Error in LLMatcher")  # it quotes tokens; `choose` raises instead
+
 
 class _Constraint(LLGuidanceLogitsProcessor):
     """Outlines' processor follows the tokens. The masking is left to `BatchSampler`, which does all rows at once."""
 
-    def _bias_logits_numpy(self, input_ids: Any, logits: Any) -> Any:
-        return logits
+    def _setup(self, batch_size: int) -> None:
+        # Outlines' own matcher would print the generated text with any error.
+        quiet = LLParserLimits(verbose_errors=False)
+        self.ll_matchers = [LLMatcher(self.llg_tokenizer, self.grammar, log_level=0, limits=quiet)]
+        self._bias_logits = lambda input_ids, logits: logits
 
 
 class RowSampler:

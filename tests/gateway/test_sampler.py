@@ -55,10 +55,11 @@ def test_penalties_act_within_the_grammar(settings, expected):
     assert bytes(int(sampler(logits.clone(), None).argmax()) for _ in range(4)) == expected
 
 
-def test_a_broken_grammar_fails_its_own_row_only():
+def test_a_broken_grammar_fails_its_own_row_only(capfd):
     sampler = batch(*(Job([0], f"start: {body}", 9, Sampling()) for body in ("undefined", '"a"')))
     assert sampler(torch.zeros(2, BYTES.vocab_size), None).argmax(1).tolist() == [BYTES.eos_token, ord("a")]
     assert [bool(row.failure) for row in sampler.rows.values()] == [True, False]
+    assert "undefined" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(("feature", "dtype"), [("avx2", torch.float32), ("amx_bf16", torch.bfloat16)])

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import venv
@@ -17,6 +18,10 @@ def test_an_installed_copy_answers_a_call(tmp_path, source):
         subprocess.check_call([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT])
     url = next(tmp_path.glob("*.whl")).as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
     subprocess.check_call([*pip, f"surecall @ {url}"])
+    (tmp_path / "request.json").write_text(json.dumps({"messages": user("Hi"), "tools": [FAN]}))
+    assert b"hermes" in subprocess.check_output(
+        [tmp_path / "env/bin/surecall", "inspect", "request.json"], cwd=tmp_path
+    )
     assert not list((tmp_path / "env").glob("lib/*/site-packages/torch"))
     subprocess.check_call(
         ["bash", "-ec", 'source "$1"; install_cpu_torch "$2"', "-", ROOT / "scripts/setup.sh", tmp_path / "env"]

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import llguidance.hf
-
 from gateway.checkpoint import Checkpoint
 from gateway.errors import InvalidRequest
 from gateway.prompt.history import arrange
@@ -28,6 +26,8 @@ class Prompter:
     """Knows one model's template, tokenizer and language. `format_name` and `template` override the model's own."""
 
     def __init__(self, checkpoint: Checkpoint, format_name: str | None = None, template: str | None = None) -> None:
+        import llguidance.hf  # it imports transformers, which reads its settings from the environment
+
         hf = checkpoint.tokenizer
         self._template = Template(hf, template)
         added = {token.content: id_ for id_, token in hf.added_tokens_decoder.items()}

@@ -190,6 +190,9 @@ class _Prober:
             [_ASK, said, late, again], [], {"no_late_system": True}, {"no_late_system": True, "alternating": True}
         )
         self._mend([_ASK, *exchange("1st")], _OFFER, {"written_results": True}, written)
+        calling, result = exchange("1st")
+        if self._after_ask(calling, result) == self._after_ask(calling, Message("user", result.text)):
+            self._style = replace(self._style, written_results=True)  # or the model takes a result for a new question
         self._mend([_ASK, *exchange("1st", long_ids=True)], _OFFER, {"short_ids": True})
         self._mend([_ASK, *exchange("1st", "2nd")], _OFFER, {"one_call_each": True}, written)
         beside = ({"text_beside_calls": way} for way in ("apart", "written"))

@@ -219,6 +219,10 @@ def test_earlier_reasoning_reaches_the_template(name):
     assert "needle0" in prompter(name).render(Request(messages), TOOLS).rendered
 
 
+def test_a_result_never_looks_like_a_users_message():
+    assert "<tool_response>\nresult1\n" in prompter("smollm3").render(Request(tuple(CONVERSATIONS["loop"]))).rendered
+
+
 def test_gpt_oss_may_put_the_recipient_after_the_channel():
     model = prompter("gptoss")
     text = '<|channel|>commentary to=functions.search <|constrain|>json<|message|>{"count":1}<|call|>'

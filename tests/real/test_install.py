@@ -16,7 +16,7 @@ def test_an_installed_copy_answers_a_call(tmp_path, source):
     pip = [tmp_path / "env/bin/pip", "install", "-q"]
     if source == "wheel":
         subprocess.check_call([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT])
-    url = next(tmp_path.glob("*.whl")).as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = next(tmp_path.glob("*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     subprocess.check_call([*pip, f"surecall @ {url}"])
     (tmp_path / "request.json").write_text(json.dumps({"messages": user("Hi"), "tools": [FAN]}))
     assert b"hermes" in subprocess.check_output(

@@ -144,7 +144,11 @@ class _Writer:
         if shape.tools and not (shape.prefilled and format_.framed):
             before = text if text and format_.follows_text else self._gap
             replies.append(f"{self._until(before, format_.trigger)} {self._calls(format_.after_trigger)}")
-        said = [self._terminal(text) + "?"] if text else []
+        said = []
+        if text:
+            # A model that gave its answer while thinking would otherwise end the turn with an empty reply.
+            thinks = shape.thinking and self._thinking.expected
+            said.append(self._terminal(rf"{text} & /\s*\S(?s:.*)/") if thinks else self._terminal(text) + "?")
         if shape.answer and self._grammar.direct_answer:
             self._rules.update(shape.answer.rules)
             said.append(f"{self._terminal(self._gap)}? {shape.answer.root}" if self._gap else shape.answer.root)

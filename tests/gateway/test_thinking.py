@@ -87,6 +87,12 @@ def test_reasoning_sent_back_reaches_the_prompt(model):
     assert "<think>\nBecause.\n</think>" in model.prompt()
 
 
+def test_the_grammar_allows_no_empty_reply_after_a_thought(model):
+    model.say("The answer is 17.\n</think>\n\n")
+    with pytest.raises(openai.APIError, match="cannot end"):
+        model.chat()
+
+
 def test_a_client_cannot_replace_the_template(model):
     with pytest.raises(openai.BadRequestError, match="chat_template"):
         model.chat(extra_body={"chat_template_kwargs": {"chat_template": "{{ 1 }}"}})

@@ -9,7 +9,7 @@ from gateway.errors import EngineError
 from gateway.model import Model
 from gateway.plan import Plan
 from gateway.types import Sampling, Started, Usage
-from grammars.reader import GrammarViolation, Piece, Reader, Written
+from grammars.reader import GrammarViolation, Piece, Prose, Reader, Written
 from grammars.turn import TurnShape
 
 MAX_PREAMBLE = 64
@@ -28,29 +28,34 @@ class Generation:
         self.cut = False
 
     async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | Piece]:
-        """One job, as a rule. A second resumes a thought that had to be closed, or asks for JSON in place of prose."""
+        """One job, as a rule. Another follows a thought that had to be closed, or a turn that lacks its reply."""
         self.usage.prompt += len(plan.prompt) * (self.usage.completion < self._budget)
         while True:
-            shape, reader, written = plan.grammar.shape, Reader(plan.grammar), False
+            shape, reader, replied = plan.grammar.shape, Reader(plan.grammar), False
             async with aclosing(self._job(plan, reader, sampling)) as pieces:
                 async for piece in pieces:
-                    written |= isinstance(piece, Written)
+                    replied |= isinstance(piece, Written) or (isinstance(piece, Prose) and not shape.answer)
                     yield piece
             thought = reader.thought
             self.usage.reasoning += len(thought or ())
-            if self.cut or written or not (reader.thinking or (shape.answer and shape.tools)):
+            owed = thought is not None or (shape.tools and (shape.answer or shape.thinking == "closed"))
+            if self.cut or replied or not owed:
                 return
-            if reader.thinking:
-                rest, start = reader.leave_thought()
-                calls = await self._closing_calls(shape, reader.tokens[start:]) if start is not None else []
-                for piece in rest + calls:
-                    yield piece
-                if calls:
-                    return
-                if start is not None and shape.tools:  # it meant to call, but outside the grammar
-                    shape, thought = replace(shape, required=True, answer=None), reader.tokens[:start]
-            else:
+            rest, start = reader.leave_thought()
+            calls = await self._closing_calls(shape, reader.tokens[start:]) if start is not None else []
+            for piece in rest + calls:
+                yield piece
+            if calls:
+                return
+            if start is not None and shape.tools:  # it meant to call, but outside the grammar
+                shape, thought = replace(shape, required=True, answer=None), reader.tokens[:start]
+            elif not shape.required and (reader.ended or not reader.thinking):
+                # It answered in prose or in its thought. With tools still on offer it would only call again.
                 shape = TurnShape(answer=shape.answer, thinking=shape.thinking)
+                if thought and not shape.answer:  # after that thought it has nothing left to say
+                    language = plan.grammar.language
+                    opening = language.thinking.open if shape.thinking == "optional" else ""
+                    thought = language.vocabulary.encode(opening + "\n\n")
             plan = await self._model.planner.resume(plan, shape, thought)
 
     async def _job(self, plan: Plan, reader: Reader, sampling: Sampling) -> AsyncGenerator[Started | Piece]:

@@ -68,7 +68,7 @@ class Reader:
         self._pieces: list[Piece] = []
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._space = ""
-        self._ended = False
+        self.ended = False
         self._draft: int | None = None
         self._thought_end: int | None = None
         self._prose_start: int | None = None
@@ -77,8 +77,8 @@ class Reader:
     def feed(self, ids: Sequence[int]) -> list[Piece]:
         for id_ in ids:
             if id_ in self._vocabulary.ends:
-                self._ended = True
-            elif self._ended or not self._matcher.consume_token(id_):
+                self.ended = True
+            elif self.ended or not self._matcher.consume_token(id_):
                 raise GrammarViolation("it wrote a token that the grammar forbids")
             else:
                 self.tokens.append(id_)
@@ -92,7 +92,7 @@ class Reader:
             return [Prose(self._space)] if self._space and self._prose_start is not None else []
         if not self._matcher.is_accepting():
             raise GrammarViolation("it stopped where the turn cannot end")
-        self._scanner.ended = True
+        self.ended = self._scanner.ended = True
         return self._advance()
 
     @property

@@ -146,9 +146,8 @@ class _Writer:
             replies.append(f"{self._until(before, format_.trigger)} {self._calls(format_.after_trigger)}")
         said = []
         if text:
-            # A model that gave its answer while thinking would otherwise end the turn with an empty reply.
-            thinks = shape.thinking and self._thinking.expected
-            said.append(self._terminal(rf"{text} & /\s*\S(?s:.*)/") if thinks else self._terminal(text) + "?")
+            owed = shape.thinking == "closed" and not shape.tools  # see `Generation.run`
+            said.append(self._terminal(rf"{text} & /\s*\S(?s:.*)/") if owed else self._terminal(text) + "?")
         if shape.answer and self._grammar.direct_answer:
             self._rules.update(shape.answer.rules)
             said.append(f"{self._terminal(self._gap)}? {shape.answer.root}" if self._gap else shape.answer.root)

@@ -87,10 +87,12 @@ def test_reasoning_sent_back_reaches_the_prompt(model):
     assert "<think>\nBecause.\n</think>" in model.prompt()
 
 
-def test_the_grammar_allows_no_empty_reply_after_a_thought(model):
-    model.say("The answer is 17.\n</think>\n\n")
-    with pytest.raises(openai.APIError, match="cannot end"):
-        model.chat()
+@pytest.mark.parametrize("script", ["It is 17.", "It is 17.\n</think>\n"])
+def test_a_model_that_answers_only_in_its_thought_is_asked_for_text(model, ask, script):
+    model.say(script, "\n17.")
+    assert outcome(ask(tools=[FAN])) == ("17.", [], "stop")
+    assert "set_fan" not in model.jobs[1].grammar
+    assert "17" not in model.prompt()
 
 
 def test_a_client_cannot_replace_the_template(model):

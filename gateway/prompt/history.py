@@ -69,7 +69,7 @@ def arrange(
 def _exchanges(messages: Sequence[Message], style: Style) -> Iterator[Message]:
     """Matches results to calls, and puts them in the calls' order: most templates show no ids."""
     runs = [list(run) for _, run in groupby(messages, lambda message: message.role == "tool")]
-    for number, (run, following) in enumerate(zip(runs, [*runs[1:], []], strict=True)):
+    for number, (run, following) in enumerate(zip(runs, [*runs[1:], []], strict=False)):
         if run[0].role == "tool":
             yield from run if number == 0 else ()
             continue

@@ -61,6 +61,10 @@ def test_prefill_and_stop_sequences(model, create):
     assert model.prompt().endswith("assistant<|end_of_role|>One,")
 
 
+def test_a_prefill_may_be_the_only_message(create):
+    assert create(messages=[{"role": "assistant", "content": "Well:"}]).content[0].text == "Fine."
+
+
 def test_structured_output(model):
     class Done(BaseModel):
         done: bool

@@ -88,6 +88,7 @@ class Scripted:
 @contextmanager
 def serving(settings=None, **model):
     engine, listener = Scripted(), socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = Config(models=[{"name": GRANITE, "aliases": ["gpt-*", "claude-*"], **model}], **settings or {})
     service = engine.service = Service(config)
     server = uvicorn.Server(server_settings(service))

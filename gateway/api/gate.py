@@ -32,6 +32,18 @@ class Gate:
         request_id.set(identifier := f"req_{secrets.token_hex(12)}")
         exchange: Exchange | None = None
         error: GatewayError | None = None
+        held, settled = ExitStack(), False
+
+        async def settle() -> None:
+            """Precedes the reply's last byte, so that the client's next request finds its slots free."""
+            nonlocal settled
+            if not settled:
+                settled = True
+                held.close()
+                failure = error or (exchange.error if exchange else None)
+                await self._account(
+                    scope, exchange, failure, error.status if error else status, time.monotonic() - started
+                )
 
         async def stamped(message: Message) -> None:
             nonlocal status
@@ -39,9 +51,11 @@ class Gate:
                 status = message["status"]
                 added = {"x-request-id": identifier, "request-id": identifier} | (exchange.headers if exchange else {})
                 message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in added.items())]
+            elif not message.get("more_body"):
+                await settle()
             await send(message)
 
-        with ExitStack() as held:
+        with held:
             try:
                 if scope["path"] != "/health":
                     exchange = scope["exchange"] = self._authenticate(http, held)
@@ -51,8 +65,7 @@ class Gate:
                 pass
             except Exception as raised:
                 error = explained(raised)
-        failure = error or (exchange.error if exchange else None)
-        await self._account(scope, exchange, failure, error.status if error else status, time.monotonic() - started)
+        await settle()
         if error and status == _CLIENT_LEFT:
             await error_response(http, error)(scope, receive, stamped)
 

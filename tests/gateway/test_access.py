@@ -1,14 +1,15 @@
 """Keys, permissions, limits, the audit log and metrics."""
 
+import asyncio
 import json
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from gateway.access import digest
+from gateway.errors import EngineError
 from tests.gateway import wire
 from tests.gateway.scripted import serving
 from tests.gateway.test_turn import BAD_TAGS, FAN_2, GOOD_TAGS
@@ -117,6 +118,22 @@ def test_overload_is_a_429(gate, api, key, room):
 
 
 @every_api
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_is_over_once_its_client_has_the_reply(gate, api, stream, monkeypatch):
+    async def slow_to_end(receive):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.2)
+
+    monkeypatch.setattr("gateway.api.reply._disconnect", slow_to_end)
+    assert [post(gate, api, "limited", stream=stream).status_code for _ in range(2)] == [200, 200]
+    gate.say(["Well", EngineError("It broke.")])
+    post(gate, api, "limited", stream=stream)
+    assert [line["event"] for line in audited(gate)] == ["refusal"]
+
+
+@every_api
 def test_limits_on_size(gate, api):
     assert refusal(api, post(gate, api, text="x" * 2**20)) == (413, "request_too_large")
     assert "at most 5 tools" in wire.error(api, post(gate, api, tools=[tool(f"t{n}") for n in range(6)]))["message"]
@@ -170,7 +187,7 @@ def test_each_call_is_audited_and_no_text_is_logged(gate, api, caplog):
         assert (line["version"], line["key"], line["model"]) == (1, "all", GRANITE)
         assert line["request_id"] == response.headers["x-request-id"]
     assert gate.audit.stat().st_mode & 0o777 == 0o600
-    wait_until(lambda: "key all" in caplog.text)
+    assert "key all" in caplog.text
     assert "private words" not in caplog.text
     assert "key-all" not in caplog.text
 
@@ -201,7 +218,6 @@ def test_metrics_have_bounded_labels(gate):
     post(gate, "chat", tools=[TAGS])
     post(gate, "chat", model="made-up")
     gate.http.get("/made-up", headers={"x-api-key": "key-all"})
-    time.sleep(0.1)
     text = gate.http.get("/metrics", headers={"x-api-key": "key-all"}).text
     for name in ("calls_total", "repairs_total", "queue_depth", "engine_up"):
         assert f'surecall_{name}{{model="{GRANITE}"}}' in text

@@ -22,6 +22,7 @@ def main() -> None:
     """A gateway for open models whose tool calls always validate."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # the base install has no torch, by design
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # one text at a time only pays for waking the pool
     logs.configure()
 
 

@@ -21,10 +21,11 @@ class Encoded:
 
 
 class Context:
-    def __init__(self, prompter: Prompter, length: int) -> None:
+    def __init__(self, prompter: Prompter, length: int, client: str) -> None:
         self._prompter = prompter
         self._tokenizer = prompter.tokenizer
         self._length = length
+        self._client = client
 
     def encode(self, request: Request, tools: Sequence[Tool]) -> Encoded:
         prompt = self._prompter.render(request, tools)
@@ -49,11 +50,11 @@ class Context:
     def _tokens(self, text: str) -> tuple[list[int], int]:
         """The ids and their number; for a hopelessly long text, no ids and an estimate."""
         sample = text[: max(_SAMPLE * self._length, 100_000)]
-        ids = self._tokenizer.encode(sample)
+        ids = self._tokenizer.encode(sample, self._client)
         if len(sample) < len(text):
             if len(ids) > 1.1 * self._length:
                 return [], len(ids) * len(text) // len(sample)
-            ids = self._tokenizer.encode(text)
+            ids = self._tokenizer.encode(text, self._client)
         return ids, len(ids)
 
     def _count(self, text: str) -> int:

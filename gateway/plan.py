@@ -3,14 +3,14 @@
 import asyncio
 import json
 import logging
-import threading
-from collections.abc import Callable, Mapping, Sequence
+import pickle
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from cachetools import LRUCache, cached
+from cachetools import LRUCache
 
 from gateway.config import ModelConfig
-from gateway.context import Context
+from gateway.context import Context, Encoded
 from gateway.errors import InvalidRequest, InvalidSchema
 from gateway.prompt import Prompter
 from gateway.schemas import COMPILE_SECONDS, Schemas
@@ -30,6 +30,7 @@ REPLY_RESERVE = 1024
 _CACHE_CHARACTERS = 4 * 2**20
 _MATCHER_CHARACTERS = 30_000
 """What a matcher's fixed memory counts for, beside its grammar's length."""
+_LIGHT_ENTRIES, _LIGHT_BYTES = 100, 16_000
 
 
 @dataclass(frozen=True)
@@ -58,37 +59,42 @@ class Planner:
         self._config = config
         self._max_tools = max_tools
         self._selector = selector
-        grammars: LRUCache[object, TurnGrammar] = LRUCache(
-            _CACHE_CHARACTERS, lambda g: len(g.lark) + _MATCHER_CHARACTERS
-        )
-        self._grammar = cached(grammars, lock=threading.Lock())(self._build_grammar)
+        self._grammars: LRUCache[TurnShape, TurnGrammar] = LRUCache(_CACHE_CHARACTERS, _size)
 
     async def plan(self, request: Request) -> Plan:
         """Raises for any request that can be refused."""
         size = self.prompter.vocabulary.tokenizer.vocab_size
         if any(id_ >= size for id_ in request.sampling.logit_bias):
             raise InvalidRequest(f"logit_bias: this model's token ids are below {size}.", "logit_bias")
-        if len(request.tools) > self._max_tools:
-            raise InvalidRequest(f"This server takes at most {self._max_tools} tools in a request.", "tools")
-        for tool in request.tools:
-            if self.prompter.vocabulary.split_text(tool.name)[1]:
-                raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
-        return await asyncio.to_thread(self._plan, request, await self._shape(request))
+        self._check_tools(request)
+        shape = await self._shape(request)
+        if self._selector is None and _light(request):
+            shape, encoded = self._encode(request, shape)
+        else:
+            shape, encoded = await asyncio.to_thread(self._encode, request, shape)
+        room = self._context() - len(encoded.ids)
+        limit = min(request.max_tokens or room, room)
+        wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
+        budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
+        return Plan(encoded.ids, await self.grammar(shape), limit, budget, encoded.omitted)
 
     async def count(self, request: Request) -> int:
-        """The prompt's length, however long."""
+        """The prompt's length before any fitting, however long."""
 
         def count() -> int:
-            return len(
-                self.prompter.tokenizer.encode(
-                    self.prompter.render(request, self._select(request, request.tools)).rendered
-                )
-            )
+            prompt = self.prompter.render(request, self._select(request, offer))
+            return len(self.prompter.tokenizer.encode(prompt.rendered, request.client))
 
+        self._check_tools(request)
+        offer = _offer(request, _callable(request))
         return await asyncio.to_thread(count)
 
     async def grammar(self, shape: TurnShape) -> TurnGrammar:
-        return await asyncio.to_thread(self._grammar, shape)
+        if (grammar := self._grammars.get(shape)) is None:
+            grammar = await asyncio.to_thread(self._build_grammar, shape)
+            if _size(grammar) <= _CACHE_CHARACTERS:
+                self._grammars[shape] = grammar
+        return grammar
 
     async def resume(self, plan: Plan, shape: TurnShape, thought: list[int] | None) -> Plan:
         """The plan that goes on under `shape` from the end of `thought`, which it closes."""
@@ -98,6 +104,13 @@ class Planner:
         closed = thought is not None or shape.thinking == "closed"
         grammar = await self.grammar(replace(shape, thinking="closed" if closed else None))
         return Plan(prompt, grammar, min(plan.max_tokens, self._context() - len(prompt)), 0)
+
+    def _check_tools(self, request: Request) -> None:
+        if len(request.tools) > self._max_tools:
+            raise InvalidRequest(f"This server takes at most {self._max_tools} tools in a request.", "tools")
+        for tool in request.tools:
+            if self.prompter.vocabulary.split_text(tool.name)[1]:
+                raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
 
     async def _shape(self, request: Request) -> TurnShape:
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
@@ -131,22 +144,18 @@ class Planner:
         max_calls = self._config.max_calls_per_turn if request.parallel and request.choice.mode != "named" else 1
         return TurnShape(tuple(tools.items()), required, max_calls, None if required else answer)
 
-    def _plan(self, request: Request, shape: TurnShape) -> Plan:
-        # A model that sees a tool it cannot call is pushed into calling another. A named call
-        # leaves it no choice, so there the whole offer stays, and with it the cached prefix.
+    def _encode(self, request: Request, shape: TurnShape) -> tuple[TurnShape, Encoded]:
+        """The prompt, and `shape` as that prompt leaves it."""
         names = dict(shape.tools)
-        offer = [tool for tool in request.tools if tool.name in names or request.choice.mode == "named"]
-        shown = self._select(request, offer)
-        shape = replace(shape, tools=tuple((tool.name, names[tool.name]) for tool in shown if tool.name in names))
+        shown = self._select(request, offer := _offer(request, names))
         request = replace(request, fit=request.fit or self._config.fit_context)
-        encoded = Context(self.prompter, context := self._context()).encode(request, shown)
-        room = context - len(encoded.ids)
-        limit = min(request.max_tokens or room, room)
-        wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
-        budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
-        shape = replace(shape, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill))
+        encoded = Context(self.prompter, self._context(), request.client).encode(request, shown)
+        tools = tuple((tool.name, names[tool.name]) for tool in shown if tool.name in names)
         omitted = {"tools": len(offer) - len(shown)} | encoded.omitted
-        return Plan(encoded.ids, self._grammar(shape), limit, budget, {k: n for k, n in omitted.items() if n})
+        return (
+            replace(shape, tools=tools, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill)),
+            replace(encoded, omitted={kind: count for kind, count in omitted.items() if count}),
+        )
 
     def _select(self, request: Request, offer: Sequence[Tool]) -> Sequence[Tool]:
         return self._selector.select(request, offer) if self._selector else offer
@@ -156,6 +165,21 @@ class Planner:
             return TurnGrammar(shape, self.prompter.language)
         except GrammarError as error:
             raise InvalidSchema(f"The request's schemas are too large for one grammar: {error}", "tools") from None
+
+
+def _size(grammar: TurnGrammar) -> int:
+    return len(grammar.lark) + _MATCHER_CHARACTERS
+
+
+def _light(request: Request) -> bool:
+    """Whether its prompt takes a few milliseconds at most. Handing that to a thread costs more than it spares."""
+    return len(request.messages) + len(request.tools) <= _LIGHT_ENTRIES and len(pickle.dumps(request)) <= _LIGHT_BYTES
+
+
+def _offer(request: Request, callable_: Container[str]) -> list[Tool]:
+    # A model that sees a tool it cannot call is pushed into calling another. A named call
+    # leaves it no choice, so there the whole offer stays, and with it the cached prefix.
+    return [tool for tool in request.tools if tool.name in callable_ or request.choice.mode == "named"]
 
 
 def _callable(request: Request) -> set[str]:

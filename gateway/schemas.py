@@ -30,7 +30,7 @@ class Schemas:
 
     async def compile(self, sources: Sequence[Source]) -> list[Outcome]:
         """Raises `Overrun` past the time limit."""
-        found: dict[Source, Outcome] = {key: self._cache[key].outcome for key in sources if key in self._cache}
+        found = {key: entry.outcome for key in sources if (entry := self._cache.get(key))}
         if missing := [key for key in dict.fromkeys(sources) if key not in found]:
             for key, outcome in zip(
                 missing, await self._workers.call(COMPILE_SECONDS, compile_all, missing), strict=True
@@ -43,6 +43,8 @@ class Schemas:
 
     async def violation(self, schema: CompiledSchema, text: str) -> str | None:
         """Why `text` cannot be let out, or None if it is valid."""
+        if schema.validator.is_quick(text) and schema.validator.is_valid(text):
+            return None
         try:
             if await self._workers.call(VALIDATE_SECONDS, schema.validator.is_valid, text):
                 return None

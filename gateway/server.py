@@ -1,6 +1,7 @@
 """Listens, starts the models, and stops them again."""
 
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -84,6 +85,9 @@ async def serve(config: Config, host: str, port: int) -> None:
             await asyncio.wait([serving, starting], return_when=asyncio.FIRST_COMPLETED)
             if starting.done():
                 starting.result()
+                # Or each full collection walks all that transformers and torch loaded, and stalls every stream.
+                gc.collect()
+                gc.freeze()
                 address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
                 log.info("Serving on %s://%s/v1", "https" if config.tls else "http", address)
                 await serving

@@ -6,6 +6,8 @@ from typing import Literal, Protocol
 
 from gateway.types import Sampling
 
+Finish = Literal["stop", "length"]
+
 
 @dataclass(frozen=True)
 class Job:
@@ -22,7 +24,7 @@ class Job:
 @dataclass(frozen=True)
 class Step:
     tokens: Sequence[int]
-    finish: Literal["stop", "length"] | None = None
+    finish: Finish | None = None
     cached: int | None = None
     """Prompt tokens that came from the prefix cache, once the engine has said so."""
 

@@ -9,13 +9,13 @@ import secrets
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from typing import Any
 
 import aiohttp
+from pydantic_core import from_json, to_json
 
 from gateway.config import ModelConfig
-from gateway.engines.base import Job, Step
+from gateway.engines.base import Finish, Job, Step
 from gateway.engines.vllm_process import STRUCTURED_OUTPUTS, Child
 from gateway.errors import EngineError, EngineUnavailable, GatewayError, StartupError, Unsupported
 from gateway.prompt import Prompter
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 ATTACH_PATIENCE = 900
 """Seconds to wait for an attached vLLM, which may be starting beside the gateway."""
 
+_JSON = {"Content-Type": "application/json"}
 _CACHED = re.compile(rb'"cached_tokens": ?(\d+)')
 _PROBE_TEXT = 'Grüße, 世界! {"total": 12345.67}\n\n\tdef f(x): return x_1  # ok'
 
@@ -64,15 +65,18 @@ class VllmEngine:
         if job.sampling.seed is not None:
             body["seed"] = job.sampling.seed % 2**63
         try:
-            async with self._session.post("v1/completions", json=body) as response:
+            async with self._session.post("v1/completions", data=to_json(body), headers=_JSON) as response:
                 if response.status != 200:
                     raise _refusal(response.status, await response.text(errors="replace"), job.sampling)
-                async for line in response.content:
-                    if line.startswith(b"data: {") and (step := _step(line[6:], job.sampling)):
-                        if step.finish:  # the usage follows; reading to the end also keeps the connection
-                            cached = _CACHED.search(await response.content.read())
-                            step = replace(step, cached=int(cached[1]) if cached else None)
-                        yield step
+                async for data in response.content.iter_any():
+                    if not data.endswith(b"\n"):
+                        data += await response.content.readline()
+                    tokens, finish = _read(data, job.sampling)
+                    if finish:  # the usage follows; reading to the end also keeps the connection
+                        cached = _CACHED.search(data + await response.content.read())
+                        yield Step(tokens, finish, int(cached[1]) if cached else None)
+                    elif tokens:
+                        yield Step(tokens)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise EngineUnavailable(f"The connection to vLLM failed ({type(error).__name__}).") from None
 
@@ -116,20 +120,23 @@ class VllmEngine:
             )
 
 
-def _step(data: bytes, sampling: Sampling) -> Step | None:
+def _read(data: bytes, sampling: Sampling) -> tuple[list[int], Finish | None]:
+    """All the lines that have arrived make one step, so that a gateway that falls behind catches up."""
+    tokens: list[int] = []
+    finish = None
     try:
-        chunk = json.loads(data)
-        if "error" in chunk:
-            raise _refusal(500, data.decode(), sampling)
-        if not chunk["choices"]:
-            return None
-        choice = chunk["choices"][0]
-        tokens, finish = choice["token_ids"], choice.get("finish_reason")
+        for line in data.splitlines():
+            if line.startswith(b"data: {"):
+                if "error" in (chunk := from_json(line[6:])):
+                    raise _refusal(500, line[6:].decode(), sampling)
+                for choice in chunk["choices"]:
+                    tokens += choice["token_ids"] or ()
+                    finish = finish or choice.get("finish_reason")
     except (ValueError, LookupError):
         raise EngineError("vLLM sent a chunk that is cut short or has no token ids.") from None
     if finish not in (None, "stop", "length"):
         raise EngineError(f"vLLM ended the turn with {finish!r}.")
-    return Step(tokens or (), finish)
+    return tokens, finish
 
 
 def _refusal(status: int, body: str, sampling: Sampling) -> GatewayError:

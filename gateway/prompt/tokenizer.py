@@ -1,13 +1,24 @@
 """Turns a rendered prompt into token ids, so that only the template's own markers become control tokens."""
 
+import hashlib
 import json
 import re
 import secrets
+import threading
+from array import array
+from collections.abc import Iterator
 from typing import Any
 
+from cachetools import LRUCache, cached
 from tokenizers import Tokenizer
 
 from grammars.vocabulary import any_of
+
+_CACHE_TOKENS = 8 * 2**20
+_ENTRY_TOKENS = 128
+"""What an entry's fixed memory counts for."""
+_SHORTEST_PART = 256
+_NO_NORMALIZER = (None, {"type": "Sequence", "normalizers": []})
 
 
 class PromptTokenizer:
@@ -15,7 +26,7 @@ class PromptTokenizer:
 
     transformers' own sanitizing misses dict keys and the tokens that a template never writes. Here a
     copy of the tokenizer knows the control tokens only under secret names, so no text can spell one,
-    and the prompt is still tokenized in one piece, as it was in training.
+    and the text between two of them is still tokenized in one piece, as it was in training.
     """
 
     def __init__(self, tokenizer: Tokenizer, controls: dict[str, int]) -> None:
@@ -30,6 +41,12 @@ class PromptTokenizer:
             ids[token["content"]] = token["id"]
         self._tokenizer = Tokenizer.from_str(json.dumps(state))
         self._original_id = {self._tokenizer.token_to_id(name): id_ for name, id_ in ids.items()}
+        # These flags make a token reach into the text before it, or depend on that text.
+        flags = ["lstrip", "single_word"] + ["normalized"] * (state["normalizer"] not in _NO_NORMALIZER)
+        firm = {token["content"] for token in state["added_tokens"] if not any(map(token.get, flags))}
+        self._firm = {text for text, name in self._names.items() if name in firm}
+        cache: LRUCache[bytes, array[int]] = LRUCache(_CACHE_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
+        self._cached = cached(cache, _digest, threading.Lock())(lambda part, client: self._tokenize(part))
 
     def protect(self, value: Any) -> Any:
         """Breaks up each control token in the strings and keys of a JSON value, until `encode` mends it as text."""
@@ -42,8 +59,28 @@ class PromptTokenizer:
     def plain(self, rendered: str) -> str:
         return rendered.replace(self._guard, "")
 
-    def encode(self, rendered: str) -> list[int]:
+    def encode(self, rendered: str, client: str = "") -> list[int]:
+        """Parts that `client` has sent before come from a cache. A shared one would tell what others sent."""
+        ids = array("I")
+        for part in self._parts(rendered):
+            ids += self._cached(part, client)
+        return ids.tolist()
+
+    def _parts(self, rendered: str) -> Iterator[str]:
+        """Cuts where the tokenizer itself does, so that a longer conversation starts with the same parts."""
+        start = 0
+        for found in self._control.finditer(rendered):
+            if found.start() - start >= _SHORTEST_PART and found[0] in self._firm:
+                yield rendered[start : found.start()]
+                start = found.start()
+        yield rendered[start:]
+
+    def _tokenize(self, rendered: str) -> "array[int]":
         text = self.plain(self._control.sub(lambda found: self._names[found[0]], rendered))
         # Unlike `encode`, the batch method releases the GIL.
         (encoding,) = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
-        return [self._original_id.get(id_, id_) for id_ in encoding.ids]
+        return array("I", [self._original_id.get(id_, id_) for id_ in encoding.ids])
+
+
+def _digest(part: str, client: str) -> bytes:
+    return hashlib.sha256(f"{client}:{part}".encode()).digest()

@@ -31,6 +31,10 @@ class Validator:
     def is_valid(self, text: str) -> bool:
         return validator.is_valid(self.schema, text, self.unique_keys)
 
+    def is_quick(self, text: str) -> bool:
+        """Whether `is_valid(text)` is sure to take no more than a few milliseconds."""
+        return validator.is_quick(self.schema, text)
+
     def explain(self, text: str) -> str:
         """Why `text` is invalid, in words that a model can act on."""
         return validator.explain(self.schema, text, self.unique_keys)

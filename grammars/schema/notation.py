@@ -89,8 +89,10 @@ class Listing:
     """How a string argument is written, if not as nested strings are."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Notation:
+    """A model has one, and it is part of each schema's cache key, so it compares by identity."""
+
     strings: tuple[Quoting, ...] = (JSON_QUOTES,)
     keys: tuple[Quoting, ...] = (JSON_QUOTES,)
     python_words: bool = False

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from functools import lru_cache
 from itertools import islice
@@ -13,6 +14,14 @@ from grammars.schema.errors import child
 
 _MAX_PROBLEMS = 3
 _MAX_MESSAGE = 300
+_QUICK_CHARACTERS = 4000
+_UNBOUNDED = re.compile(r'"(\$ref|\$dynamicRef|pattern|patternProperties|regex|unevaluated\w+|multipleOf)"')
+"""Without these, each part of a schema meets each part of a value at most once, and briefly."""
+
+
+def is_quick(schema: str, text: str) -> bool:
+    # Every normalized schema starts with one reference.
+    return len(schema) + len(text) <= _QUICK_CHARACTERS and len(_UNBOUNDED.findall(schema)) == 1
 
 
 def is_valid(schema: str, text: str, unique_keys: bool) -> bool:

@@ -4,17 +4,20 @@ import json
 from random import Random
 
 import pytest
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
+from gateway.prompt import Prompter
 from gateway.prompt.history import arrange
 from gateway.prompt.probing import _Prober
 from gateway.prompt.template import TemplateRefusal
+from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.types import Call, Message, Request, Tool
 from grammars import compile_arguments
 from grammars.formats.learning import SAID, after_header
 from grammars.formats.writing import write_calls
 from grammars.reader import GrammarViolation, Prose, Reader, Thought, Written
 from grammars.turn import TurnGrammar, TurnShape
-from tests.gateway.templates import NAMES, any_split, prompter
+from tests.gateway.templates import NAMES, any_split, checkpoint, prompter
 
 FAMILIES = {
     "hermes": ["qwen2_5", "qwen3", "smollm3"],
@@ -264,3 +267,26 @@ def test_the_schema_types_a_raw_value(schema, raw, readings):
     else:
         (call,) = read(turn, ids)
         assert [call.json, *call.alternatives] == [f'{{"x": {reading}}}' for reading in readings]
+
+
+@pytest.mark.parametrize("flag", ["special", "lstrip", "rstrip", "single_word", "normalized"])
+@pytest.mark.parametrize("prepends", ["normalizer", "pre_tokenizer"])
+def test_a_prompt_in_cached_parts_has_the_tokens_of_the_whole(flag, prepends):
+    tokenizer = Tokenizer(models.BPE({char: n for n, char in enumerate(["▁", "a", " ", "\n", "aa"])}, [("a", "a")]))
+    step = normalizers.Prepend("▁") if prepends == "normalizer" else pre_tokenizers.Metaspace(prepend_scheme="first")
+    setattr(tokenizer, prepends, step)
+    tokenizer.add_tokens([AddedToken("<m>", normalized=False), AddedToken("<f>", **{"normalized": False, flag: True})])
+    controls = {text: tokenizer.token_to_id(text) for text in ("<m>", "<f>")}
+    parted, random, text = PromptTokenizer(tokenizer, controls), Random(0), ""
+    for _ in range(200):
+        text += random.choice(["<m>", "<f>", " ", "\n", "a" * 101])
+        assert parted.encode(text, "client") == list(parted._tokenize(text))
+
+
+def test_a_client_has_its_earlier_turns_tokenized_once(monkeypatch):
+    tokenizer, seen = Prompter(checkpoint("qwen3")).tokenizer, []
+    monkeypatch.setattr(tokenizer, "_tokenize", lambda part, real=tokenizer._tokenize: seen.append(part) or real(part))
+    first, second = f"<|im_start|>{'long ' * 100}", "<|im_end|>More"
+    for text, client in [(first, "one"), (first + second, "one"), (first, "two")]:
+        tokenizer.encode(text, client)
+    assert seen == [first, second, first]

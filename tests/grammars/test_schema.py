@@ -211,3 +211,18 @@ def test_the_library_stands_alone():
 def test_the_documented_example(capsys):
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/schemas.md").read_text(), re.DOTALL)[1])
     assert capsys.readouterr().out == 'at /tags: "a" is a duplicate; list each item only once\n'
+
+
+@pytest.mark.parametrize(
+    ("member", "text", "quick"),
+    [
+        ({"anyOf": [{"type": "string", "format": "date"}, {"maximum": 3}]}, "{}", True),
+        ({}, "{}" + " " * 5000, False),
+        ({"pattern": "a"}, "{}", False),
+        ({"patternProperties": {"a": False}}, "{}", False),
+        ({"$ref": "#"}, "{}", False),
+        ({"unevaluatedProperties": False}, "{}", False),
+    ],
+)
+def test_a_check_is_quick_only_where_nothing_in_it_can_run_away(member, text, quick):
+    assert compile_schema({"properties": {"a": member}}).validator.is_quick(text) == quick

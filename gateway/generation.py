@@ -17,6 +17,10 @@ MAX_PREAMBLE = 64
 _MAX_SURPLUS = 16
 
 
+class _StoppedShort(Exception):
+    """The engine stopped on what only looked like the end of a forced call."""
+
+
 class Generation:
     """`cut` says that the latest run reached the token limit."""
 
@@ -26,16 +30,22 @@ class Generation:
         self._budget = budget
         self.usage = Usage()
         self.cut = False
+        self._hasty = True
 
     async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | Piece]:
         """One job, as a rule. Another follows a thought that had to be closed, or a turn that lacks its reply."""
         self.usage.prompt += len(plan.prompt) * (self.usage.completion < self._budget)
         while True:
             shape, reader, replied = plan.grammar.shape, Reader(plan.grammar), False
-            async with aclosing(self._job(plan, reader, sampling)) as pieces:
-                async for piece in pieces:
-                    replied |= isinstance(piece, Written) or (isinstance(piece, Prose) and not shape.answer)
-                    yield piece
+            spent = self.usage.completion
+            try:
+                async with aclosing(self._job(plan, reader, sampling)) as pieces:
+                    async for piece in pieces:
+                        replied |= isinstance(piece, Written) or (isinstance(piece, Prose) and not shape.answer)
+                        yield piece
+            except _StoppedShort:  # nothing was let out, and the client does not pay for our guess
+                self._hasty, self.usage.completion = False, spent
+                continue
             thought = reader.thought
             self.usage.reasoning += len(thought or ())
             owed = thought is not None or (shape.tools and (shape.answer or shape.thinking == "closed"))
@@ -66,7 +76,8 @@ class Generation:
         grammar, first = plan.grammar, not self.usage.completion
         head = grammar.head if len(grammar.head) < budget else []
         lark = grammar.after_head if head else grammar.lark
-        job = Job(plan.prompt + head, lark, budget - len(head), sampling, grammar.last_tokens, self._client)
+        early = grammar.next_to_last if self._hasty else frozenset()
+        job = Job(plan.prompt + head, lark, budget - len(head), sampling, grammar.last_tokens | early, self._client)
         preamble = min(MAX_PREAMBLE, budget // 4) if grammar.shape.answer else budget
         surplus = 0
         try:
@@ -78,6 +89,10 @@ class Generation:
                         self.usage.cached = min(step.cached, len(plan.prompt))
                     tokens, head = [*head, *step.tokens], []
                     self.usage.completion += len(tokens)
+                    if step.finish and early.intersection(tokens[-1:]):
+                        tokens += grammar.last_tokens
+                        if not reader.allows(tokens):
+                            raise _StoppedShort
                     if reader.complete:  # only the engine's report of its usage is still to come
                         surplus += len(tokens)
                     else:

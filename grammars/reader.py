@@ -86,6 +86,9 @@ class Reader:
                 self._scanner.data += self._vocabulary.decode([id_])
         return self._advance()
 
+    def allows(self, ids: list[int]) -> bool:
+        return self._matcher.validate_tokens(ids) == len(ids)
+
     def finish(self, cut: bool) -> list[Piece]:
         """Ends the turn, which the token limit `cut` or the model ended. A partial call is dropped."""
         if cut:

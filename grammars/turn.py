@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from llguidance import LLMatcher, LLParserLimits
@@ -14,6 +13,8 @@ from grammars.language import Language
 from grammars.schema import CompiledSchema
 
 _GAP = r"/[ \t\r\n]{1,4}/"
+_MAX_STOP_TOKENS = 32
+"""vLLM limits them. The lowest ids are the commonest tokens."""
 
 
 class GrammarError(ValueError):
@@ -49,6 +50,10 @@ class TurnGrammar:
         self.head, rest = self._forced_head()
         self.after_head = _Writer(self, rest).write() if self.head else self.lark
         """The grammar of what follows the tokens `head`, which the prompt can hold in the model's place."""
+        self.last_tokens = self._last_tokens()
+        """A token that only ever ends the turn's one call. An engine that stops on it saves the step for EOS."""
+        self.next_to_last = self._next_to_last()
+        """Tokens after which, as a rule, only that last token can come. Stopping on them saves its step too."""
         limits = LLParserLimits(verbose_errors=False)
         self._matcher = LLMatcher(language.vocabulary.tokenizer, self.lark, log_level=0, limits=limits)
         self._matcher.compute_bitmask()
@@ -58,14 +63,21 @@ class TurnGrammar:
     def matcher(self) -> LLMatcher:
         return self._matcher.deep_copy()
 
-    @cached_property
-    def last_tokens(self) -> frozenset[int]:
-        """A token that only ever ends the turn's one call. An engine that stops on it saves the step for EOS."""
+    def _last_tokens(self) -> frozenset[int]:
         format_, pieces = self.language.format, self.language.vocabulary.pieces
         closing = pieces(format_.close[0] + format_.end)[-1:]
         single = self.tools and self.max_calls == 1 and self.shape.thinking not in ("open", "optional")
         elsewhere = pieces("".join([*format_.first, *map(str, vars(format_.keyed).values() if format_.keyed else ())]))
         return frozenset(p for p in closing if single and isinstance(p, int) and p not in elsewhere)
+
+    def _next_to_last(self) -> frozenset[int]:
+        format_, vocabulary = self.language.format, self.language.vocabulary
+        text, rest = vocabulary.split_text(format_.close[0] + format_.end)
+        # No JSON string holds a line end, so only nested objects can look like this end of a call.
+        rare = self.shape.required and not format_.keyed and "\n" in text
+        if rare and self.last_tokens and len(vocabulary.pieces(rest)) == 1:
+            return frozenset(vocabulary.ending_in("}" + text)[:_MAX_STOP_TOKENS])
+        return frozenset()
 
     def _forced_head(self) -> tuple[list[int], str]:
         """The tokens with which every forced call starts, split as the model would, and the head's other markup."""

@@ -22,6 +22,7 @@ class Vocabulary:
         self._control_ids = frozenset(self.controls.values())
         self._split = re.compile(f"({any_of(self.controls)})").split
         self.spell = lru_cache(maxsize=256)(self._spell)
+        self.ending_in = lru_cache(maxsize=8)(self._ending_in)
 
     def pieces(self, markup: str) -> list[str | int]:
         """Cuts a template's markup into plain text and control token ids."""
@@ -43,6 +44,10 @@ class Vocabulary:
     def _spell(self, markup: str) -> bytes:
         """What `decode` gives when the model writes `markup`."""
         return b"".join(p.encode() if isinstance(p, str) else self.decode([p]) for p in self.pieces(markup))
+
+    def _ending_in(self, text: str) -> list[int]:
+        end = text.encode()
+        return [id_ for id_ in range(self.tokenizer.vocab_size) if self.decode([id_]).endswith(end)]
 
     def decode(self, ids: Iterable[int]) -> bytes:
         decode = self.tokenizer.decode_bytes

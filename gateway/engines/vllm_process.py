@@ -27,7 +27,7 @@ SPECULATION = json.dumps(
     {
         "method": "ngram",
         "num_speculative_tokens": 8,
-        "prompt_lookup_min": 2,  # one token matches all over plain chat, and its drafts are nearly all wasted
+        "prompt_lookup_min": 1,
         "prompt_lookup_max": 4,
         # Drafts cost a busy GPU more than they save.
         "num_speculative_tokens_per_batch_size": [[1, 32, 8], [33, 64, 3], [65, 65536, 0]],

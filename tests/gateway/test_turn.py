@@ -128,7 +128,7 @@ def test_an_invalid_call_is_repaired_in_its_place(model, ask):
     ]
     assert BAD_TAGS in model.prompt()
     assert "at /tags" in model.prompt()
-    assert reply.usage.completion_tokens == len(model.tokenizer.encode(first + GOOD_TAGS)) + 1
+    assert reply.usage.completion_tokens == len(model.tokenizer.encode(first + GOOD_TAGS))  # with an EOS, less a marker
     assert reply.usage.prompt_tokens > 2 * len(model.jobs[0].prompt)
 
 
@@ -247,4 +247,14 @@ def test_fixed_tokens_cost_no_model_steps(model, options, head, stops_early):
     tokens = model.tokenizer.encode(FAN_2)
     skipped = model.jobs[0].prompt[reply.usage.prompt_tokens :]
     assert (model.tokenizer.decode(skipped), skipped) == (head, tokens[: len(skipped)])
-    assert reply.usage.completion_tokens == len(tokens) + (not stops_early)
+    assert reply.usage.completion_tokens == len(tokens) + 1 - 2 * stops_early  # EOS, and the closing marker
+    assert (outcome(reply)[1:], len(model.jobs)) == (([("set_fan", {"speed": 2})], "tool_calls"), 1)
+
+
+def test_arguments_that_look_like_a_calls_end_are_not_cut_there(model, ask):
+    written = '<tool_call>\n{"name": "f", "arguments": {"a": {"b": {"c": 1}}\n}}\n</tool_call>'
+    model.say(written)
+    length = len(model.tokenizer.encode(written))
+    reply = ask(tools=[tool("f", a={"type": "object"})], tool_choice=named("f"), max_tokens=length)
+    assert outcome(reply)[1:] == ([("f", {"a": {"b": {"c": 1}}})], "tool_calls")
+    assert (len(model.jobs), reply.usage.completion_tokens) == (2, length)

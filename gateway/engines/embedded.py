@@ -6,13 +6,20 @@ import math
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig
+from transformers import (
+    AttentionInterface,
+    AutoConfig,
+    AutoModelForCausalLM,
+    ContinuousBatchingConfig,
+    GenerationConfig,
+)
 
 from gateway.config import ModelConfig
-from gateway.engines import hooks
+from gateway.engines import attention, hooks
 from gateway.engines.base import Job, Step
 from gateway.engines.sampler import BatchSampler, RowSampler
 from gateway.errors import EngineError, EngineUnavailable, StartupError
@@ -22,6 +29,7 @@ from grammars.vocabulary import Vocabulary
 log = logging.getLogger(__name__)
 # transformers would log prompts' token ids. Its errors reach us with each request.
 logging.getLogger("ContinuousBatchingLogger").disabled = True
+AttentionInterface.register("sdpa", attention.by_request)
 
 DEFAULT_CONTEXT = 32768
 """The cache is allocated up front, so a model's longer context must be asked for."""
@@ -58,14 +66,16 @@ class EmbeddedEngine:
         )
         self._sampler = BatchSampler(vocabulary.tokenizer)
         hooks.install(self._manager, self._sampler)
+        hooks.skip_forced(self._manager, self._sampler)
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         request_id = uuid.uuid4().hex
         outputs: asyncio.Queue[Any] = asyncio.Queue()
+        job = replace(job, stop_tokens=job.stop_tokens | self._vocabulary.ends)
         row = self._sampler.rows[request_id] = RowSampler(job, self._vocabulary.tokenizer)
         self._manager.register_result_handler(request_id, outputs.put_nowait)
         try:
-            ends = sorted(self._vocabulary.ends | job.stop_tokens)
+            ends = sorted(job.stop_tokens)
             if not self._manager.add_request(job.prompt, request_id, job.max_tokens, streaming=True, eos_token_id=ends):
                 raise EngineUnavailable("The embedded engine has stopped.")
             sent = 0

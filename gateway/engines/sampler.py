@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from itertools import takewhile
 from typing import Any
 
 import llguidance.numpy
@@ -42,13 +43,23 @@ class RowSampler:
         self._constraint = _Constraint(job.grammar, tokenizer, "numpy")
         self._random = np.random.default_rng(None if job.sampling.seed is None else job.sampling.seed % 2**63)
         self._counts: Counter[int] = Counter()
-        self._last = job.prompt[-1]
+        self._unread = job.prompt[-1:]
+        """Outlines starts its matcher on the first token that it is shown, and reads each later one."""
+        self._stops = job.stop_tokens
+        self._room = job.max_tokens
 
     def advance(self) -> LLMatcher:
         """The request's matcher, past the latest token."""
-        self._constraint.process_logits(np.array([[self._last]]), None)
+        for token in self._unread:
+            self._constraint.process_logits(np.array([[token]]), None)
+        self._unread = []
         matcher: LLMatcher = self._constraint.ll_matchers[0]
         return matcher
+
+    def forced(self, most: int) -> list[int]:
+        """Takes the tokens that the grammar fixes next, short of any that would end the request."""
+        fixed = self.advance().compute_ff_tokens()[: min(most, self._room - 1)]
+        return self._take(list(takewhile(lambda token: token not in self._stops, fixed)))
 
     def choose(self, logits: Logits) -> int:
         """`logits` are masked already."""
@@ -56,9 +67,13 @@ class RowSampler:
         if self._constraint.ll_matchers[0].is_error():
             raise ValueError("the grammar exceeded llguidance's limits")
         self._penalize(logits)
-        self._last = draw(logits, self._sampling, self._random)
-        self._counts[self._last] += 1
-        return self._last
+        return self._take([draw(logits, self._sampling, self._random)])[0]
+
+    def _take(self, tokens: list[int]) -> list[int]:
+        self._unread += tokens
+        self._counts.update(tokens)
+        self._room -= len(tokens)
+        return tokens
 
     def _penalize(self, logits: Logits) -> None:
         sampling = self._sampling

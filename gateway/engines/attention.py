@@ -1,0 +1,37 @@
+"""Attention over a continuous batch on a CPU, one request at a time.
+
+transformers' SDPA scores every query against the keys of the whole batch and masks the other
+requests' out, so a step's cost grows with the square of the batch. An accelerator keeps that
+one large call, since it pays for each launch.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+
+def by_request(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:
+    """Stands in for `sdpa_attention_forward`, for every model in the process."""
+    batched = options.get("write_index") and options.get("position_bias") is None
+    if not batched or attention_mask is None or not query.is_cpu:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    rows, columns = (
+        [slice(*span) for span in pairwise(options[name].tolist())] for name in ("cu_seq_lens_q", "cu_seq_lens_k")
+    )
+    parts = [
+        sdpa_attention_forward(
+            module, query[:, :, own], key[:, :, seen], value[:, :, seen], attention_mask[..., own, seen], **options
+        )[0]
+        for own, seen in zip(rows, columns, strict=True)
+        if own.start < own.stop
+    ]
+    return torch.cat(parts, dim=1), None

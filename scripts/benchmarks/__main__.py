@@ -20,7 +20,9 @@ def main() -> None:
     option("--parser", default="hermes", help="the tool parser that vLLM alone needs for this model")
     option("--context", type=int, default=8192, help="context length")
     option("--vllm-args", type=shlex.split, default="", help="more options for every vLLM, as one string")
-    option("--together", action="store_true", help="keep all servers up, where they fit in memory at once")
+    option(
+        "--together", action="store_true", help="keep all servers up and alternate each request: steadier, if they fit"
+    )
     option("--url", action="append", default=[], metavar="NAME=URL", help="compare running servers instead")
     option("--concurrency", type=int, nargs="+", default=[1, 8, 32], help="levels to measure")
     option("--repeats", type=int, default=3, help="rounds, in alternating order")
@@ -33,7 +35,7 @@ def main() -> None:
     runs: dict[str, Callable[[], report.Table]] = {
         "speed": lambda: speed.run(sides, args.concurrency, args.repeats),
         "accuracy": lambda: accuracy.run(sides, args.cases),
-        "overhead": lambda: overhead.run(args.schemas),
+        "overhead": lambda: overhead.run(args.schemas, args.repeats),
         "embedded": lambda: embedded.run(args.model, args.repeats),
         "tools": lambda: many_tools.run(sides, args.cases, args.asked),
     }
@@ -45,10 +47,10 @@ def main() -> None:
     urls = dict(url.split("=", 1) for url in args.url)
     setting = {"command": shlex.join(["scripts/bench", *sys.argv[1:]]), "model": args.model} | report.machine()
     tables = []
-    with closing(sides := Sides(args.model, args.context, args.parser, args.vllm_args, urls, args.together)):
-        for name in args.runs:
+    for name in args.runs:
+        with closing(sides := Sides(args.model, args.context, args.parser, args.vllm_args, urls, args.together)):
             tables.append(runs[name]())
-            text = report.write(args.out, setting, tables)
+        text = report.write(args.out, setting, tables)
     print(text)
 
 

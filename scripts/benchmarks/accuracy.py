@@ -23,7 +23,7 @@ def run(sides: Sides, count: int) -> Table:
         table.add("errors", name, sum(bool(result.error) for result in results))
     if not sides.given:
         ours, strict, free = (table.rows[_RIGHT][name][0] for name in (GATEWAY, STRICT, UNCONSTRAINED))
-        table.target("right answers more than A's", ours - strict, least=0)
-        table.target("points above unconstrained vLLM", 100 * (ours - free) / len(cases), least=-1)
-        table.target(_BROKEN, table.median(_BROKEN, GATEWAY), most=0)
+        table.target("right answers more than A's", [ours - strict], least=0)
+        table.target("points above unconstrained vLLM", [100 * (ours - free) / len(cases)], least=-1)
+        table.target(_BROKEN, table.rows[_BROKEN][GATEWAY], most=0)
     return table

@@ -4,8 +4,9 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 import aiohttp
@@ -33,7 +34,18 @@ class Result:
 
 def send(server: Server, bodies: Sequence[Body], concurrency: int, label: str) -> tuple[list[Result], float]:
     """The results, and the seconds that they took in all."""
+    return _send([(server, body) for body in bodies], concurrency, label)
 
+
+def send_in_turn(servers: Mapping[str, Server], bodies: Sequence[Body], label: str) -> dict[str, list[Result]]:
+    """One request at a time, each to every server before the next, so that a machine's slow spells hit all alike."""
+    names = [*servers]
+    turns = [(name, body) for n, body in enumerate(bodies) for name in (names[::-1] if n % 2 else names)]
+    results, _ = _send([(servers[name], body) for name, body in turns], 1, label)
+    return {name: [r for (to, _), r in zip(turns, results, strict=True) if to == name] for name in names}
+
+
+def _send(requests: Sequence[tuple[Server, Body]], concurrency: int, label: str) -> tuple[list[Result], float]:
     async def run() -> list[Result]:
         slots, timeout = asyncio.Semaphore(concurrency), aiohttp.ClientTimeout(total=3600)
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
@@ -41,16 +53,16 @@ def send(server: Server, bodies: Sequence[Body], concurrency: int, label: str) -
             headers=headers(), timeout=timeout, connector=connector, read_bufsize=2**22
         ) as session:
 
-            async def one(body: Body) -> Result:
+            async def one(server: Server, body: Body) -> Result:
                 async with slots:
                     result = await _request(session, server, body)
                 progress.advance(task)
                 return result
 
-            return await asyncio.gather(*map(one, bodies))
+            return await asyncio.gather(*starmap(one, requests))
 
     with Progress(console=Console(stderr=True), refresh_per_second=1) as progress:
-        task, start = progress.add_task(label, total=len(bodies)), time.perf_counter()
+        task, start = progress.add_task(label, total=len(requests)), time.perf_counter()
         return asyncio.run(run()), time.perf_counter() - start
 
 

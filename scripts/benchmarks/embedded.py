@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from itertools import cycle
+from statistics import mean
 from typing import Any
 
 from gateway.checkpoint import Checkpoint
@@ -14,33 +16,34 @@ from scripts.benchmarks.report import Table
 from scripts.benchmarks.servers import GATEWAY, gateway
 
 _PEER = "generate with Outlines"
-_ALONE, _BUSY = "calls/s, alone", "calls/s, concurrency 16"
+_ALONE, _BUSY, _KNOWN = "calls/s, alone", "calls/s, concurrency 16", "calls/s, concurrency 16, tools seen before"
 
 
 def run(model: str, repeats: int) -> Table:
-    """Each repeat takes new cases, so that neither side has a cache to draw on."""
-    table, cases, peer = Table("Embedded engine"), iter(bfcl.cases(["simple_python"])), _Generate(model)
+    """Each repeat takes new cases. The peer has neither batches nor a prefix cache, so it has one rate for all rows."""
+    table, cases, peer = Table("Embedded engine"), cycle(bfcl.cases(["simple_python"])), _Generate(model)
     with gateway(model, None, context_length=8192) as server:
 
-        def ours(batch: Sequence[bfcl.Case], concurrency: int) -> float:
+        def ours(batch: Sequence[bfcl.Case], concurrency: int, lead: str = "") -> float:
+            """Seconds a call."""
             forced = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 200}
-            bodies = [{"messages": case.messages, "tools": case.tools, **forced} for case in batch]
+            asked = ([m | {"content": lead + m["content"]} for m in case.messages] for case in batch)
+            bodies = [{"messages": m, "tools": case.tools, **forced} for m, case in zip(asked, batch, strict=True)]
             results, seconds = send(server, bodies, concurrency, f"embedded, concurrency {concurrency}")
-            return sum(len(result.calls) for result in results) / seconds
+            return seconds / sum(len(result.calls) for result in results)
 
-        peer.rate(warm := [next(cases)])
-        ours(warm, 1)
+        peer.seconds(warm := next(cases))
+        ours([warm], 1)
         for _ in range(repeats):
-            few, many = ([next(cases) for _ in range(count)] for count in (4, 16))
-            table.add(_ALONE, _PEER, peer.rate(few))
-            table.add(_ALONE, GATEWAY, ours(few, 1))
-            table.add(_BUSY, GATEWAY, ours(many, 16))
-    table.target("alone, times its calls/s", table.ratio(_ALONE, GATEWAY, _PEER), least=1)
-    table.target(
-        "at concurrency 16, times its calls/s",
-        (table.median(_BUSY, GATEWAY) or 0) / (table.median(_ALONE, _PEER) or 1),
-        least=3,
-    )
+            few, many = ([next(cases) for _ in range(count)] for count in (6, 16))
+            theirs, alone = zip(*((peer.seconds(case), ours([case], 1)) for case in few), strict=True)
+            table.add(_ALONE, GATEWAY, 1 / mean(alone))
+            table.add(_BUSY, GATEWAY, 1 / ours(many, 16))
+            table.add(_KNOWN, GATEWAY, 1 / ours(many, 16, "Next: "))
+            for row in (_ALONE, _BUSY, _KNOWN):
+                table.add(row, _PEER, 1 / mean(theirs))
+    for row, least in ((_ALONE, 1), (_BUSY, 3), (_KNOWN, 3)):
+        table.target(f"{row}, times the peer's", table.ratios(row, GATEWAY, _PEER), least=least)
     return table
 
 
@@ -58,19 +61,18 @@ class _Generate:
         loaded: Any = AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
         self._model = loaded.to(self._device)
 
-    def rate(self, cases: Sequence[bfcl.Case]) -> float:
+    def seconds(self, case: bfcl.Case) -> float:
         from outlines.backends.llguidance import LLGuidanceLogitsProcessor
 
         start = time.perf_counter()
-        for case in cases:
-            (function,) = (tool["function"] for tool in case.tools)
-            schema = compile_arguments(function["parameters"], self._language.notation)
-            grammar = TurnGrammar(TurnShape(((function["name"], schema),), required=True), self._language).lark
-            processor = LLGuidanceLogitsProcessor(grammar, self._language.vocabulary.tokenizer, "torch")
-            prompt = self._tokenizer.apply_chat_template(
-                case.messages, case.tools, add_generation_prompt=True, return_tensors="pt"
-            )
-            self._model.generate(
-                **prompt.to(self._device), max_new_tokens=200, do_sample=False, logits_processor=[processor]
-            )
-        return len(cases) / (time.perf_counter() - start)
+        (function,) = (tool["function"] for tool in case.tools)
+        schema = compile_arguments(function["parameters"], self._language.notation)
+        grammar = TurnGrammar(TurnShape(((function["name"], schema),), required=True), self._language).lark
+        processor = LLGuidanceLogitsProcessor(grammar, self._language.vocabulary.tokenizer, "torch")
+        prompt = self._tokenizer.apply_chat_template(
+            case.messages, case.tools, add_generation_prompt=True, return_tensors="pt"
+        )
+        self._model.generate(
+            **prompt.to(self._device), max_new_tokens=200, do_sample=False, logits_processor=[processor]
+        )
+        return time.perf_counter() - start

@@ -57,9 +57,9 @@ def run(sides: Sides, ranked: int, asked: int) -> Table:
         milliseconds.append(1000 * (time.perf_counter() - start))
         kept.append(case.needed <= {tool.name for tool in shown})
         savings.append(tokens(request) / tokens(replace(request, tools=tuple(shown))))
-    table.target("% of cases that keep all needed tools", 100 * statistics.mean(kept), least=95)
-    table.target("prompt tokens, times fewer", statistics.median(savings), least=8)
-    table.target("ms to select, p50", statistics.median(milliseconds), most=50)
+    table.target("% of cases that keep all needed tools", [100 * statistics.mean(kept)], least=95)
+    table.target("prompt tokens, times fewer", [statistics.median(savings)], least=8)
+    table.target("ms to select, p50", [statistics.median(milliseconds)], most=50)
 
     def most_that_fit(case: bfcl.Case) -> int:
         return bisect(
@@ -79,7 +79,7 @@ def run(sides: Sides, ranked: int, asked: int) -> Table:
             score(_SELECTED, selecting, [_OFFERED] * asked)
     table.target(
         "right answers more than with all that fit",
-        table.rows["right"][_SELECTED][0] - table.rows["right"][_ALL][0],
+        [table.rows["right"][_SELECTED][0] - table.rows["right"][_ALL][0]],
         least=1,
     )
     return table

@@ -3,23 +3,30 @@
 import sys
 import time
 from collections.abc import Sequence
+from itertools import count
+from typing import Any
 
 import psutil
 
 from gateway.api.chat.request import ChatRequest
 from gateway.config import ModelConfig
 from gateway.model import load_prompter
+from gateway.prompt import Prompter
 from scripts.benchmarks.client import Body, send
 from scripts.benchmarks.report import Table
 from scripts.benchmarks.servers import GATEWAY, Server, gateway, program
 
 MODEL = "ibm-granite/granite-4.0-350m"
+_WHOLE, _BESIDES = "CPU ms a request, 10 tools", "CPU ms a request, 10 tools, besides tokenizing"
+_STREAMED = "streamed tokens a CPU second"
+
+_serials = count()
 
 
 def _body(tools: int = 10, turns: int = 0, reply: str = "CALL 10", variant: int = 0) -> Body:
     def tool(number: int) -> Body:
-        count = {"type": "integer", "maximum": 1000 * variant + number}
-        properties = {"text": {"type": "string"}, "count": count, "mode": {"enum": ["fast", "safe"]}}
+        amount = {"type": "integer", "maximum": 1000 * variant + number}
+        properties = {"text": {"type": "string"}, "count": amount, "mode": {"enum": ["fast", "safe"]}}
         schema = {"type": "object", "properties": properties, "required": ["text"]}
         return {
             "type": "function",
@@ -27,7 +34,8 @@ def _body(tools: int = 10, turns: int = 0, reply: str = "CALL 10", variant: int 
         }
 
     history = [{"role": role, "content": "Some earlier words. " * 10} for role in ("user", "assistant") * turns]
-    return {"messages": [*history, {"role": "user", "content": reply}], "tools": [tool(n) for n in range(tools)]}
+    question = {"role": "user", "content": f"Question {next(_serials)} is new. {reply}"}
+    return {"messages": [*history, question], "tools": [tool(n) for n in range(tools)]}
 
 
 def _cpu(server: Server, bodies: Sequence[Body], label: str, concurrency: int = 8) -> float:
@@ -45,43 +53,47 @@ def _cpu(server: Server, bodies: Sequence[Body], label: str, concurrency: int = 
     return 1000 * (used() - before) / len(bodies)
 
 
-def _tokenizing(body: Body) -> float:
-    _, prompter = load_prompter(ModelConfig(name=MODEL))
-    request = ChatRequest.model_validate(body | {"model": MODEL}).neutral()
-    rendered, start = prompter.render(request, request.tools).rendered, time.process_time()
-    for _ in range(200):
-        prompter.tokenizer.encode(rendered)
-    return 1000 * (time.process_time() - start) / 200
+def _bodies(number: int, **shape: Any) -> list[Body]:
+    return [_body(**shape) for _ in range(number)]
 
 
-def run(schemas: int) -> Table:
-    table = Table("Gateway overhead")
+def _tokenizing(prompter: Prompter, bodies: Sequence[Body]) -> float:
+    requests = [ChatRequest.model_validate(body | {"model": MODEL}).neutral() for body in bodies]
+    prompts, start = [prompter.render(request, request.tools).rendered for request in requests], time.thread_time()
+    for prompt in prompts:
+        prompter.tokenizer.encode(prompt)
+    return 1000 * (time.thread_time() - start) / len(prompts)
+
+
+def run(schemas: int, repeats: int) -> Table:
+    table, (_, prompter) = Table("Gateway overhead"), load_prompter(ModelConfig(name=MODEL))
+    growths: dict[str, list[dict[str, Any]]] = {
+        "time for 10× the tools (50 to 500)": [{"tools": n} for n in (50, 500)],
+        "time for 10× the history (100 to 1,000 turns)": [{"turns": n} for n in (100, 1000)],
+        "time for 10× the argument (1,000 to 10,000 words)": [{"reply": f"CALL {n}"} for n in (1000, 10000)],
+    }
     with (
         program([sys.executable, "-m", "scripts.benchmarks.replay", MODEL], MODEL) as engine,
         gateway(MODEL, engine) as server,
     ):
-        whole, tokenizing = _cpu(server, [_body()] * 1000, "10 tools"), _tokenizing(_body())
-        tokens = 1000 * 5000 / _cpu(server, [_body(0, reply="TEXT 5000")] * 16, "streaming")
-        table.add("CPU ms a request, 10 tools", GATEWAY, whole)
-        table.add("of which tokenizing", GATEWAY, tokenizing)
-        table.add("streamed tokens a CPU second", GATEWAY, tokens)
-        table.target("CPU ms a request besides tokenizing", whole - tokenizing, most=3)
-        table.target("streamed tokens a CPU second", tokens, least=10_000)
-        pairs = {
-            "tools (50 to 500)": (_body(50), _body(500)),
-            "history (100 to 1,000 turns)": (_body(turns=100), _body(turns=1000)),
-            "argument (1,000 to 10,000 words)": (_body(reply="CALL 1000"), _body(reply="CALL 10000")),
-        }
-        for what, (small, large) in pairs.items():
-            table.target(
-                f"time for 10× the {what}",
-                _cpu(server, [large] * 8, what, 1) / _cpu(server, [small] * 40, what, 1),
-                most=12,
-            )
+        for _ in range(repeats):
+            table.add(_WHOLE, GATEWAY, whole := _cpu(server, _bodies(1000), "10 tools"))
+            table.add(_BESIDES, GATEWAY, whole - _tokenizing(prompter, _bodies(200)))
+            at_once = _cpu(server, _bodies(64, tools=0, reply="TEXT 5000"), "streaming")
+            table.add(_STREAMED, GATEWAY, 1000 * 5000 / at_once)
+            paced = _cpu(server, _bodies(64, tools=0, reply="PACED 300"), "streaming, paced", 64)
+            table.add(f"{_STREAMED}, each token arriving alone", GATEWAY, 1000 * 300 / paced)
+            for what, (small, large) in growths.items():
+                times = _cpu(server, _bodies(20, **large), what, 1) / _cpu(server, _bodies(100, **small), what, 1)
+                table.add(what, GATEWAY, times)
+        table.target(_BESIDES, table.rows[_BESIDES][GATEWAY], most=3)
+        table.target(_STREAMED, table.rows[_STREAMED][GATEWAY], least=10_000)
+        for what in growths:
+            table.target(what, table.rows[what][GATEWAY], most=12)
         process, quarter, sizes = psutil.Process(server.pid), schemas // 40, []
         for part in range(4):
             _cpu(server, [_body(variant=1 + part * quarter + n) for n in range(quarter)], "distinct schemas", 2)
             sizes.append(sum(member.memory_info().rss for member in (process, *process.children())) / 2**20)
             table.add(f"MB with workers, after {10 * quarter * (part + 1):,} distinct schemas", GATEWAY, sizes[-1])
-        table.target("memory at the end, times that at half way", sizes[3] / sizes[1], most=1.1)
+        table.target("memory at the end, times that at half way", [sizes[3] / sizes[1]], most=1.1)
     return table

@@ -1,9 +1,11 @@
 """An engine with vLLM's API and no model: it answers at once with recorded tokens.
 
 The last user message says which: `TEXT n` for n words, `CALL n` for a call with an argument of n words.
+`PACED n` is text too, but comes a token at a time, as from a model.
 """
 
 import argparse
+import asyncio
 import json
 import re
 from functools import lru_cache
@@ -14,6 +16,8 @@ from aiohttp import web
 from huggingface_hub import hf_hub_download
 from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer
+
+_PACE = 0.02
 
 
 class Replay:
@@ -38,13 +42,16 @@ class Replay:
         body = await request.json()
         if isinstance(body["prompt"], str):
             return web.json_response({"choices": [{"prompt_token_ids": self.tokenizer.encode(body["prompt"]).ids}]})
-        wanted = re.search(r"(TEXT|CALL) (\d+)", self.tokenizer.decode(body["prompt"][-16:]))
-        reply = (
-            self._recorded(*wanted.groups())
-            if wanted
-            else self._reply(self.forced(body["structured_outputs"]["grammar"]))
-        )
-        return web.Response(body=reply)
+        wanted = re.search(r"(TEXT|CALL|PACED) (\d+)", self.tokenizer.decode(body["prompt"][-16:]))
+        if not wanted:
+            return web.Response(body=self._reply(self.forced(body["structured_outputs"]["grammar"])))
+        if wanted[1] != "PACED":
+            return web.Response(body=self._recorded(*wanted.groups()))
+        await (response := web.StreamResponse()).prepare(request)
+        for event in self._recorded(*wanted.groups()).split(b"\n\n"):
+            await response.write(event + b"\n\n")
+            await asyncio.sleep(_PACE)
+        return response
 
     async def status(self, request: web.Request) -> web.Response:
         return web.json_response({"data": [{"id": self.model, "max_model_len": 1_000_000}]})

@@ -1,6 +1,7 @@
 """Writes results as JSON, Markdown and a plot."""
 
 import json
+import math
 import os
 import platform
 import statistics
@@ -25,19 +26,16 @@ class Table:
         if value is not None:
             self.rows.setdefault(row, {}).setdefault(side, []).append(value)
 
-    def median(self, row: str, side: str) -> float | None:
-        values = self.rows.get(row, {}).get(side)
-        return statistics.median(values) if values else None
+    def ratios(self, row: str, side: str, other: str) -> list[float]:
+        """One for each repeat."""
+        cells = self.rows.get(row, {})
+        return [a / b for a, b in zip(cells.get(side, ()), cells.get(other, ()), strict=False) if b]
 
-    def ratio(self, row: str, side: str, other: str) -> float | None:
-        a, b = self.median(row, side), self.median(row, other)
-        return a / b if a is not None and b else None
-
-    def target(self, what: str, value: float | None, least: float | None = None, most: float | None = None) -> None:
-        if value is not None:
-            met = (least is None or value >= least) and (most is None or value <= most)
-            bound = f"≥ {least:g}" if least is not None else f"≤ {most:g}"
-            self.verdicts.append(f"{what}: {_number(value)} (target {bound}, {'met' if met else 'MISSED'})")
+    def target(self, what: str, values: list[float], least: float = -math.inf, most: float = math.inf) -> None:
+        if values:
+            met = least <= statistics.median(values) <= most
+            bound = f"≥ {least:g}" if most == math.inf else f"≤ {most:g}"
+            self.verdicts.append(f"{what}: {_cell(values)}; target {bound}, {'met' if met else 'MISSED'}")
 
     def markdown(self) -> str:
         sides = list(dict.fromkeys(side for row in self.rows.values() for side in row))

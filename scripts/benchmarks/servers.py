@@ -95,7 +95,7 @@ class Sides:
         self.given = {name: _running(url) for name, url in urls.items()}
         self._parser = parser
         self._args = args
-        self._together = together
+        self.together = together or bool(urls)
         self._kept: dict[str, Server] = {}
         self._stack = ExitStack()
 
@@ -104,7 +104,7 @@ class Sides:
 
     @contextmanager
     def use(self, name: str) -> Iterator[Server]:
-        if self._together and name not in self.given | self._kept:
+        if self.together and name not in self.given | self._kept:
             self._kept[name] = self._stack.enter_context(self._start(name))
         if server := (self.given | self._kept).get(name):
             yield server

@@ -1,4 +1,4 @@
-"""Every use of transformers' internals. Its continuous batching has no public way to do these things."""
+"""Reaches into transformers' continuous batching, which has no public way to do these things."""
 
 import hashlib
 from collections.abc import Callable

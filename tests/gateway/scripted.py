@@ -26,7 +26,7 @@ def call(name, **arguments):
 
 
 class Scripted:
-    """A script is text, or a list of text, token ids, pauses in seconds and exceptions. The last one repeats."""
+    """A script is text, or a list of text, token ids, pauses (seconds or events) and exceptions. The last repeats."""
 
     context_length = CONTEXT
 
@@ -50,6 +50,9 @@ class Scripted:
             ):
                 if isinstance(part, Exception):
                     raise part
+                if isinstance(part, threading.Event):
+                    await asyncio.to_thread(part.wait, 60)
+                    continue
                 if isinstance(part, float):
                     await asyncio.sleep(part)
                     continue

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -32,7 +33,7 @@ def guarded(tmp_path_factory):
         "keys": [{"name": name, "sha256": digest(f"key-{name}"), **rule} for name, rule in rules.items()],
         "audit": {"path": tmp_path_factory.mktemp("audit") / "audit.jsonl"},
         "cors_origins": [PAGE],
-        "limits": {"body_mb": 1, "tools": 5, "queue": 2, "client_seconds": 0.5, "request_seconds": 3},
+        "limits": {"body_mb": 1, "tools": 5, "queue": 2, "client_seconds": 1},
     }
     with serving(settings) as engine:
         engine.audit = settings["audit"]["path"]
@@ -108,11 +109,12 @@ def test_a_key_has_its_own_models_and_prefix_cache(gate, api):
 @every_api
 @pytest.mark.parametrize(("key", "room"), [("limited", 1), ("all", 2)])
 def test_overload_is_a_429(gate, api, key, room):
-    gate.say([0.5, "Fine."])
+    gate.say([go_on := threading.Event(), "Fine."])
     with ThreadPoolExecutor() as pool:
         admitted = [pool.submit(post, gate, api, key) for _ in range(room)]
         wait_until(lambda: gate.running == room)
         refused = post(gate, api, key)
+        go_on.set()
     assert (refusal(api, refused), refused.headers["retry-after"]) == ((429, "rate_limit_exceeded"), "1")
     assert {future.result().status_code for future in admitted} == {200}
 
@@ -144,7 +146,8 @@ def test_limits_on_size(gate, api):
 @every_api
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_request_has_a_time_limit(gate, api, stream, monkeypatch):
-    monkeypatch.setattr(gate.service.config.limits, "request_seconds", 0.3)
+    monkeypatch.setattr(gate.service.config.limits, "request_seconds", 1)
+    post(gate, api)  # so that the limit is not spent on compiling
     gate.say(["Well", 60.0])
     assert refusal(api, post(gate, api, stream=stream)) == (200 if stream else 504, "timeout")
     wait_until(lambda: gate.running == 0, 5)
@@ -164,7 +167,6 @@ def test_a_stalled_client_is_dropped(gate, sent, answer):
 
 
 def test_a_client_that_does_not_read_is_dropped(gate, monkeypatch):
-    monkeypatch.setattr(gate.service.config.limits, "request_seconds", 600)
     monkeypatch.setattr("gateway.api.reply.KEEP_ALIVE", 0.01)
     gate.say(["Well", 600.0])
     body = json.dumps(wire.body("responses", stream=True, metadata={"echoed": "x" * 500_000})).encode()

@@ -53,6 +53,18 @@ def test_one_conversation_gives_one_prompt(model, api):
     assert all(text in model.prompt() for text in ("Be kind.", FAN_2, "done", "Thanks"))
 
 
+@pytest.mark.parametrize("force", [None, "set_fan"])
+def test_the_next_prompt_starts_with_all_that_the_engine_has_seen(model, api, force):
+    model.say(FAN_2, "Done.")
+    body = wire.body(api, "Fan?", [NOTE, FAN])
+    wire.whole(api, post(model, api, wire.body(api, "Fan?", [NOTE, FAN], force)))
+    wire.history(api, body).extend(wire.exchange(api, "call_1", "set_fan", {"speed": 2}, "done"))
+    wire.whole(api, post(model, api, body))
+    first, second = (job.prompt for job in model.jobs)
+    assert second[: len(first)] == first
+    assert FAN_2 in model.prompt()
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_invalid_call_is_an_error(model, api, stream):
     model.say(BAD_TAGS)

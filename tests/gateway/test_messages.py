@@ -96,3 +96,11 @@ def test_counting_and_a_prompt_that_is_too_long(model, create):
 def test_models(model):
     (card,) = model.claude.models.list()
     assert type(card).model_validate(card.to_dict()).id == GRANITE
+
+
+@pytest.mark.parametrize("choice", [{"type": "none"}, {"type": "tool", "name": "set_fan"}])
+def test_a_count_is_of_the_tools_that_the_model_is_shown(model, create, choice):
+    model.say(FAN_2 if "name" in choice else "Fine.")
+    options = {"tools": TOOLS, "tool_choice": choice}
+    counted = model.claude.messages.count_tokens(model="claude-x", messages=user("Go."), **options)
+    assert counted.input_tokens == create(**options).usage.input_tokens

@@ -55,11 +55,11 @@ def test_the_store_is_private_and_forgets(model, create):
 
 
 def test_the_store_is_bounded_in_bytes_and_age():
-    store, entry = Store(25_000, 0.2), Stored("{}", (Message("user", "x" * 10_000),))
+    store, entry = Store(25_000, 1), Stored("{}", (Message("user", "x" * 10_000),))
     assert all(store.put("owner", name, entry) for name in "abc")
     assert [bool(store.get("owner", name)) for name in "abc"] == [False, True, True]
     assert not store.put("owner", "big", Stored("x" * 30_000, ()))
-    time.sleep(0.25)
+    time.sleep(1.1)
     assert store.get("owner", "c") is None
 
 

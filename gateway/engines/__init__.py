@@ -24,7 +24,7 @@ async def start(
             yield attached
     elif starts_vllm(config):
         managed = [other for other in everyone if starts_vllm(other)]
-        flags = vllm_process.flags(config, managed, checkpoint.recurrent)
+        flags = vllm_process.flags(config, managed, checkpoint.recurrent, has_nvidia_gpu())
         async with vllm_process.launch(config, flags) as child, vllm.connect(config, prompter, child) as engine:
             yield engine
     else:

@@ -23,16 +23,6 @@ from gateway.errors import StartupError
 log = logging.getLogger(__name__)
 
 STRUCTURED_OUTPUTS = json.dumps({"backend": "guidance", "enable_in_reasoning": True})
-SPECULATION = json.dumps(
-    {
-        "method": "ngram",
-        "num_speculative_tokens": 8,
-        "prompt_lookup_min": 1,
-        "prompt_lookup_max": 4,
-        # Drafts cost a busy GPU more than they save.
-        "num_speculative_tokens_per_batch_size": [[1, 32, 8], [33, 64, 3], [65, 65536, 0]],
-    }
-)
 SHARED_GPU_MEMORY = 0.9
 
 _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
@@ -45,7 +35,21 @@ def installed() -> str | None:
     return shutil.which("vllm", path=sysconfig.get_path("scripts")) or shutil.which("vllm")
 
 
-def flags(config: ModelConfig, managed: Sequence[ModelConfig], recurrent: bool) -> list[str]:
+def speculation(gpu: bool) -> str:
+    settings = {
+        "method": "ngram",
+        "num_speculative_tokens": 8,
+        # One token matches all over plain chat, nearly always in vain. A CPU pays for each such
+        # draft, while on a GPU vLLM fills every draft slot anyway.
+        "prompt_lookup_min": 1 if gpu else 2,
+        "prompt_lookup_max": 4,
+        # Drafts cost a busy GPU more than they save.
+        "num_speculative_tokens_per_batch_size": [[1, 32, 8], [33, 64, 3], [65, 65536, 0]],
+    }
+    return json.dumps(settings)
+
+
+def flags(config: ModelConfig, managed: Sequence[ModelConfig], recurrent: bool, gpu: bool = True) -> list[str]:
     """vLLM's options for `config`, one of the `managed` models. The operator's own come last, and so win."""
     ours = ["--structured-outputs-config", STRUCTURED_OUTPUTS, "--tokenizer-mode", "hf", "--generation-config", "vllm"]
     ours += ["--enable-prefix-caching", "--max-model-len", str(config.context_length or "auto")]
@@ -54,7 +58,7 @@ def flags(config: ModelConfig, managed: Sequence[ModelConfig], recurrent: bool) 
     data_parallel = _option(config, "--data-parallel-size", "-dp") not in (None, "1")
     own_speculation = _option(config, "--speculative-config", "-sc") is not None
     if config.speculation == "auto" and not (recurrent or data_parallel or own_speculation):
-        ours += ["--speculative-config", SPECULATION]
+        ours += ["--speculative-config", speculation(gpu)]
     neighbours = [other for other in managed if not (config.gpus and other.gpus) or {*config.gpus} & {*other.gpus}]
     stated = [float(given) for other in neighbours if (given := _option(other, "--gpu-memory-utilization"))]
     if len(neighbours) > 1 and not _option(config, "--gpu-memory-utilization"):

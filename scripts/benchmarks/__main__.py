@@ -21,7 +21,7 @@ def main() -> None:
     option("--context", type=int, default=8192, help="context length")
     option("--vllm-args", type=shlex.split, default="", help="more options for every vLLM, as one string")
     option(
-        "--together", action="store_true", help="keep all servers up and alternate each request: steadier, if they fit"
+        "--together", action="store_true", help="keep all servers up and alternate between them: steadier, if they fit"
     )
     option("--url", action="append", default=[], metavar="NAME=URL", help="compare running servers instead")
     option("--concurrency", type=int, nargs="+", default=[1, 8, 32], help="levels to measure")

@@ -19,6 +19,9 @@ from scripts.benchmarks.servers import Server, headers
 
 Body = dict[str, Any]
 
+_REST = 1.1
+"""Seconds between servers. A vLLM worker spins on a core for one second after its last step."""
+
 
 @dataclass
 class Result:
@@ -38,14 +41,17 @@ def send(server: Server, bodies: Sequence[Body], concurrency: int, label: str) -
 
 
 def send_in_turn(servers: Mapping[str, Server], bodies: Sequence[Body], label: str) -> dict[str, list[Result]]:
-    """One request at a time, each to every server before the next, so that a machine's slow spells hit all alike."""
-    names = [*servers]
-    turns = [(name, body) for n, body in enumerate(bodies) for name in (names[::-1] if n % 2 else names)]
+    """One request at a time, two to each server in turn, so that a machine's slow spells hit all alike."""
+    names, turns = [*servers], []
+    for at in range(0, len(bodies), 2):
+        turns += [(name, body) for name in (names[::-1] if at % 4 else names) for body in bodies[at : at + 2]]
     results, _ = _send([(servers[name], body) for name, body in turns], 1, label)
     return {name: [r for (to, _), r in zip(turns, results, strict=True) if to == name] for name in names}
 
 
 def _send(requests: Sequence[tuple[Server, Body]], concurrency: int, label: str) -> tuple[list[Result], float]:
+    latest = [requests[0][0]]
+
     async def run() -> list[Result]:
         slots, timeout = asyncio.Semaphore(concurrency), aiohttp.ClientTimeout(total=3600)
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
@@ -55,6 +61,9 @@ def _send(requests: Sequence[tuple[Server, Body]], concurrency: int, label: str)
 
             async def one(server: Server, body: Body) -> Result:
                 async with slots:
+                    if server != latest[0]:
+                        latest[0] = server
+                        await asyncio.sleep(_REST)
                     result = await _request(session, server, body)
                 progress.advance(task)
                 return result

@@ -120,7 +120,7 @@ class Sides:
             config = ModelConfig(
                 name=self.model, context_length=self.context, speculation="auto" if name == GATEWAY else "off"
             )
-            flags = vllm_process.flags(config, [config], Checkpoint.load(self.model).recurrent)
+            flags = vllm_process.flags(config, [config], Checkpoint.load(self.model).recurrent, has_nvidia_gpu())
         else:
             flags = [
                 "--max-model-len",
@@ -130,7 +130,7 @@ class Sides:
                 self._parser,
             ]
             flags += ["--tool-strict-level", "parameter"] * (name != UNCONSTRAINED)
-            flags += ["--speculative-config", vllm_process.SPECULATION] * (name == SPECULATING)
+            flags += ["--speculative-config", vllm_process.speculation(has_nvidia_gpu())] * (name == SPECULATING)
         command, local, env = local_vllm()
         with program(
             [command, "serve", self.model, "--host", "127.0.0.1", *flags, *local, *self._args], self.model, env

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -71,6 +72,12 @@ def test_sampling_comes_from_the_request_then_the_file_then_the_model():
 def test_speculation_is_on_only_where_it_is_safe(keys, layers, speculates):
     model = config.ModelConfig(name="a", **keys)
     assert ("--speculative-config" in flags(model, [model], Checkpoint(None, layers, {}).recurrent)) == speculates
+
+
+@pytest.mark.parametrize(("gpu", "shortest"), [(True, 1), (False, 2)])
+def test_only_a_gpu_drafts_from_one_token(gpu, shortest):
+    model = config.ModelConfig(name="a")
+    assert json.loads(flags(model, [model], False, gpu)[-1])["prompt_lookup_min"] == shortest
 
 
 def test_models_that_share_a_gpu_split_its_memory():

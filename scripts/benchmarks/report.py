@@ -99,5 +99,6 @@ def _plot(path: Path, tables: list[Table]) -> None:
         middles = [statistics.median(row[side]) for side in sides]
         spread = [[abs(pick(row[side]) - m) for side, m in zip(sides, middles, strict=True)] for pick in (min, max)]
         axes.barh(sides, middles, xerr=spread, color=["tab:blue" if "Surecall" in side else "silver" for side in sides])
+        axes.locator_params(axis="x", nbins=5)
         axes.set_title(name, fontsize=10)
     figure.savefig(path)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import psutil
 import yaml
 
 from gateway.checkpoint import Checkpoint
@@ -98,6 +99,7 @@ class Sides:
         self.together = together or bool(urls)
         self._kept: dict[str, Server] = {}
         self._stack = ExitStack()
+        self._free_at_first = psutil.virtual_memory().available
 
     def close(self) -> None:
         self._stack.close()
@@ -105,12 +107,25 @@ class Sides:
     @contextmanager
     def use(self, name: str) -> Iterator[Server]:
         if self.together and name not in self.given | self._kept:
+            self._check_memory(name)
             self._kept[name] = self._stack.enter_context(self._start(name))
         if server := (self.given | self._kept).get(name):
             yield server
         else:
             with self._start(name) as server:
                 yield server
+
+    def _check_memory(self, name: str) -> None:
+        """One more server takes what each has taken so far, and half as much again is left for load."""
+        if not self._kept:
+            return
+        free = psutil.virtual_memory().available
+        needed = 1.5 * (self._free_at_first - free) / len(self._kept)
+        if free < needed:
+            sys.exit(
+                f"'{name}' needs about {needed / 2**30:.1f} GB of memory, and {free / 2**30:.1f} GB is free. "
+                "Leave out --together, and the servers run one at a time."
+            )
 
     @contextmanager
     def _start(self, name: str) -> Iterator[Server]:

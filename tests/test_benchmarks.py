@@ -1,0 +1,44 @@
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from scripts.benchmarks.servers import Server, Sides
+
+GB = 2**30
+
+
+@pytest.fixture
+def memory(monkeypatch):
+    """A machine with 23 GB free, on which each server takes 6."""
+    memory = SimpleNamespace(available=23 * GB)
+
+    @contextmanager
+    def start(sides, name):
+        memory.available -= 6 * GB
+        yield Server(name, sides.model)
+        memory.available += 6 * GB
+
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(Sides, "_start", start)
+    return memory
+
+
+def use(names, together):
+    with closing(Sides("model", 8192, "hermes", [], {}, together)) as sides:
+        for name in names:
+            with sides.use(name) as server:
+                yield server.url
+
+
+@pytest.mark.parametrize(("names", "together"), [("abcabc", True), ("abcdabcd", False)])
+def test_servers_that_fit_are_started_and_stopped(memory, names, together):
+    assert "".join(use(names, together)) == names
+    assert memory.available == 23 * GB
+
+
+@pytest.mark.usefixtures("memory")
+def test_a_server_that_would_exhaust_memory_is_not_started():
+    with pytest.raises(SystemExit, match=r"'d' needs about 9\.0 GB of memory, and 5\.0 GB is free"):
+        list(use("abcd", together=True))

@@ -69,6 +69,7 @@ def run(sides: Sides, ranked: int, asked: int) -> Table:
     def score(name: str, server: Server, counts: list[int]) -> None:
         results, _ = send(server, [_request(*pair)[0] for pair in zip(cases, counts, strict=False)], 4, name)
         table.add("right", name, sum(case.right(result.calls) for case, result in zip(cases, results, strict=False)))
+        table.add("errors", name, sum(bool(result.error) for result in results))
         table.add("prompt tokens", name, statistics.median(result.usage.get("prompt_tokens", 0) for result in results))
 
     with sides.use(GATEWAY) as plain:

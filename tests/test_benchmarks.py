@@ -32,7 +32,7 @@ def use(names, together):
                 yield server.url
 
 
-@pytest.mark.parametrize(("names", "together"), [("abcabc", True), ("abcdabcd", False)])
+@pytest.mark.parametrize(("names", "together"), [("abab", True), ("abcdabcd", False)])
 def test_servers_that_fit_are_started_and_stopped(memory, names, together):
     assert "".join(use(names, together)) == names
     assert memory.available == 23 * GB
@@ -40,5 +40,5 @@ def test_servers_that_fit_are_started_and_stopped(memory, names, together):
 
 @pytest.mark.usefixtures("memory")
 def test_a_server_that_would_exhaust_memory_is_not_started():
-    with pytest.raises(SystemExit, match=r"'d' needs about 9\.0 GB of memory, and 5\.0 GB is free"):
+    with pytest.raises(SystemExit, match=r"'c' needs about 12\.0 GB of memory, and 11\.0 GB is free"):
         list(use("abcd", together=True))

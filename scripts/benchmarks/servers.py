@@ -116,11 +116,11 @@ class Sides:
                 yield server
 
     def _check_memory(self, name: str) -> None:
-        """One more server takes what each has taken so far, and half as much again is left for load."""
+        """One more server takes what each has taken so far, and as much again is left for load."""
         if not self._kept:
             return
         free = psutil.virtual_memory().available
-        needed = 1.5 * (self._free_at_first - free) / len(self._kept)
+        needed = 2 * (self._free_at_first - free) / len(self._kept)
         if free < needed:
             sys.exit(
                 f"'{name}' needs about {needed / 2**30:.1f} GB of memory, and {free / 2**30:.1f} GB is free. "

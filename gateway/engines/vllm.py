@@ -105,8 +105,10 @@ class VllmEngine:
                     "model and revision, with `--tokenizer-mode hf` and no other `--tokenizer`"
                 )
         vocabulary = prompter.vocabulary
-        expected = prompter.language.format.trigger + secrets.token_hex(3)
-        grammar = lark.program(f"{vocabulary.lark(expected)} {lark.tokens(vocabulary.ends)}?", {})
+        head = prompter.language.format.trigger + secrets.token_hex(3)
+        # xgrammar reads plain Lark too, but not the intersections that real grammars hold.
+        expected, rules = head + "y", {"LAST": "/[xy]/ & /[yz]/"}
+        grammar = lark.program(f"{vocabulary.lark(head)} LAST {lark.tokens(vocabulary.ends)}?", rules)
         job = Job(prompt, grammar, len(expected) + 1, Sampling(temperature=0))
         try:
             written = [id_ async for step in self.generate(job) for id_ in step.tokens if id_ not in vocabulary.ends]

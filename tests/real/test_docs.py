@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.processes import ROOT, gateway
+from tests.processes import ROOT, gateway, wait_until
 from tests.real.conftest import vllm_server
 
 
@@ -35,13 +35,13 @@ def test_readme_on_an_attached_vllm(tmp_path, running_vllm):
 
 
 @pytest.mark.vllm
-@pytest.mark.slow
 def test_a_vllm_on_another_backend_is_refused(tmp_path):
     with (
         vllm_server(tmp_path, "--structured-outputs-config", '{"backend": "xgrammar"}') as engine,
         gateway(tmp_path, url=engine.url) as server,
     ):
-        assert server.popen.wait(900) == 1
+        wait_until(lambda: server.popen.poll() is not None or server.health() == 200, 900)
+        assert server.popen.poll() == 1
         assert "--structured-outputs-config" in server.log
 
 

@@ -3,24 +3,18 @@
 name: surecall
 
 x-engine: &engine
-  image: vllm/vllm-openai:v0.36.0
+  build: {context: ., dockerfile: Dockerfile.gpu}
+  entrypoint: [surecall, vllm]
   command:
     - ${MODEL:-ibm-granite/granite-4.0-350m}
+    - --speculation=${SPECULATION:-off}
+    - --host=0.0.0.0
     - --max-model-len=${CONTEXT_LENGTH:-32768}
-    - '--structured-outputs-config={"backend": "guidance", "enable_in_reasoning": true}'
-    - --tokenizer-mode=hf
-    - --generation-config=vllm
-    - --enable-prefix-caching
-    - --enable-prompt-tokens-details
   environment:
-    VLLM_NO_USAGE_STATS: "1"
     HF_TOKEN:
   ipc: host
-  volumes: ["engine-weights:/root/.cache/huggingface"]
+  volumes: ["weights:/weights"]
   restart: unless-stopped
-  healthcheck:
-    test: [CMD, python3, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health')"]
-    start_period: 30m
 
 services:
   gateway:
@@ -31,7 +25,7 @@ services:
       SURECALL_API_KEY: ${SURECALL_API_KEY:?set it to the key that clients will use}
       HF_TOKEN:
     ports: ["8000:8000"]
-    volumes: ["gateway-weights:/weights"]
+    volumes: ["weights:/weights"]
     depends_on: [router]
     stop_grace_period: 1m
     restart: unless-stopped
@@ -67,5 +61,4 @@ configs:
           context_length: ${CONTEXT_LENGTH:-32768}
 
 volumes:
-  engine-weights:
-  gateway-weights:
+  weights:

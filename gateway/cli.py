@@ -5,16 +5,23 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from gateway import access, inspection, logs, server
 from gateway import config as configuration
+from gateway import logs
+from gateway.api import APIS, inspection
+from gateway.engines.hardware import has_nvidia_gpu
+from gateway.engines.vllm import options, process
 from gateway.errors import GatewayError, StartupError
+from gateway.prompt import checkpoint
+from gateway.server import process as server
+from gateway.service import access
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 ConfigOption = Annotated[Path | None, typer.Option(help="Default: ./models.yaml, else the packaged one.")]
+_APIS = {api.name: api for api in APIS}
 
 
 @app.callback()
@@ -42,12 +49,30 @@ def serve(
 def inspect(
     request: Annotated[typer.FileBinaryRead, typer.Argument(help="A request body, or - for standard input.")],
     model: Annotated[str | None, typer.Option(help="Default: the configured model that the request names.")] = None,
-    api: Annotated[inspection.Api | None, typer.Option(help="Default: told from the request's fields.")] = None,
+    api: Annotated[str | None, typer.Option(metavar="|".join(_APIS), help="Default: told from its fields.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Print the format, prompt and grammar that a request gives. Only the tokenizer is loaded."""
+    if api and api not in _APIS:
+        raise typer.BadParameter(f"the APIs are {', '.join(_APIS)}", param_hint="--api")
     with _reported():
-        typer.echo(asyncio.run(inspection.report(request.read(), api, model, configuration.load(None, config))))
+        settings = configuration.load(None, config)
+        typer.echo(asyncio.run(inspection.report(request.read(), _APIS[api] if api else None, model, settings)))
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def vllm(
+    model: Annotated[str, typer.Argument(help="A hub id or a folder.")],
+    args: Annotated[list[str] | None, typer.Argument(help="Options for `vllm serve`. They win over ours.")] = None,
+    speculation: Literal["auto", "off"] = "auto",
+) -> None:
+    """Run `vllm serve` with all that a gateway needs to attach to it by `url`."""
+    if model.startswith("-"):
+        raise typer.BadParameter("the model comes before vLLM's options", param_hint="MODEL")
+    launch = options.Launch(model, args or (), speculate=speculation == "auto")
+    with _reported():
+        recurrent = checkpoint.is_recurrent(checkpoint.read_config(model))
+        process.become(launch, options.flags(launch, [launch], recurrent, has_nvidia_gpu()))
 
 
 @app.command()

@@ -5,6 +5,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
+KEY_VARIABLE = "SURECALL_API_KEY"
+"""Holds clients' keys, so no engine may inherit it."""
+
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 

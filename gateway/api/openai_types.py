@@ -1,4 +1,4 @@
-"""What Chat Completions and Responses requests have in common."""
+"""What Chat Completions and Responses have in common."""
 
 import json
 from typing import Any, Literal
@@ -6,10 +6,23 @@ from typing import Any, Literal
 from pydantic import Field
 
 from gateway import types
+from gateway.api.base import KeyHeader
+from gateway.api.errors import KINDS
 from gateway.api.wire import Wire
+from gateway.errors import GatewayError
 from grammars import custom
 
+KEY_HEADER = KeyHeader("Authorization", "Bearer")
 Verbosity = Literal["low", "medium", "high"]
+
+
+def error_body(error: GatewayError) -> dict[str, Any]:
+    kind = KINDS.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")
+    return {"error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}}
+
+
+def model_card(name: str, created: int) -> dict[str, Any]:
+    return {"id": name, "object": "model", "created": created, "owned_by": "surecall"}
 
 
 class Named(Wire):

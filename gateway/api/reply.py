@@ -12,9 +12,9 @@ from starlette.types import Receive, Scope, Send
 from gateway.api.errors import explained
 from gateway.api.wire import json_response
 from gateway.errors import GatewayError, TimedOut
-from gateway.model import Model
-from gateway.service import Exchange
-from gateway.turn import Turn
+from gateway.service.exchange import Exchange
+from gateway.turn.loop import Turn
+from gateway.turn.model import Model
 from gateway.types import End, Event, Request, Started
 
 KEEP_ALIVE = 5.0
@@ -107,7 +107,8 @@ class Reply(Response):
                 async for event in events:
                     await self._exchange.record(event)
                     frames = list(self._encoder.add(choice, event))
-                    self._running -= isinstance(event, End)
+                    if isinstance(event, End):
+                        self._running -= 1
                     if self._stream:
                         self._frames += frames
                     if not self._running or (self._stream and (frames or isinstance(event, Started))):
@@ -116,7 +117,7 @@ class Reply(Response):
             self._error = explained(error)
             self._news.set()
         finally:
-            self._exchange.service.metrics.repairs.labels(self._model.name).inc(turn.repairs)
+            self._exchange.service.metrics.repairs.labels(self._model.name).inc(turn.repairer.tries)
 
     async def _wait(self) -> None:
         await self._news.wait()

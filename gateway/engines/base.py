@@ -5,8 +5,20 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from gateway.types import Sampling
+from grammars.vocabulary import Vocabulary
 
 Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that an engine knows of the model that it runs."""
+
+    name: str
+    vocabulary: Vocabulary
+    context_length: int | None = None
+    """None leaves it to the engine."""
+    trust_remote_code: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from grammars import compile_arguments
 from grammars.formats import CallFormat, learning
 from grammars.formats.known import FORMATS, GENERIC, recognise
 from grammars.formats.learning import IDS, SAID, THOUGHT, TOOLS, ProbeCall
-from grammars.language import Language
-from grammars.reader import GrammarViolation, Reader, Written
-from grammars.turn import GrammarError, TurnGrammar, TurnShape
+from grammars.turn.grammar import GrammarError, TurnGrammar
+from grammars.turn.language import Language
+from grammars.turn.reader import GrammarViolation, Reader, Written
+from grammars.turn.shape import TurnShape
 from grammars.vocabulary import Vocabulary
 
 _ASK = Message("user", "probeask")
@@ -89,7 +90,9 @@ class _Prober:
 
     def _mend(self, messages: Sequence[Message], tools: Sequence[Tool], *remedies: dict[str, Any]) -> Style:
         """Keeps the style if the prompt holds all of `messages` and `tools`, else takes the first remedy that helps."""
-        wanted = [message.text for message in messages] + ["probedescription"] * bool(tools)
+        wanted = [message.text for message in messages]
+        if tools:
+            wanted.append("probedescription")
         wanted += [value for m in messages for call in m.calls for value in json.loads(call.arguments).values()]
         for style in [self._style, *(replace(self._style, **remedy) for remedy in remedies), self._style.plainest()]:
             rendered = self._render(messages, tools, True, style) or ""
@@ -171,7 +174,8 @@ class _Prober:
     def _learn_history(self) -> None:
         def exchange(*values: str, text: str = "", long_ids: bool = False) -> list[Message]:
             calls = tuple(
-                Call(IDS[n] * (1 + long_ids), TOOLS[n], json.dumps({"keyone": v})) for n, v in enumerate(values)
+                Call(IDS[n] * 2 if long_ids else IDS[n], TOOLS[n], json.dumps({"keyone": v}))
+                for n, v in enumerate(values)
             )
             results = [
                 Message("tool", f"result {value[::-1]}", call_id=call.id)

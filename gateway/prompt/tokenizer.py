@@ -42,7 +42,9 @@ class PromptTokenizer:
         self._tokenizer = Tokenizer.from_str(json.dumps(state))
         self._original_id = {self._tokenizer.token_to_id(name): id_ for name, id_ in ids.items()}
         # These flags make a token reach into the text before it, or depend on that text.
-        flags = ["lstrip", "single_word"] + ["normalized"] * (state["normalizer"] not in _NO_NORMALIZER)
+        flags = ["lstrip", "single_word"]
+        if state["normalizer"] not in _NO_NORMALIZER:
+            flags.append("normalized")
         firm = {token["content"] for token in state["added_tokens"] if not any(map(token.get, flags))}
         self._firm = {text for text, name in self._names.items() if name in firm}
         cache: LRUCache[bytes, array[int]] = LRUCache(_CACHE_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)

@@ -1,5 +1,14 @@
 """Pass 2: removes the combinators. Each term becomes a union of shapes, whose parts are terms again.
 
+A term is a set of subschemas that all apply to one value, and a shape is a set of values of one
+type. For example, the term that holds just
+
+    {"type": ["integer", "null"], "minimum": 0, "not": {"type": "integer", "minimum": 10}}
+
+becomes two shapes, in which the `not` has turned into an upper bound:
+
+    Keyword(values={"null"})  |  Number(low=0, high=just below 10, step=1)
+
 Terms are expanded on demand and remembered, so recursion needs no special case. Exact intersection
 and negation can grow exponentially; fuel in proportion to the schema's size bounds them, and what
 it does not reach is widened and deferred.
@@ -70,8 +79,11 @@ class Algebra:
             for key, value in (pair for case in objects for pair in case.properties):
                 values[key].append(value)
             other = shapes.NOTHING if all(map(_closed, objects)) else ANYTHING
+            for terms in values.values():
+                if len(terms) < len(objects):
+                    terms.append(other)
             return Object(
-                properties=tuple((k, self._any_of(v + [other] * (len(v) < len(objects)))) for k, v in values.items()),
+                properties=tuple((k, self._any_of(terms)) for k, terms in values.items()),
                 others=frozenset({OtherKeys((), other)}),
                 required=frozenset.intersection(*(case.required for case in objects)),
                 listed=all(case.listed for case in objects),

@@ -21,10 +21,11 @@ class ListLayout:
         self._least = max([shape.least, *(wanted.least for wanted in shape.contains)])
         self._most = shape.most if (shape.most or 0) <= limits.MAX_COUNT else None
         self.parts = [*shape.prefix, shape.items]
-        self.deferred = ["contains"] * bool(shape.contains) + ["uniqueItems"] * (
-            shape.unique and shape.most not in (0, 1)
-        )
-        self.deferred += [f"the items after the first {limits.MAX_TUPLE}"] * long
+        self.deferred = ["contains"] if shape.contains else []
+        if shape.unique and shape.most not in (0, 1):
+            self.deferred.append("uniqueItems")
+        if long:
+            self.deferred.append(f"the items after the first {limits.MAX_TUPLE}")
         if self._most != shape.most or self._least > limits.MAX_COUNT:
             self.deferred.append("the number of items")
             self._least = min(self._least, limits.MAX_COUNT)
@@ -44,8 +45,8 @@ class ListLayout:
             item = f"COMMA {rules.value(self._shape.items)}"
             tail = lark.repeat(item, max(self._least - fixed, 0), None if most is None else most - fixed)
         for index in reversed(range(fixed)):
-            item = f"{'COMMA ' * bool(index)}{rules.value(self._shape.item(index))} {tail}"
-            tail = rules.add(item) + "?" * (index >= self._least)
+            item = f"{'COMMA ' if index else ''}{rules.value(self._shape.item(index))} {tail}"
+            tail = rules.add(item) if index < self._least else f"{rules.add(item)}?"
         return f"OPEN_ARRAY {tail} CLOSE_ARRAY"
 
 
@@ -57,7 +58,7 @@ class SetLayout:
         self._most = len(constants) if shape.most is None else min(shape.most, len(constants))
         self._constants = constants
         self.parts: list[Term] = []
-        self.deferred = ["contains"] * bool(shape.contains)
+        self.deferred = ["contains"] if shape.contains else []
 
     def viable(self, live: Set[Term]) -> bool:
         return self._least <= self._most
@@ -73,7 +74,7 @@ class SetLayout:
         self.deferred += [what for constant in self._constants for what in constant.deferred]
         close, go_on = f"bit_count_ge(_, {self._least})", f"bit_count_lt(_, {self._most})"
         rules.define_with_state(more, [("CLOSE_ARRAY", close), (f"COMMA {item}::_", go_on)])
-        return f"OPEN_ARRAY {item}::0" + f" | {_EMPTY}" * (self._least == 0)
+        return f"OPEN_ARRAY {item}::0" if self._least else f"OPEN_ARRAY {item}::0 | {_EMPTY}"
 
 
 class ContainsLayout:
@@ -85,7 +86,7 @@ class ContainsLayout:
         self._miss = shape.items | term_of(-self._wanted.subschema)
         self._any = shape.items
         self.parts = [self._hit, self._miss, self._any]
-        self.deferred = ["uniqueItems"] * shape.unique
+        self.deferred = ["uniqueItems"] if shape.unique else []
 
     @staticmethod
     def fits(shape: Array) -> bool:
@@ -102,10 +103,11 @@ class ContainsLayout:
         miss = rules.value(self._miss) if self._miss in rules.live else None
         options = []
         if self._hit in rules.live and most != 0:
-            run = rules.add(f"({miss} COMMA)* " * bool(miss) + rules.value(self._hit))
+            hit = rules.value(self._hit)
+            run = rules.add(f"({miss} COMMA)* {hit}" if miss else hit)
             after = rules.value(self._any) if most is None and self._any in rules.live else miss
             runs = lark.repeat(f"COMMA {run}", max(least - 1, 0), (most or least) - 1)
-            options.append(f"{run} {runs}" + f" (COMMA {after})*" * bool(after))
+            options.append(f"{run} {runs} (COMMA {after})*" if after else f"{run} {runs}")
         if least == 0:
             options.append(f"({miss} (COMMA {miss})*)?" if miss else '""')
         return f"OPEN_ARRAY {lark.either(options)} CLOSE_ARRAY"

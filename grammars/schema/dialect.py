@@ -1,7 +1,13 @@
 """Pass 1: any draft or dialect becomes plain draft 2020-12, for the grammar and the validator alike.
 
 The result holds only keywords that constrain a value, each in its proper form, and every `$ref`
-names an entry of one flat `$defs`.
+names an entry of one flat `$defs`. For example, this mix of OpenAPI, draft 4 and Python:
+
+    {"type": "int", "nullable": true, "minimum": 0, "exclusiveMinimum": true, "title": "Count"}
+
+becomes the one entry of `$defs`:
+
+    {"anyOf": [{"type": ["integer"], "exclusiveMinimum": 0}, {"type": ["null"]}]}
 """
 
 import math

@@ -73,7 +73,9 @@ def _inclusive(bound: tuple[Fraction, int] | None, step: Fraction | None, inward
     value, exclusive = bound
     if step:
         count = math.ceil(inward * value / step)
-        return inward * (count + bool(exclusive and count * step == inward * value)) * step
+        if exclusive and count * step == inward * value:
+            count += 1
+        return inward * count * step
     if exclusive:
         nearest = math.nextafter(float(value), inward * sys.float_info.max)
         return Fraction(repr(nearest))
@@ -114,7 +116,7 @@ def _short_form(value: Fraction) -> bool:
 def _spellings(value: Fraction, zeros: str) -> str:
     whole, fraction = _digits(abs(value))
     sign = "-" if value < 0 else "-?" if value == 0 and zeros == "*" else ""
-    return rf"{sign}{whole}\.{fraction}0{zeros}" if fraction else rf"{sign}{whole}(\.0{'+' * (zeros == '*')})?"
+    return rf"{sign}{whole}\.{fraction}0{zeros}" if fraction else rf"{sign}{whole}(\.0{'+' if zeros == '*' else ''})?"
 
 
 def _decimal(value: Fraction) -> Decimal:
@@ -139,10 +141,10 @@ def _multiples(step: Fraction) -> str | None:
         whole, fraction = digits[: len(digits) - places], digits[len(digits) - places :]
         tail, optional = "0*", True
         for digit in reversed(fraction):  # digits that are not written are zeros
-            optional &= digit in ("0", "[0-9]")
-            tail = f"({digit}{tail}){'?' * optional}"
+            optional = optional and digit in ("0", "[0-9]")
+            tail = f"({digit}{tail}){'?' if optional else ''}"
         heads = {"[0-9]*" + "".join(whole), "".join(whole).lstrip("0") or "0"}
-        options.append(rf"({'|'.join(sorted(heads))})(\.{tail}){'?' * optional}")
+        options.append(rf"({'|'.join(sorted(heads))})(\.{tail}){'?' if optional else ''}")
     return f"/-?({'|'.join(options)})/"
 
 
@@ -182,7 +184,7 @@ def _above(bound: Fraction, equal: bool) -> str:
         fraction, equal = fraction[:MAX_FRACTION_DIGITS].rstrip("0"), False
     options = [f"{fraction[:i]}[{int(d) + 1}-9][0-9]*" for i, d in enumerate(fraction) if d != "9"]
     options.append(fraction + ("[0-9]*" if equal else "0*[1-9][0-9]*"))
-    same_whole = rf"{whole}(\.({'|'.join(options)})){'?' * (equal and not fraction)}"
+    same_whole = rf"{whole}(\.({'|'.join(options)})){'?' if equal and not fraction else ''}"
     return rf"({_whole_above(int(whole))}(\.[0-9]+)?|{same_whole})"
 
 

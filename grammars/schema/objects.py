@@ -19,7 +19,7 @@ class ObjectLayout:
         self._shape = shape
         self._closed = closed
         names = [case for case in algebra.union(shape.names) if isinstance(case, String)]
-        self.deferred = ["propertyNames"] * any(case.deferred for case in names)
+        self.deferred = ["propertyNames"] if any(case.deferred for case in names) else []
         # Names from an enum are few enough to be tracked like listed keys.
         keys = [*shape.by_key, *sorted({key for case in names for key in case.values or ()} - shape.by_key.keys())]
         allowed = [key for key in keys if not shape.names or any(case.admits(key) for case in names)]
@@ -69,7 +69,9 @@ class ObjectLayout:
         if not (tracked or loose):
             return braces.empty
         body = self._any_order(tracked, loose, rules, braces) if tracked else self._map(loose, rules, braces)
-        return f"{braces.open} {body}" + f" | {braces.empty}" * (not shape.required and shape.least == 0)
+        if shape.required or shape.least:
+            return f"{braces.open} {body}"
+        return f"{braces.open} {body} | {braces.empty}"
 
     def _untracked(self, members: list[tuple[str, Term]], rules: Rules) -> list[tuple[String, Term]]:
         by_value: defaultdict[str, list[tuple[str, Term]]] = defaultdict(list)

@@ -85,7 +85,7 @@ class _Translator:
             return tail
         if ahead is None:
             return tail if look.negative else None
-        return tail and f"(({tail}) & {'~' * look.negative}({ahead}))"
+        return tail and f"(({tail}) & {'~' if look.negative else ''}({ahead}))"
 
     def _consume(self, item: Item) -> str:
         """What `item` consumes. Any assertion in it is dropped."""

@@ -106,7 +106,8 @@ class _Parser:
 
     def _skip(self, text: str) -> bool:
         found = self._source.startswith(text, self._at)
-        self._at += len(text) * found
+        if found:
+            self._at += len(text)
         return found
 
     def _next(self) -> str:
@@ -131,7 +132,8 @@ class _Parser:
     def _set_flags(self, letters: str) -> None:
         on, _, off = letters.partition("-")
         self._flags = (self._flags | set(on)) - set(off)
-        self._other_flags |= not self._flags <= set("isu")
+        if not self._flags <= set("isu"):
+            self._other_flags = True
 
     def _quantified(self, item: Item) -> Item:
         if not (found := self._take(_QUANTIFIER)):
@@ -191,7 +193,7 @@ class _Parser:
                     raise PatternError("a class has a range that runs backwards")
                 parts.append(_range(ord(low.only), ord(high.only)))
         body = "".join(parts)
-        return Chars(f"[{'^' * negated}{body}]") if body else _ANY if negated else Chars(_NOTHING)
+        return Chars(f"[{'^' if negated else ''}{body}]") if body else _ANY if negated else Chars(_NOTHING)
 
     def _member(self, ambiguous: str) -> Chars:
         start, char = self._at, self._next()
@@ -210,7 +212,7 @@ class _Parser:
                 raise PatternError(f"\\{found[0]} is not a character") from None
         char = self._next()
         if char.lower() in _CLASSES:
-            return Chars(f"[{'^' * char.isupper()}{_CLASSES[char.lower()]}]")
+            return Chars(f"[{'^' if char.isupper() else ''}{_CLASSES[char.lower()]}]")
         if char in _CONTROLS:
             return _literal(ord(_CONTROLS[char]))
         if char == "c":

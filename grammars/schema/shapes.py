@@ -4,11 +4,12 @@ A shape's `deferred` lists the constraints that were dropped from it, so a shape
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 from grammars.schema import regex, string_formats
 
@@ -40,17 +41,49 @@ class Keyword(_Shape):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Number(_Shape):
+class _Scalar(_Shape, ABC, Generic[T]):
+    """A shape whose members can be listed. Once they are, the list stands in place of every other constraint."""
+
+    values: frozenset[T] | None = None
+    excluded: frozenset[T] = frozenset()
+
+    def meet(self, other: Self) -> Self | None:
+        return replace(
+            self._within_bounds_of(other),
+            values=_common(self.values, other.values),
+            excluded=self.excluded | other.excluded,
+            deferred=self.deferred | other.deferred,
+        ).checked()
+
+    def checked(self) -> Self | None:
+        if self.values is None:
+            return None if self._impossible() else self
+        values = frozenset(filter(self.admits, self.values))
+        return type(self)(values=values, deferred=self.deferred) if values else None
+
+    def admits(self, value: T) -> bool:
+        return (self.values is None or value in self.values) and value not in self.excluded and self._fits(value)
+
+    @abstractmethod
+    def _within_bounds_of(self, other: Self) -> Self: ...
+
+    @abstractmethod
+    def _impossible(self) -> bool: ...
+
+    @abstractmethod
+    def _fits(self, value: T) -> bool: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Number(_Scalar[Fraction]):
     """A bound is a value and a nudge: (1, 1) is just above 1, (1, -1) just below, (1, 0) 1 itself."""
 
     low: tuple[Fraction, int] | None = None
     high: tuple[Fraction, int] | None = None
     step: Fraction | None = None
     not_steps: frozenset[Fraction] = frozenset()
-    values: frozenset[Fraction] | None = None
-    excluded: frozenset[Fraction] = frozenset()
 
-    def meet(self, other: Self) -> Self | None:
+    def _within_bounds_of(self, other: Self) -> Self:
         steps = [step for step in (self.step, other.step) if step]
         step = Fraction(math.lcm(*(s.numerator for s in steps)), math.gcd(*(s.denominator for s in steps)) or 1)
         return replace(
@@ -59,65 +92,48 @@ class Number(_Shape):
             high=min(filter(None, (self.high, other.high)), default=None),
             step=step if steps else None,
             not_steps=self.not_steps | other.not_steps,
-            values=_common(self.values, other.values),
-            excluded=self.excluded | other.excluded,
-            deferred=self.deferred | other.deferred,
-        ).checked()
+        )
 
-    def checked(self) -> Self | None:
-        if self.values is not None:
-            values = frozenset(filter(self.admits, self.values))
-            return type(self)(values=values, deferred=self.deferred) if values else None
+    def _impossible(self) -> bool:
         if self.step and any(self.step % step == 0 for step in self.not_steps):
-            return None
-        return None if self.low and self.high and self.low > self.high else self
+            return True
+        return bool(self.low and self.high and self.low > self.high)
 
-    def admits(self, value: Fraction) -> bool:
+    def _fits(self, value: Fraction) -> bool:
         return (
             (self.low or (value, 0)) <= (value, 0) <= (self.high or (value, 0))
             and not (self.step and value % self.step)
             and all(value % step for step in self.not_steps)
-            and value not in self.excluded
         )
 
 
 @dataclass(frozen=True, kw_only=True)
-class String(_Shape):
+class String(_Scalar[str]):
     """Each of `patterns` and `formats` comes with whether it must hold or must fail."""
 
     least: int = 0
     most: int | None = None
     patterns: frozenset[tuple[str, bool]] = frozenset()
     formats: frozenset[tuple[str, bool]] = frozenset()
-    values: frozenset[str] | None = None
-    excluded: frozenset[str] = frozenset()
 
-    def meet(self, other: Self) -> Self | None:
+    def _within_bounds_of(self, other: Self) -> Self:
         return replace(
             self,
             least=max(self.least, other.least),
             most=_lower(self.most, other.most),
             patterns=self.patterns | other.patterns,
             formats=self.formats | other.formats,
-            values=_common(self.values, other.values),
-            excluded=self.excluded | other.excluded,
-            deferred=self.deferred | other.deferred,
-        ).checked()
+        )
 
-    def checked(self) -> Self | None:
-        if self.values is not None:
-            values = frozenset(filter(self.admits, self.values))
-            return type(self)(values=values, deferred=self.deferred) if values else None
+    def _impossible(self) -> bool:
         contradicts = any(
             (name, not holds) in tests for tests in (self.patterns, self.formats) for name, holds in tests
         )
-        return None if contradicts or _crossed(self.least, self.most) else self
+        return contradicts or _crossed(self.least, self.most)
 
-    def admits(self, value: str) -> bool:
+    def _fits(self, value: str) -> bool:
         return (
-            (self.values is None or value in self.values)
-            and value not in self.excluded
-            and len(value) >= self.least
+            len(value) >= self.least
             and not _crossed(len(value), self.most)
             and all(regex.matcher(pattern)(value) == holds for pattern, holds in self.patterns)
             and all(string_formats.validator(name).is_valid(value) == holds for name, holds in self.formats)

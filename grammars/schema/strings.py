@@ -57,7 +57,7 @@ def _constrained(shape: String, alphabet: Alphabet, lengths: bool, lookaheads: b
         translation = patterns.translate(pattern, alphabet, lookaheads) if pattern else None
         exact = exact and translation is not None and translation.exact
         # The format patterns bound their digits, so their complements would admit valid strings.
-        exact &= holds or keyword == "pattern"
+        exact = exact and (holds or keyword == "pattern")
         if translation and (holds or exact):
             parts.append(f"{'' if holds else '~'}({translation.terminal})")
         if not exact:

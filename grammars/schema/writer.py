@@ -1,4 +1,17 @@
-"""Pass 3: writes the shapes as Lark, leaving out every part that no value can complete."""
+"""Pass 3: writes the shapes as Lark, leaving out every part that no value can complete.
+
+Each shape gets a layout, which knows how to write it. A term is live if one of its layouts can be
+written from live terms alone. For example, in
+
+    {"properties": {"on": {"type": "boolean"}, "never": false}, "required": ["on"], ...}
+
+the term of `never` is not live, so its key is left out. With readable names, the object's rules are:
+
+    object:    OPEN_OBJECT member::0
+    member::_: "\\"on\\"" COLON ("false" | "true") more::set_bit(0)  %if bit_clear(0)
+    more::_:   CLOSE_OBJECT  %if is_ones([0:1])
+             | COMMA member::_  %if not(is_ones([0:1]))
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Set

@@ -6,10 +6,11 @@ from itertools import cycle
 from statistics import mean
 from typing import Any
 
-from gateway.checkpoint import Checkpoint
-from gateway.prompt import Prompter
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.prompt.prompter import Prompter
 from grammars import compile_arguments
-from grammars.turn import TurnGrammar, TurnShape
+from grammars.turn.grammar import TurnGrammar
+from grammars.turn.shape import TurnShape
 from scripts.benchmarks import bfcl
 from scripts.benchmarks.client import send
 from scripts.benchmarks.report import Table
@@ -53,7 +54,7 @@ class _Generate:
     def __init__(self, model: str) -> None:
         from transformers import AutoModelForCausalLM
 
-        from gateway.engines.embedded import hardware
+        from gateway.engines.embedded.engine import hardware
 
         checkpoint = Checkpoint.load(model)
         self._tokenizer, self._language = checkpoint.tokenizer, Prompter(checkpoint).language

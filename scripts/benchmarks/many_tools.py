@@ -9,8 +9,8 @@ from random import Random
 
 from gateway.api.chat.request import ChatRequest
 from gateway.config import ModelConfig, SelectionConfig
-from gateway.model import load_prompter
-from gateway.selection import Selector
+from gateway.prompt.selection import Selector
+from gateway.service.models import load_prompter
 from gateway.types import Request
 from scripts.benchmarks import bfcl
 from scripts.benchmarks.client import send

@@ -10,8 +10,8 @@ import psutil
 
 from gateway.api.chat.request import ChatRequest
 from gateway.config import ModelConfig
-from gateway.model import load_prompter
-from gateway.prompt import Prompter
+from gateway.prompt.prompter import Prompter
+from gateway.service.models import load_prompter
 from scripts.benchmarks.client import Body, send
 from scripts.benchmarks.report import Table
 from scripts.benchmarks.servers import GATEWAY, Server, gateway, program

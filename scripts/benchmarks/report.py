@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from gateway.engines import has_nvidia_gpu
+from gateway.engines.hardware import has_nvidia_gpu
 from scripts.benchmarks.servers import local_vllm
 
 

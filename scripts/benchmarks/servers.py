@@ -16,10 +16,10 @@ import httpx
 import psutil
 import yaml
 
-from gateway.checkpoint import Checkpoint
-from gateway.config import ModelConfig
-from gateway.engines import has_nvidia_gpu, vllm_process
+from gateway.engines.hardware import has_nvidia_gpu
+from gateway.engines.vllm import options, process
 
+SURECALL = str(Path(sys.executable).with_name("surecall"))
 GATEWAY, PLAIN_GATEWAY = "Surecall", "Surecall, speculation off"
 STRICT, SPECULATING, UNCONSTRAINED = "A: strict vLLM", "B: A with speculation", "vLLM, unconstrained"
 
@@ -42,11 +42,12 @@ def local_vllm() -> tuple[str, list[str], dict[str, str]]:
     """This machine's vLLM command, with the options and environment that it needs here."""
     env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     if has_nvidia_gpu():
-        return vllm_process.installed() or "vllm", [], env
+        return process.installed() or "vllm", [], env
     cpu = Path("/proc/cpuinfo")
     native = cpu.exists() and any(flag in cpu.read_text() for flag in ("avx512_bf16", "amx_bf16"))
     env |= {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
     command = Path(__file__).parents[2] / ".venv-vllm/bin/vllm"
+    env["PATH"] = f"{command.parent}{os.pathsep}{os.environ['PATH']}"
     return str(command), ["--enforce-eager", "--dtype", "bfloat16" if native else "float32"], env
 
 
@@ -80,7 +81,7 @@ def gateway(model: str, engine: Server | None, **keys: Any) -> Iterator[Server]:
         entry = {"name": model, **({"url": engine.url} if engine else {"engine": "embedded"}), **keys}
         yaml.safe_dump({"models": [entry]}, config)
         config.flush()
-        command = [str(Path(sys.executable).with_name("surecall")), "serve", "--config", config.name]
+        command = [SURECALL, "serve", "--config", config.name]
         with program(command, model, {"SURECALL_API_KEY": ""}) as server:
             yield Server(server.url, model, server.pid, engine.url if engine else None)
 
@@ -130,26 +131,18 @@ class Sides:
     @contextmanager
     def _start(self, name: str) -> Iterator[Server]:
         print(f"Starting {name}", file=sys.stderr)
+        vllm, local, env = local_vllm()
+        flags = ["--host", "127.0.0.1", "--max-model-len", str(self.context)]
         if ours := name in (GATEWAY, PLAIN_GATEWAY):
-            # The options that the gateway gives its own vLLM, on a port, so that its metrics can be read.
-            config = ModelConfig(
-                name=self.model, context_length=self.context, speculation="auto" if name == GATEWAY else "off"
-            )
-            flags = vllm_process.flags(config, [config], Checkpoint.load(self.model).recurrent, has_nvidia_gpu())
+            # Attached and not started by the gateway, so that its metrics can be read.
+            command = [SURECALL, "vllm", self.model, "--speculation", "auto" if name == GATEWAY else "off"]
         else:
-            flags = [
-                "--max-model-len",
-                str(self.context),
-                "--enable-auto-tool-choice",
-                "--tool-call-parser",
-                self._parser,
-            ]
-            flags += ["--tool-strict-level", "parameter"] * (name != UNCONSTRAINED)
-            flags += ["--speculative-config", vllm_process.speculation(has_nvidia_gpu())] * (name == SPECULATING)
-        command, local, env = local_vllm()
-        with program(
-            [command, "serve", self.model, "--host", "127.0.0.1", *flags, *local, *self._args], self.model, env
-        ) as engine:
+            command = [vllm, "serve", self.model, "--enable-auto-tool-choice", "--tool-call-parser", self._parser]
+            if name != UNCONSTRAINED:
+                flags += ["--tool-strict-level", "parameter"]
+            if name == SPECULATING:
+                flags += ["--speculative-config", options.speculation(has_nvidia_gpu())]
+        with program([*command, *flags, *local, *self._args], self.model, env) as engine:
             if not ours:
                 yield engine
                 return

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.gateway.scripted import serving
+from tests.support.scripted import serving
 
 
 @pytest.fixture(scope="session")

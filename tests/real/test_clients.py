@@ -15,8 +15,8 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from tests.gateway import wire
-from tests.tools import WEATHER, user
+from tests.support import wire
+from tests.support.tools import WEATHER, user
 
 QUESTION = "What is the weather in Oslo?"
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

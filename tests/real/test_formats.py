@@ -1,64 +1,16 @@
 """Other formats and other models, through the real engines."""
 
-import asyncio
 import json
-from contextlib import AsyncExitStack
-from dataclasses import replace
 
-import jsonschema_rs
 import pytest
 
-from gateway.checkpoint import Checkpoint
-from gateway.config import Config, ModelConfig
-from gateway.model import Models
-from gateway.plan import Planner
-from gateway.prompt import Prompter
-from gateway.turn import Turn
-from gateway.types import Call, Message, Request, Sampling, Text, Tool, ToolChoice
-from grammars.formats.known import FORMATS
-from tests.processes import GRANITE, gateway
-from tests.tools import WEATHER, tool, user
-
-SHORT = {"type": "string", "maxLength": 6}
-SCHEMA = tool(
-    "f",
-    room={"enum": ["hall", "it's"]},
-    note=SHORT,
-    level={"type": ["integer", "null"], "minimum": 0, "maximum": 9},
-    more={"type": "object", "properties": {"on": {"type": "boolean"}, "tag": SHORT}, "required": ["tag"]},
-)["function"]["parameters"]
+from tests.support.processes import GRANITE, gateway
+from tests.support.real import check_every_format
+from tests.support.tools import WEATHER, user
 
 
-@pytest.mark.parametrize("engine", ["embedded", pytest.param("vllm", marks=pytest.mark.vllm)])
-def test_every_format_forced_on_a_hot_model_gives_valid_calls(request, engine):
-    checkpoint = Checkpoint.load(GRANITE)
-    where = {"url": request.getfixturevalue("running_vllm").url} if engine == "vllm" else {"engine": engine}
-    config = ModelConfig(name=GRANITE, context_length=8192, **where)
-    asked = Request(
-        (Message("user", "Light the hall."),),
-        (Tool("set_lamp", "Set a lamp.", SCHEMA, ""),),
-        ToolChoice("named", ("set_lamp",)),
-        max_tokens=250,
-        sampling=Sampling(temperature=1.5, seed=1),
-    )
-
-    async def turn(models, name):
-        prompter = Prompter(checkpoint, name)
-        model = replace(models.get(GRANITE), planner=Planner(prompter, models.schemas, lambda: 8192, config, 1))
-        return [event async for event in Turn(model, asked, await model.planner.plan(asked)).events()]
-
-    async def run():
-        async with AsyncExitStack() as stack:
-            await (models := Models(Config(models=[config]))).start(stack)
-            return await asyncio.gather(*(turn(models, name) for name in FORMATS))
-
-    turns = dict(zip(FORMATS, asyncio.run(run()), strict=True))
-    for name, events in turns.items():
-        calls = [event for event in events if isinstance(event, Call)]
-        assert (len(calls), events[-1].reason) in ((1, "tool_calls"), (0, "length")), name
-        assert not any(isinstance(event, Text) for event in events), name
-        assert all(jsonschema_rs.is_valid(SCHEMA, json.loads(call.arguments)) for call in calls), name
-    assert sum(events[-1].reason == "tool_calls" for events in turns.values()) >= len(FORMATS) - 2
+def test_every_format_forced_on_a_hot_model_gives_valid_calls():
+    check_every_format(GRANITE, engine="embedded")
 
 
 def test_a_model_that_knows_no_tools_gives_valid_calls(tmp_path):

@@ -5,8 +5,8 @@ import venv
 
 import pytest
 
-from tests.processes import ROOT, Process, free_port
-from tests.tools import FAN, user
+from tests.support.processes import ROOT, Process, free_port
+from tests.support.tools import FAN, user
 
 
 @pytest.mark.slow

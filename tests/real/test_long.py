@@ -15,24 +15,29 @@ import pytest
 
 from gateway.config import Config
 from gateway.engines.base import Job
-from gateway.engines.vllm_process import STRUCTURED_OUTPUTS
 from gateway.errors import EngineUnavailable
-from gateway.model import Models
+from gateway.service.models import Models
 from gateway.types import Sampling
-from tests.gateway import wire
-from tests.processes import GRANITE, ROOT, Process, free_port, gateway, wait_until
-from tests.real.conftest import VLLM, VLLM_ARGS, VLLM_ENV, vllm_server
-from tests.tools import FAN, named, tool, user
+from tests.support import wire
+from tests.support.processes import GRANITE, ROOT, Process, free_port, gateway, wait_until
+from tests.support.tools import FAN, named, tool, user
+from tests.support.vllm import VLLM, VLLM_ARGS, VLLM_ENV, vllm_server
 
 pytestmark = pytest.mark.slow
 TOOLS = ROOT / ".venv-tools"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def managed(tmp_path_factory):
     options = {"command": VLLM, "args": VLLM_ARGS, "context_length": 16384}
     with gateway(tmp_path_factory.mktemp("managed"), VLLM_ENV, **options) as server:
         yield server.ready()
+
+
+@pytest.fixture(scope="module")
+def running_vllm(tmp_path_factory):
+    with vllm_server(tmp_path_factory.mktemp("vllm")) as engine:
+        yield engine.ready()
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +119,7 @@ def test_service_goes_on_when_one_of_two_routed_engines_is_killed(tmp_path, runn
     line = [TOOLS / "bin/vllm-router", "--host", "127.0.0.1", "--port", str(port), "--policy", "round_robin"]
     line += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
     with (
-        vllm_server(tmp_path, "--structured-outputs-config", STRUCTURED_OUTPUTS) as doomed,
+        vllm_server(tmp_path) as doomed,
         Process([*line, "--worker-urls", running_vllm.url, doomed.ready().url], tmp_path, port) as router,
         gateway(tmp_path, url=router.ready().url, context_length=8192) as server,
         ThreadPoolExecutor(8) as pool,
@@ -138,7 +143,7 @@ def test_the_embedded_engine_comes_back_after_its_thread_fails(monkeypatch):
             await models.start(stack)
             model = models.get(GRANITE)
             with monkeypatch.context() as patch:
-                patch.setattr("gateway.engines.sampler.BatchSampler.__call__", None)
+                patch.setattr("gateway.engines.embedded.sampler.BatchSampler.__call__", None)
                 with pytest.raises(EngineUnavailable):
                     await tokens(model)
             for up in (False, True):

@@ -7,7 +7,7 @@ import jsonschema_rs
 import openai
 from pydantic import BaseModel
 
-from tests.tools import FAN, NOTE, WEATHER, named, tool, user
+from tests.support.tools import FAN, NOTE, WEATHER, named, tool, user
 
 
 def chat(server, text, **options):

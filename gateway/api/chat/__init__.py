@@ -1,12 +1,16 @@
 """OpenAI's Chat Completions API."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 
-from gateway.api import wire
+from gateway import types
+from gateway.api import openai_types, wire
+from gateway.api.base import Api
 from gateway.api.chat.request import ChatRequest
 from gateway.api.chat.response import ChatEncoder
 from gateway.api.reply import Reply
-from gateway.service import Exchange
+from gateway.service.exchange import Exchange
 
 router = APIRouter()
 
@@ -17,3 +21,20 @@ async def create(http: Request) -> Response:
     body = await wire.read(ChatRequest, exchange.body)
     request = body.neutral()
     return Reply(exchange, body.model, request, ChatEncoder(body, request.tools), body.stream, body.n)
+
+
+def _translate(data: Any) -> tuple[str, types.Request]:
+    body = wire.validate(ChatRequest, data)
+    return body.model, body.neutral()
+
+
+API = Api(
+    name="chat",
+    router=router,
+    path="/v1/chat",
+    key_header=openai_types.KEY_HEADER,
+    error_body=openai_types.error_body,
+    model_card=openai_types.model_card,
+    recognises=lambda data: "messages" in data,
+    translate=_translate,
+)

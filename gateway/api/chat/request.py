@@ -111,7 +111,7 @@ class Message(Wire):
         text = wire.text_of(self.content, f"{param}.content", self.role in ("tool", "function")) or self.refusal
         match self.role:
             case "assistant":
-                past = self.tool_calls or [ToolCall(function=self.function_call)] * bool(self.function_call)
+                past = self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
                 calls = [call.neutral(f"{param}.tool_calls[{index}]") for index, call in enumerate(past)]
                 return types.Message(
                     "assistant", text, tuple(calls), name=self.name, reasoning=self.reasoning_content or self.reasoning

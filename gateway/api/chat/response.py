@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.api.chat.request import ChatRequest
-from gateway.api.errors import openai_error
-from gateway.api.openai_types import custom_input
+from gateway.api.openai_types import custom_input, error_body
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
 from gateway.types import Call, End, Event, Reasoning, Text, Tool, Usage
@@ -76,7 +75,7 @@ class ChatEncoder:
         yield "data: [DONE]\n\n"
 
     def failure(self, error: GatewayError) -> Iterator[str]:
-        yield frame(openai_error(error))
+        yield frame(error_body(error))
 
     def _calls(self, calls: list[dict[str, Any]]) -> dict[str, Any]:
         if not calls:

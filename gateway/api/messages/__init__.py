@@ -1,12 +1,18 @@
 """Anthropic's Messages API."""
 
+import json
+import re
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 
+from gateway import types
 from gateway.api import wire
+from gateway.api.base import Api, KeyHeader
 from gateway.api.messages.request import MessagesRequest
-from gateway.api.messages.response import MessagesEncoder
+from gateway.api.messages.response import MessagesEncoder, error_body, model_card
 from gateway.api.reply import Reply
-from gateway.service import Exchange
+from gateway.service.exchange import Exchange
 
 router = APIRouter()
 
@@ -24,3 +30,26 @@ async def count_tokens(http: Request) -> Response:
     body = await wire.read(MessagesRequest, exchange.body)
     tokens = await exchange.admit(body.model).planner.count(exchange.caller.restrict(body.neutral()))
     return wire.json_response({"input_tokens": tokens})
+
+
+def _recognises(data: dict[str, Any]) -> bool:
+    own_field = "system" in data or re.search(r'"(input_schema|tool_use_id)"', json.dumps(data))
+    return "messages" in data and bool(own_field)
+
+
+def _translate(data: Any) -> tuple[str, types.Request]:
+    body = wire.validate(MessagesRequest, data)
+    return body.model, body.neutral()
+
+
+API = Api(
+    name="messages",
+    router=router,
+    path="/v1/messages",
+    own_header="anthropic-version",
+    key_header=KeyHeader("x-api-key"),
+    error_body=error_body,
+    model_card=model_card,
+    recognises=_recognises,
+    translate=_translate,
+)

@@ -48,7 +48,9 @@ class Message(_Blocks):
             elif block.type == "tool_use":
                 calls.append(types.Call(block.id, block.name, json.dumps(block.input or {}, ensure_ascii=False)))
             elif block.type == "tool_result":
-                text = "Error: " * block.is_error + _nested_text(block, where, result=True)
+                text = _nested_text(block, where, result=True)
+                if block.is_error:
+                    text = f"Error: {text}"
                 results.append(types.Message("tool", text, call_id=block.tool_use_id))
             elif block.type == "text" or self.role != "assistant":  # an assistant's other blocks are hosted tools' work
                 texts.append(_text(block, where, result=False))
@@ -114,7 +116,7 @@ class MessagesRequest(Wire):
     def neutral(self) -> types.Request:
         system = "".join(message.text for message in Message(role="system", content=self.system).neutral("system"))
         rules = _BILLING_LINE.sub("", system)
-        messages = [types.Message("system", rules)] * bool(rules)
+        messages = [types.Message("system", rules)] if rules else []
         messages += (m for index, message in enumerate(self.messages) for m in message.neutral(f"messages[{index}]"))
         prefill = messages.pop().text if messages[-1].role == "assistant" and not messages[-1].calls else ""
         answer = self.output_config.format or self.output_format

@@ -3,14 +3,16 @@
 import json
 import secrets
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
-from gateway.api.errors import anthropic_error
+from gateway.api.errors import KINDS
 from gateway.api.wire import frame
-from gateway.errors import GatewayError
+from gateway.errors import ContextLengthExceeded, GatewayError
 from gateway.types import Call, End, Event, Reasoning, Text, Usage
 
 _REASONS = {"stop": "end_turn", "stop_string": "stop_sequence", "tool_calls": "tool_use", "length": "max_tokens"}
+_KINDS = KINDS | {404: "not_found_error", 413: "request_too_large", 503: "overloaded_error", 504: "timeout_error"}
 _SIGNATURE = "unsigned"
 """Nothing checks it, but clients drop a thinking block that has none."""
 
@@ -61,7 +63,7 @@ class MessagesEncoder:
         yield _event("message_stop")
 
     def failure(self, error: GatewayError) -> Iterator[str]:
-        yield frame(anthropic_error(error), "error")
+        yield frame(error_body(error), "error")
 
     def _start(self, block: dict[str, Any]) -> Iterator[str]:
         yield from self._stop()
@@ -81,6 +83,19 @@ class MessagesEncoder:
         if self._open:
             yield _event("content_block_stop", index=len(self._blocks) - 1)
         self._open, self._parts = None, []
+
+
+def error_body(error: GatewayError) -> dict[str, Any]:
+    kind = _KINDS.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+    message = str(error)
+    if isinstance(error, ContextLengthExceeded):  # clients look for these words, and then compact
+        message = f"prompt is too long: {error.tokens} tokens > {error.limit - 1} maximum. {message}"
+    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
+
+
+def model_card(name: str, created: int) -> dict[str, Any]:
+    time = datetime.fromtimestamp(created, UTC).isoformat()
+    return {"id": name, "type": "model", "display_name": name, "created_at": time, "lifecycle": "active"}
 
 
 def _event(kind: str, **fields: Any) -> str:

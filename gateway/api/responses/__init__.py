@@ -5,14 +5,16 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.api import wire
+from gateway import types
+from gateway.api import openai_types, wire
+from gateway.api.base import Api
 from gateway.api.reply import Reply
 from gateway.api.responses.items import Item, conversation
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.response import ResponsesEncoder
 from gateway.errors import ResponseNotFound
-from gateway.service import Exchange
-from gateway.store import Stored
+from gateway.service.exchange import Exchange
+from gateway.service.store import Stored
 
 router = APIRouter()
 
@@ -66,3 +68,20 @@ def _resolved(exchange: Exchange, item: Item) -> Item:
         if stored["id"] == item.id:
             return Item.model_validate(stored)
     raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")
+
+
+def _translate(data: Any) -> tuple[str, types.Request]:
+    body = wire.validate(ResponsesRequest, data)
+    return body.model, body.neutral(conversation(body.items()))
+
+
+API = Api(
+    name="responses",
+    router=router,
+    path="/v1/responses",
+    key_header=openai_types.KEY_HEADER,
+    error_body=openai_types.error_body,
+    model_card=openai_types.model_card,
+    recognises=lambda data: "messages" not in data,
+    translate=_translate,
+)

@@ -67,7 +67,9 @@ class ResponsesRequest(Wire):
     stream: bool = False
 
     def items(self) -> list[Item]:
-        return self.input if isinstance(self.input, list) else [Item(content=self.input)] * bool(self.input)
+        if isinstance(self.input, list):
+            return self.input
+        return [Item(content=self.input)] if self.input else []
 
     def neutral(self, history: tuple[types.Message, ...]) -> types.Request:
         self.refuse(_UNSUPPORTED)
@@ -80,7 +82,7 @@ class ResponsesRequest(Wire):
             if item.type == "additional_tools":  # a later definition replaces an earlier one
                 added = list(_tools(item.tools, f"input[{index}].tools"))
                 tools = [tool for tool in tools if all(tool.name != new.name for new in added)] + added
-        rules = (types.Message("system", self.instructions),) * bool(self.instructions)
+        rules = (types.Message("system", self.instructions),) if self.instructions else ()
         return types.Request(
             messages=wire.verbosity_rule(self.text.verbosity) + rules + history,
             tools=tuple(tools),
@@ -128,7 +130,8 @@ def _tools(entries: Sequence[dict[str, Any]], within: str) -> Iterator[types.Too
             case "namespace":
                 group = wire.validate(Namespace, entry, param)
                 for position, tool in enumerate(_tools(group.tools, f"{param}.tools")):
-                    about = "\n".join(filter(None, (group.description * (position == 0), tool.description)))
+                    lead = group.description if position == 0 else ""
+                    about = "\n".join(filter(None, (lead, tool.description)))
                     name = types.qualified(group.name, tool.name)
                     yield replace(tool, name=name, namespace=group.name, description=about)
             case hosted:

@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from gateway.api.errors import openai_error
-from gateway.api.openai_types import custom_input
+from gateway.api.openai_types import custom_input, error_body
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
@@ -85,7 +84,7 @@ class ResponsesEncoder:
         """Codex reads the first event; the SDK raises on the second."""
         self._response |= {"status": "failed", "error": {"code": "server_error", "message": str(error)}}
         yield self._event("response.failed", response=self.whole())
-        yield self._event("error", code=error.code, message=str(error), param=error.param, **openai_error(error))
+        yield self._event("error", code=error.code, message=str(error), param=error.param, **error_body(error))
 
     def _event(self, kind: str, **fields: Any) -> str:
         return frame({"type": kind, "sequence_number": next(self._sequence), **fields}, kind)

@@ -1,0 +1,47 @@
+"""`surecall inspect`: what the model would see of a request."""
+
+import sys
+from contextlib import aclosing
+
+from gateway.api import APIS, wire
+from gateway.api.base import Api
+from gateway.config import Config, ModelConfig
+from gateway.errors import ModelNotFound
+from gateway.service.models import Models, load_prompter, load_selector
+from gateway.turn.plan import Planner
+from gateway.types import Request
+
+
+def _read(body: bytes, api: Api | None) -> tuple[str, Request]:
+    data = wire.decode(body)
+    if isinstance(data, dict):
+        data.setdefault("model", "gpt-4o")
+        api = api or next((api for api in APIS if api.recognises(data)), None)
+    return (api or APIS[-1]).translate(data)
+
+
+async def report(body: bytes, api: Api | None, model: str | None, config: Config) -> str:
+    named, request = _read(body, api)
+    models = Models(config)
+    try:
+        entry = models.resolve(model or named)
+    except ModelNotFound:
+        entry = ModelConfig(name=model or named)
+    checkpoint, prompter = load_prompter(entry)
+    # A prompt that is too long is the one most worth seeing, so the context counts only where it is fitted to.
+    context = ((request.fit or entry.fit_context) and entry.context_length) or sys.maxsize
+    async with aclosing(models.workers):
+        planner = Planner(prompter, models.schemas, lambda: context, entry, config.limits.tools, load_selector(entry))
+        plan = await planner.plan(request)
+    deferred = [f"{name}: {what}" for name, schema in plan.grammar.shape.tools for what in schema.deferred]
+    deferred += [f"answer: {what}" for what in plan.grammar.shape.answer.deferred] if plan.grammar.shape.answer else []
+    sections = {
+        "Model": entry.name,
+        "Format": prompter.summary,
+        f"Prompt ({len(plan.prompt)} tokens)": checkpoint.tokenizer.decode(
+            plan.prompt, clean_up_tokenization_spaces=False
+        ),
+        "Grammar": plan.grammar.lark.rstrip(),
+        "Left to the validator": "\n".join(deferred) or "nothing",
+    }
+    return "\n\n".join(f"== {title}\n{text}" for title, text in sections.items())

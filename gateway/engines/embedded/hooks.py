@@ -1,0 +1,67 @@
+"""Reaches into transformers' continuous batching, which has no public way to do these things."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from gateway.engines.embedded.sampler import BatchSampler
+
+
+def install(manager: Any, sampler: BatchSampler) -> None:
+    """Makes `sampler` the only logits processor, and builds the cache, with each client's prefixes kept apart."""
+    processors = manager.logit_processor
+    processors.clear()
+    processors.logits_processor.append(sampler)
+    processors.tensors_required = 1
+    processors.do_processing = True
+    manager.warmup()
+    cache = manager.batch_processor.cache
+
+    def salted(original: Callable[..., Any]) -> Callable[..., Any]:
+        """Blocks are found by a hash chained over their tokens, so changing the first two sets a client apart."""
+
+        def call(request_id: str, tokens: list[int], *rest: Any) -> Any:
+            row = sampler.rows.get(request_id)
+            salt = hashlib.sha256(f"{row.client if row else request_id}{tokens[:2]}".encode()).digest()
+            return original(request_id, [*memoryview(salt[:8]).cast("i"), *tokens[2:]], *rest)
+
+        return call
+
+    find = salted(cache.search_prefix_match)
+
+    def search(request_id: str, tokens: list[int]) -> int:
+        found: int = find(request_id, tokens)
+        if (row := sampler.rows.get(request_id)) and row.cached is None:
+            row.cached = found
+        return found
+
+    cache.search_prefix_match = search
+    for allocator in cache.cache_allocators.values():
+        allocator.mark_complete_blocks = salted(allocator.mark_complete_blocks)
+
+
+def skip_forced(manager: Any, sampler: BatchSampler) -> None:
+    """Tokens that the grammar fixes go in with the sampled one before them, and so take no step of their own."""
+    processor = manager.batch_processor
+    update = processor.update_batch
+    # The scheduler cannot split a decoding request's tokens, so those of a full batch must fit its budget.
+    most = processor.max_batch_tokens // processor.scheduler.max_requests_per_batch - 1
+
+    def update_and_skip() -> None:
+        update()
+        for future in processor.inputs_and_outputs.requests_in_batch:
+            state = future.state
+            if state.status.name == "DECODING" and (row := sampler.rows.get(state.request_id)) and not row.failure:
+                forced = row.forced(most)
+                state.tokens_to_process += forced
+                state.generated_tokens += forced
+
+    processor.update_batch = update_and_skip
+
+
+def cancel(manager: Any, request_id: str) -> None:
+    """transformers would keep a cancelled request's handler, and the steps that arrive without one, for ever."""
+    manager.cancel_request(request_id)
+    manager.output_router.result_handlers.pop(request_id, None)
+    while manager.get_result(timeout=0):
+        pass

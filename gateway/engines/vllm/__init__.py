@@ -1,0 +1,1 @@
+"""vLLM: its options, its process, and the client that drives it."""

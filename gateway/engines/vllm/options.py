@@ -1,0 +1,94 @@
+"""The options and environment that vLLM is started with, by the gateway and by `surecall vllm` alike."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.errors import StartupError
+from gateway.types import KEY_VARIABLE
+
+STRUCTURED_OUTPUTS = json.dumps({"backend": "guidance", "enable_in_reasoning": True})
+SHARED_GPU_MEMORY = 0.9
+
+_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
+    ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if sys.platform == "darwin" else "lo"
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the operator asks of one vLLM."""
+
+    model: str
+    args: Sequence[str] = ()
+    command: str | None = None
+    context_length: int | None = None
+    gpus: Sequence[int] = ()
+    """With none named, it may use any."""
+    speculate: bool = True
+    trust_remote_code: bool = False
+
+    def option(self, *names: str) -> str | None:
+        """The value that `args` give an option, in any of the spellings that vLLM reads."""
+        for arg, following in zip(self.args, [*self.args[1:], ""], strict=False):
+            name, equals, value = arg.partition("=")
+            if name.partition(".")[0].replace("_", "-") in names:
+                return value if equals else following
+        return None
+
+
+def flags(launch: Launch, managed: Sequence[Launch], recurrent: bool, gpu: bool = True) -> list[str]:
+    """vLLM's options for `launch`, one of the `managed` ones. The operator's own come last, and so win."""
+    ours = ["--structured-outputs-config", STRUCTURED_OUTPUTS, "--tokenizer-mode", "hf", "--generation-config", "vllm"]
+    ours += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
+    ours += ["--max-model-len", str(launch.context_length or "auto")]
+    if launch.trust_remote_code:
+        ours.append("--trust-remote-code")
+    # Speculation is reported to corrupt recurrent state, and data parallelism drops its schedule.
+    data_parallel = launch.option("--data-parallel-size", "-dp") not in (None, "1")
+    own_speculation = launch.option("--speculative-config", "-sc", "--spec-method") is not None
+    if launch.speculate and not (recurrent or data_parallel or own_speculation):
+        ours += ["--speculative-config", speculation(gpu)]
+    if share := _memory_share(launch, managed):
+        ours += ["--gpu-memory-utilization", f"{share:.3f}"]
+    return [*ours, *launch.args]
+
+
+def speculation(gpu: bool) -> str:
+    settings = {
+        "method": "ngram",
+        "num_speculative_tokens": 8,
+        # One token matches all over plain chat, nearly always in vain. A CPU pays for each such
+        # draft, while on a GPU vLLM fills every draft slot anyway.
+        "prompt_lookup_min": 1 if gpu else 2,
+        "prompt_lookup_max": 4,
+        # Drafts cost a busy GPU more than they save.
+        "num_speculative_tokens_per_batch_size": [[1, 32, 8], [33, 64, 3], [65, 65536, 0]],
+    }
+    return json.dumps(settings)
+
+
+def environment(launch: Launch) -> dict[str, str]:
+    one_machine = (
+        launch.option("--nnodes", "-n") in (None, "1")
+        and launch.option("--distributed-executor-backend") != "ray"
+        and launch.option("--data-parallel-address", "-dpa") is None
+    )
+    gpus = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, launch.gpus))} if launch.gpus else {}
+    inherited = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+    private = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
+    return (_LOOPBACK if one_machine else {}) | inherited | gpus | private
+
+
+def _memory_share(launch: Launch, managed: Sequence[Launch]) -> float | None:
+    """Its part of a GPU that it shares with others, unless the operator has set that."""
+    neighbours = [other for other in managed if not (launch.gpus and other.gpus) or {*launch.gpus} & {*other.gpus}]
+    if len(neighbours) < 2 or launch.option("--gpu-memory-utilization"):
+        return None
+    stated = [float(given) for other in neighbours if (given := other.option("--gpu-memory-utilization"))]
+    share = (SHARED_GPU_MEMORY - sum(stated)) / (len(neighbours) - len(stated))
+    if share <= 0:
+        raise StartupError("the other models' `--gpu-memory-utilization` leaves it no memory; set `gpus`")
+    return share

@@ -1,0 +1,108 @@
+"""Renders a request through the model's own chat template."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gateway.errors import InvalidRequest
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.prompt.history import arrange
+from gateway.prompt.probing import probe
+from gateway.prompt.template import RESERVED, Template, TemplateRefusal
+from gateway.prompt.tokenizer import PromptTokenizer
+from gateway.types import EFFORTS, AnswerFormat, Effort, Message, Request, Tool
+from grammars.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Prompt:
+    rendered: str
+    """With the client's text protected for `PromptTokenizer.encode`."""
+    thinking: Literal["optional", "open", "closed"] | None
+
+
+class Prompter:
+    """Knows one model's template, tokenizer and language. `format_name` and `template` override the model's own."""
+
+    def __init__(self, checkpoint: Checkpoint, format_name: str | None = None, template: str | None = None) -> None:
+        import llguidance.hf  # it imports transformers, which reads its settings from the environment
+
+        hf = checkpoint.tokenizer
+        self._template = Template(hf, template)
+        added = {token.content: id_ for id_, token in hf.added_tokens_decoder.items()}
+        self.vocabulary = Vocabulary(llguidance.hf.from_tokenizer(hf), added, checkpoint.eos_ids)
+        findings = probe(self._template, self.vocabulary, format_name)
+        self.language, self._style, self._reply_open = findings.language, findings.style, findings.reply_open
+        self.summary = f"{self.language.format.name} ({findings.reason})"
+        markup = "".join(self.language.format.markup)
+        markers = {text: id_ for text, id_ in added.items() if len(text.strip()) > 3 and text in markup}
+        self.tokenizer = PromptTokenizer(hf.backend_tokenizer, self.vocabulary.controls | markers)
+        self._efforts = [effort for effort in EFFORTS if self._takes(effort)]
+
+    def render(self, request: Request, tools: Sequence[Tool] = ()) -> Prompt:
+        messages = [*_answer_instruction(request.answer, bool(tools)), *request.messages]
+        variables = self._variables(request)
+        # What the template refuses of a real conversation, it still takes as plain turns.
+        for style in (self._style, self._style.plainest()):
+            try:
+                chat, offer = arrange(messages, tools, style, self.language.format, self.tokenizer.protect)
+                prompt = self._steer(self._template.render(chat, offer, **variables), request)
+                return self._prefilled(prompt, request) if request.prefill else prompt
+            except (TemplateRefusal, RecursionError) as error:
+                problem = self.tokenizer.plain(str(error))
+        raise InvalidRequest(f"The model's chat template refused the request: {problem}", "messages")
+
+    def _steer(self, rendered: str, request: Request) -> Prompt:
+        """Sees where the template left the thinking block, and closes it if the request allows no thinking."""
+        thinking, end = self.language.thinking, rendered[-200:].rstrip()
+        if self._reply_open:
+            return Prompt(rendered + self._reply_open, None)
+        if end.endswith(thinking.close) and not self.language.format.framed:
+            return Prompt(rendered, "closed")
+        opened = end.endswith(thinking.open.strip())
+        if request.effort != "none" and request.thinking_budget != 0 and not request.prefill:
+            free_text = request.answer is None and request.choice.mode in ("auto", "none")
+            return Prompt(rendered, "open" if opened else "optional" if thinking.expected or free_text else None)
+        if opened:
+            return Prompt(rendered + thinking.close, "closed")
+        if thinking.expected:
+            return Prompt(rendered + thinking.open + thinking.close, "closed")
+        return Prompt(rendered, None)
+
+    def _prefilled(self, prompt: Prompt, request: Request) -> Prompt:
+        format_ = self.language.format
+        if request.answer or (format_.framed and request.choice.mode in ("required", "named")):
+            raise InvalidRequest(
+                "A prefilled reply cannot be combined with this output format or tool choice.", "messages"
+            )
+        return Prompt(prompt.rendered + format_.text_open + self.tokenizer.protect(request.prefill), None)
+
+    def _variables(self, request: Request) -> dict[str, Any]:
+        if reserved := RESERVED & request.template_variables.keys():
+            raise InvalidRequest(f"chat_template_kwargs cannot set {min(reserved)}.", "chat_template_kwargs")
+        variables: dict[str, Any] = {}
+        if effort := request.effort:
+            variables = dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
+            alike = [level for level in self._efforts if (level == "none") == (effort == "none")]
+            if alike:  # templates know different levels, and raise on the others
+                variables["reasoning_effort"] = min(
+                    alike, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(effort))
+                )
+        return variables | dict(self.tokenizer.protect(dict(request.template_variables)))
+
+    def _takes(self, effort: Effort) -> bool:
+        try:
+            self._template.render([{"role": "user", "content": "Hi"}], [], reasoning_effort=effort)
+        except TemplateRefusal:
+            return False
+        return True
+
+
+def _answer_instruction(answer: AnswerFormat | None, with_tools: bool) -> list[Message]:
+    if answer is None:
+        return []
+    lead = "When you need no more tools, give your final answer" if with_tools else "Give your answer"
+    schema = json.dumps(answer.schema, ensure_ascii=False)
+    text = f"{lead} as JSON only, matching this JSON Schema:\n{schema}\n{answer.description or ''}"
+    return [Message("system", text.rstrip())]

@@ -1,0 +1,1 @@
+"""Compiles and checks clients' schemas, in child processes and under limits."""

@@ -1,0 +1,56 @@
+"""Compiled schemas, kept for the requests that send them again, and the check of a value against one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from gateway.schemas.child import Source, compile_all
+from gateway.schemas.pool import Overrun, Workers
+from grammars import CompiledSchema, SchemaError
+
+COMPILE_SECONDS = 20
+VALIDATE_SECONDS = 2
+EXPLAIN_SECONDS = 0.5
+CACHE_CHARACTERS = 32 * 2**20
+
+Outcome = CompiledSchema | SchemaError
+
+
+@dataclass(frozen=True)
+class _Entry:
+    outcome: Outcome
+    size: int
+
+
+class Schemas:
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._cache: LRUCache[Source, _Entry] = LRUCache(CACHE_CHARACTERS, lambda entry: entry.size)
+
+    async def compile(self, sources: Sequence[Source]) -> list[Outcome]:
+        """Raises `Overrun` past the time limit."""
+        found = {key: entry.outcome for key in sources if (entry := self._cache.get(key))}
+        if missing := [key for key in dict.fromkeys(sources) if key not in found]:
+            for key, outcome in zip(
+                missing, await self._workers.call(COMPILE_SECONDS, compile_all, missing), strict=True
+            ):
+                found[key] = outcome
+                size = 1000 + len(key.schema) + (0 if isinstance(outcome, SchemaError) else 2 * len(outcome.lark))
+                if size < CACHE_CHARACTERS:
+                    self._cache[key] = _Entry(outcome, size)
+        return [found[key] for key in sources]
+
+    async def violation(self, schema: CompiledSchema, text: str) -> str | None:
+        """Why `text` cannot be let out, or None if it is valid."""
+        if schema.validator.is_quick(text) and schema.validator.is_valid(text):
+            return None
+        try:
+            if await self._workers.call(VALIDATE_SECONDS, schema.validator.is_valid, text):
+                return None
+        except Overrun:
+            return f"checking it against the schema took more than {VALIDATE_SECONDS} s"
+        try:
+            return await self._workers.call(EXPLAIN_SECONDS, schema.validator.explain, text) or "it is not valid"
+        except Overrun:
+            return "it matches none of the forms that the schema allows"

@@ -1,0 +1,123 @@
+"""What every request passes: an id, the checks of source and key, the body's limits, the log and the metrics."""
+
+import asyncio
+import logging
+import secrets
+import time
+from contextlib import ExitStack, suppress
+
+from fastapi import Request
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gateway.api import APIS, api_of
+from gateway.api.errors import error_response, explained
+from gateway.errors import AuditFailed, GatewayError, SlowClient, TooLarge, Unauthorized
+from gateway.logs import request_id
+from gateway.service.exchange import Exchange
+from gateway.service.shared import Service
+
+log = logging.getLogger(__name__)
+
+_KEY_HEADERS = tuple(dict.fromkeys(api.key_header for api in APIS))
+"""Each is taken on every route."""
+_CLIENT_LEFT = 499
+_SLOWEST_UPLOAD = 16_000
+"""Bytes a second."""
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        http, started, status = Request(scope, receive), time.monotonic(), _CLIENT_LEFT
+        request_id.set(identifier := f"req_{secrets.token_hex(12)}")
+        exchange: Exchange | None = None
+        error: GatewayError | None = None
+        held, settled = ExitStack(), False
+
+        async def settle() -> None:
+            """Precedes the reply's last byte, so that the client's next request finds its slots free."""
+            nonlocal settled
+            if not settled:
+                settled = True
+                held.close()
+                failure = error or (exchange.error if exchange else None)
+                await self._account(
+                    scope, exchange, failure, error.status if error else status, time.monotonic() - started
+                )
+
+        async def stamped(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                added = {"x-request-id": identifier, "request-id": identifier} | (exchange.headers if exchange else {})
+                message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in added.items())]
+            elif not message.get("more_body"):
+                await settle()
+            await send(message)
+
+        with held:
+            try:
+                if scope["path"] != "/health":
+                    exchange = scope["exchange"] = self._authenticate(http, held)
+                    exchange.body = await self._body(http, exchange)
+                await self._app(scope, receive, stamped)
+            except ClientDisconnect:
+                pass
+            except Exception as raised:
+                error = explained(raised)
+        await settle()
+        if error and status == _CLIENT_LEFT:
+            await error_response(api_of(http), error)(scope, receive, stamped)
+
+    def _authenticate(self, http: Request, held: ExitStack) -> Exchange:
+        access, headers = self._service.access, http.headers
+        access.check_source(headers.get("host", ""), headers.get("origin"))
+        caller = access.authenticate(header.read(headers) for header in _KEY_HEADERS)
+        if caller is None:
+            raise Unauthorized(f"A valid API key is required, as {' or '.join(f'`{h}`' for h in _KEY_HEADERS)}.")
+        deadline = asyncio.get_running_loop().time() + self._service.config.limits.request_seconds
+        return Exchange(self._service, caller, held, deadline)
+
+    async def _body(self, http: Request, exchange: Exchange) -> bytes:
+        if http.method != "POST":
+            return b""
+        key, limits = exchange.caller.key, self._service.config.limits
+        exchange.held.enter_context(self._service.slot("key", key.name, 1, key.max_concurrent))
+        too_large = TooLarge(f"The request body is larger than this server's limit of {limits.body_mb} MB.")
+        if int(http.headers.get("content-length", 0)) > limits.body_mb * 2**20:
+            raise too_large
+        body, start = bytearray(), asyncio.get_running_loop().time()
+        try:
+            async with asyncio.timeout(limits.client_seconds) as patience:
+                async for chunk in http.stream():
+                    body += chunk
+                    if len(body) > limits.body_mb * 2**20:
+                        raise too_large
+                    earned = min(start + len(body) / _SLOWEST_UPLOAD, asyncio.get_running_loop().time())
+                    patience.reschedule(earned + limits.client_seconds)
+        except TimeoutError:
+            raise SlowClient("The request body arrived too slowly.") from None
+        return bytes(body)
+
+    async def _account(
+        self, scope: Scope, exchange: Exchange | None, error: GatewayError | None, status: int, seconds: float
+    ) -> None:
+        if scope["path"] == "/health" and not error:
+            return
+        route, metrics = getattr(scope.get("route"), "path", "-"), self._service.metrics
+        key, model = (exchange.caller.key.name, exchange.model) if exchange else ("", "")
+        outcome = f"{status} {error.code}" if error else status
+        log.info(
+            "%s %s %s in %.2f s, key %s, model %s", scope["method"], route, outcome, seconds, key or "-", model or "-"
+        )
+        metrics.requests.labels(route, model, key, status).inc()
+        metrics.latency.labels(route, model).observe(seconds)
+        if error:
+            metrics.failures.labels(model, error.code).inc()
+            if self._service.audit:
+                with suppress(AuditFailed):  # the request has failed already
+                    await self._service.audit.refusal(key or None, model or None, error.status, error.code, error.tool)

@@ -1,0 +1,1 @@
+"""What surrounds a turn: the models, access, the audit log, metrics and stored responses."""

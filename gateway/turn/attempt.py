@@ -1,0 +1,109 @@
+"""One job on the engine, read as it arrives. It ends for a named reason."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from enum import Enum, auto
+
+from gateway.engines.base import Job, Step
+from gateway.engines.supervisor import Supervisor
+from gateway.errors import EngineError
+from gateway.turn.plan import Plan
+from gateway.types import Sampling, Started
+from grammars.turn.reader import GrammarViolation, Piece, Reader
+
+MAX_PREAMBLE = 64
+"""Tokens of prose that a model which owes JSON may write on its way to a call."""
+_MAX_SURPLUS = 16
+"""Tokens to wait, after the last call that a turn may hold, for the engine to finish and report its usage."""
+
+
+class Ending(Enum):
+    REPLIED = auto()
+    OUT_OF_TOKENS = auto()
+    STOPPED_SHORT = auto()
+    """The engine stopped on what only looked like the end of a forced call. Nothing was let out."""
+    THOUGHT_TOO_LONG = auto()
+    ENDED_IN_THOUGHT = auto()
+    """The model ended its turn without closing its thought."""
+    NO_REPLY = auto()
+    """It said nothing after its thought, or wrote prose where it owes JSON."""
+
+
+class Attempt:
+    """Once `pieces` is exhausted, `ending` says why."""
+
+    ending: Ending
+
+    def __init__(self, plan: Plan, sampling: Sampling, client: str, budget: int) -> None:
+        grammar = plan.grammar
+        self.reader = Reader(grammar)
+        self.spent = 0
+        self.cached = 0
+        self._plan = plan
+        self._head = grammar.head if len(grammar.head) < budget else []
+        self._early = grammar.next_to_last if plan.stops_early else frozenset()
+        self._preamble = min(MAX_PREAMBLE, budget // 4) if grammar.shape.answer else budget
+        lark, stops = grammar.after_head if self._head else grammar.lark, grammar.last_tokens | self._early
+        self._job = Job(plan.prompt + self._head, lark, budget - len(self._head), sampling, stops, client)
+
+    async def pieces(self, engine: Supervisor) -> AsyncGenerator[Started | Piece]:
+        reader = self.reader
+        try:
+            async with aclosing(engine.generate(self._job)) as steps:
+                async for step in steps:
+                    if not self.spent:
+                        yield Started()
+                    tokens = self._take(step)
+                    if step.finish and self._early.intersection(tokens[-1:]):
+                        tokens += self._plan.grammar.last_tokens
+                        if not reader.allows(tokens):
+                            self.ending = Ending.STOPPED_SHORT
+                            return
+                    for piece in reader.feed(tokens):
+                        yield piece
+                    if reader.complete and not step.finish:
+                        await self._drain(steps)
+                    elif step.finish and not reader.complete:
+                        for piece in reader.finish(cut=step.finish == "length"):
+                            yield piece
+                    if ending := self._ending(step):
+                        self.ending = ending
+                        return
+        except GrammarViolation as violation:
+            raise EngineError(f"The engine did not obey the grammar: {violation}.") from None
+        raise EngineError("The engine ended its reply without finishing the turn.")
+
+    def _take(self, step: Step) -> list[int]:
+        """Counts a step's tokens. Before the first stands the head that the prompt held in the model's place."""
+        tokens = [*step.tokens] if self.spent else [*self._head, *step.tokens]
+        self.spent += len(tokens)
+        if step.cached:
+            self.cached = min(step.cached, len(self._plan.prompt))
+        return tokens
+
+    async def _drain(self, steps: AsyncIterator[Step]) -> None:
+        limit = self.spent + _MAX_SURPLUS
+        async for step in steps:
+            self._take(step)
+            if step.finish or self.spent > limit:
+                return
+
+    def _ending(self, step: Step) -> Ending | None:
+        """None while the job goes on."""
+        reader, shape = self.reader, self._plan.grammar.shape
+        if reader.complete:
+            return Ending.REPLIED
+        if step.finish == "length":
+            return Ending.OUT_OF_TOKENS
+        if reader.thinking:
+            if reader.ended:
+                return Ending.ENDED_IN_THOUGHT
+            return Ending.THOUGHT_TOO_LONG if len(reader.tokens) >= self._plan.thinking_budget else None
+        if not step.finish and reader.prose_tokens <= self._preamble:
+            return None
+        if reader.calls or reader.answered or (reader.spoke and not shape.answer):
+            return Ending.REPLIED
+        could_stay_silent = reader.thought is None and not (
+            shape.tools and (shape.answer or shape.thinking == "closed")
+        )
+        return Ending.REPLIED if could_stay_silent else Ending.NO_REPLY

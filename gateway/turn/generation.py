@@ -1,0 +1,88 @@
+"""Gets a reply to a plan out of the model, within one turn's token budget."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+from gateway.turn.attempt import Attempt, Ending
+from gateway.turn.model import Model
+from gateway.turn.plan import Plan
+from gateway.types import Sampling, Started, Usage
+from grammars.turn.reader import GrammarViolation, Piece, Reader, Written
+from grammars.turn.shape import TurnShape
+
+
+class Generation:
+    """`cut` says that the latest run reached the token limit."""
+
+    def __init__(self, model: Model, client: str, budget: int) -> None:
+        self._model = model
+        self._planner = model.planner
+        self._client = client
+        self._budget = budget
+        self.usage = Usage()
+        self.cut = False
+
+    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | Piece]:
+        """One attempt, as a rule. Another follows a thought that had to be closed, or a turn that lacks its reply."""
+        self.cut = False
+        if self.usage.completion < self._budget:
+            self.usage.prompt += len(plan.prompt)
+        while (budget := min(plan.max_tokens, self._budget - self.usage.completion)) > 0:
+            attempt = Attempt(plan, sampling, self._client, budget)
+            try:
+                async with aclosing(attempt.pieces(self._model.engine)) as pieces:
+                    async for piece in pieces:
+                        yield piece
+            finally:  # a stop string ends the turn from outside
+                self._count(attempt)
+            shape, reader = plan.grammar.shape, attempt.reader
+            match attempt.ending:
+                case Ending.REPLIED:
+                    return
+                case Ending.OUT_OF_TOKENS:
+                    break
+                case Ending.STOPPED_SHORT:
+                    self.usage.completion -= attempt.spent  # the client does not pay for our guess
+                    plan = replace(plan, stops_early=False)
+                case Ending.NO_REPLY:
+                    plan = await self._ask_for_reply(plan, reader.thought)
+                case Ending.THOUGHT_TOO_LONG | Ending.ENDED_IN_THOUGHT:
+                    rest, start = reader.leave_thought()
+                    calls = [] if start is None else await self._closing_calls(shape, reader.tokens[start:])
+                    for piece in rest + calls:
+                        yield piece
+                    if calls:
+                        return
+                    if start is not None and shape.tools:  # it meant to call, but outside the grammar
+                        forced = replace(shape, required=True, answer=None)
+                        plan = await self._planner.resume(plan, forced, reader.tokens[:start])
+                    elif reader.ended:
+                        plan = await self._ask_for_reply(plan, reader.thought)
+                    else:
+                        plan = await self._planner.resume(plan, shape, reader.thought)
+        self.cut = True
+
+    def _count(self, attempt: Attempt) -> None:
+        if not self.usage.completion:
+            self.usage.cached = attempt.cached
+        self.usage.completion += attempt.spent
+        self.usage.reasoning += len(attempt.reader.thought or ())
+
+    async def _ask_for_reply(self, plan: Plan, thought: list[int] | None) -> Plan:
+        """For a model that answered in its thought, or in prose where it owes JSON."""
+        shape, language = plan.grammar.shape, plan.grammar.language
+        if shape.required:
+            return await self._planner.resume(plan, shape, thought)
+        if thought and not shape.answer:  # after that thought it has nothing left to say
+            opening = language.thinking.open if shape.thinking == "optional" else ""
+            thought = language.vocabulary.encode(opening + "\n\n")
+        # With tools still on offer it would only call again.
+        return await self._planner.resume(plan, TurnShape(answer=shape.answer, thinking=shape.thinking), thought)
+
+    async def _closing_calls(self, shape: TurnShape, tokens: list[int]) -> list[Piece]:
+        """The calls with which a thought ends, if the grammar would have allowed them after it."""
+        reader = Reader(await self._planner.grammar(TurnShape(shape.tools, max_calls=shape.max_calls)))
+        with suppress(GrammarViolation):
+            return [piece for piece in reader.feed(tokens) + reader.finish(cut=False) if isinstance(piece, Written)]
+        return []

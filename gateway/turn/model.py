@@ -1,0 +1,16 @@
+"""A model that is ready to take turns."""
+
+from dataclasses import dataclass
+
+from gateway.engines.supervisor import Supervisor
+from gateway.turn.plan import Planner
+from gateway.types import Sampling
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    planner: Planner
+    engine: Supervisor
+    sampling: Sampling
+    repairs: int

@@ -1,0 +1,57 @@
+"""A custom tool: one string argument, `input`, which a client's Lark or regex grammar constrains.
+
+The client's grammar is parsed and written again under our own names, over the spelling of a string
+in the model's notation. So it can reach nothing outside that string.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+
+from llguidance import LLMatcher
+
+from grammars import lark
+from grammars.custom.syntax import parse
+from grammars.custom.writer import Writer
+from grammars.schema import CompiledSchema, SchemaError, Unsatisfiable, Validator, compile_arguments
+from grammars.schema.notation import RAW_ALPHABET, Notation, Quoting
+from grammars.schema.rules import Rules
+from grammars.schema.terminals import byte_tokenizer
+
+SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+_MAX_DEFINITIONS = 500
+
+
+@dataclass(frozen=True)
+class InputValidator(Validator):
+    grammar: str
+    """The client's grammar over plain text."""
+
+    def is_valid(self, text: str) -> bool:
+        return super().is_valid(text) and self._mismatch(text) is None
+
+    def explain(self, text: str) -> str:
+        return super().explain(text) or self._mismatch(text) or ""
+
+    def _mismatch(self, text: str) -> str | None:
+        data, matcher = json.loads(text)["input"].encode(), LLMatcher(byte_tokenizer(), self.grammar, log_level=0)
+        if (matched := matcher.try_consume_tokens(list(data))) == len(data) and matcher.is_accepting():
+            return None
+        return f"the input leaves its grammar after {data[:matched][-60:].decode(errors='ignore')!r}"
+
+
+def compile_custom(syntax: str, definition: str, notation: Notation) -> CompiledSchema:
+    parsed = parse(syntax, definition)
+    if len(parsed.definitions) > _MAX_DEFINITIONS:
+        raise SchemaError(f"the grammar has more than {_MAX_DEFINITIONS} definitions")
+    prefix = "c" + hashlib.sha256(f"{syntax}:{definition}".encode(errors="replace")).hexdigest()[:16]
+    rules = Rules(prefix, notation, str, set())
+    plain = lark.program(Writer(parsed, rules, Quoting(RAW_ALPHABET)).write(), rules.written)
+    matcher = LLMatcher(byte_tokenizer(), plain, log_level=0)
+    matcher.compute_bitmask()
+    if problem := matcher.get_error().partition("\n")[0]:
+        raise Unsatisfiable("no text matches the grammar") if "NoExtension" in problem else SchemaError(problem[:200])
+    compiled = compile_arguments(
+        SCHEMA, notation, (prefix, lambda rules, quoting: Writer(parsed, rules, quoting).write())
+    )
+    return replace(compiled, validator=InputValidator(compiled.validator.schema, True, plain))

@@ -1,0 +1,79 @@
+"""The one grammar that covers a whole turn."""
+
+import re
+
+from llguidance import LLMatcher, LLParserLimits
+
+from grammars.formats import ID, NAME
+from grammars.turn.language import Language
+from grammars.turn.shape import TurnShape
+from grammars.turn.writer import Writer, answers_directly, call_limit
+
+_MAX_STOP_TOKENS = 32
+"""vLLM limits them. The lowest ids are the commonest tokens."""
+
+
+class GrammarError(ValueError):
+    """llguidance cannot run the grammar."""
+
+
+class TurnGrammar:
+    """A turn's grammar, proven to start under the limits that engines give llguidance."""
+
+    def __init__(self, shape: TurnShape, language: Language) -> None:
+        self.shape = shape
+        self.language = language
+        self.tools = dict(shape.tools)
+        self.max_calls = call_limit(shape, language)
+        self.direct_answer = answers_directly(shape, language)
+        self.lark = Writer(shape, language).write()
+        self.head, rest = self._forced_head()
+        self.after_head = Writer(shape, language, rest).write() if self.head else self.lark
+        """The grammar of what follows the tokens `head`, which the prompt can hold in the model's place."""
+        self.last_tokens = self._last_tokens()
+        """A token that only ever ends the turn's one call. An engine that stops on it saves the step for EOS."""
+        self.next_to_last = self._next_to_last()
+        """Tokens after which, as a rule, only that last token can come. Stopping on them saves its step too."""
+        limits = LLParserLimits(verbose_errors=False)
+        self._matcher = LLMatcher(language.vocabulary.tokenizer, self.lark, log_level=0, limits=limits)
+        self._matcher.compute_bitmask()
+        if self._matcher.is_error():
+            raise GrammarError(self._matcher.get_error().partition("\n")[0])
+
+    def matcher(self) -> LLMatcher:
+        return self._matcher.deep_copy()
+
+    def _last_tokens(self) -> frozenset[int]:
+        format_, pieces = self.language.format, self.language.vocabulary.pieces
+        closing = pieces(format_.close[0] + format_.end)[-1:]
+        single = self.tools and self.max_calls == 1 and self.shape.thinking not in ("open", "optional")
+        elsewhere = pieces("".join([*format_.first, *map(str, vars(format_.keyed).values() if format_.keyed else ())]))
+        return frozenset(p for p in closing if single and isinstance(p, int) and p not in elsewhere)
+
+    def _next_to_last(self) -> frozenset[int]:
+        format_, vocabulary = self.language.format, self.language.vocabulary
+        text, rest = vocabulary.split_text(format_.close[0] + format_.end)
+        # No JSON string holds a line end, so only nested objects can look like this end of a call.
+        rare = self.shape.required and not format_.keyed and "\n" in text
+        if rare and self.last_tokens and len(vocabulary.pieces(rest)) == 1:
+            return frozenset(vocabulary.ending_in("}" + text)[:_MAX_STOP_TOKENS])
+        return frozenset()
+
+    def _forced_head(self) -> tuple[list[int], str]:
+        """The tokens with which every forced call starts, split as the model would, and the head's other markup."""
+        format_, vocabulary = self.language.format, self.language.vocabulary
+        if not self.shape.required or self.shape.thinking in ("open", "optional") or len(format_.first) > 1:
+            return [], ""
+        head = format_.first[0]
+        if len(self.tools) == 1 and re.fullmatch(r"[\w.-]+", name := next(iter(self.tools)), re.ASCII):
+            head = head.replace(NAME, name)
+        fixed = head.partition(NAME)[0].partition(ID)[0]
+        last = vocabulary.pieces(fixed)[-1:]
+        text = last[0] if last and isinstance(last[0], str) else ""
+        # The text's end could join what follows in one token, so it is left to the model.
+        tokens, undecided = vocabulary.tokenizer.tokenize_partial(text.encode())
+        skipped = fixed.removesuffix(text) + text.encode().removesuffix(undecided).decode(errors="ignore")
+        tokens = vocabulary.encode(fixed.removesuffix(text)) + tokens
+        return (
+            (tokens, head.removeprefix(skipped)) if vocabulary.decode(tokens) == vocabulary.spell(skipped) else ([], "")
+        )

@@ -1,0 +1,103 @@
+"""What holds on all three APIs."""
+
+import pytest
+
+from tests.support import wire
+from tests.support.replies import BAD_TAGS, FAN_2
+from tests.support.scripted import call
+from tests.support.tools import FAN, NOTE, TAGS
+from tests.support.wire import PATHS
+
+pytestmark = pytest.mark.parametrize("api", PATHS)
+HOSTED = {"type": "web_search", "name": "web_search"}
+IMAGES = {
+    "chat": {"type": "image_url", "image_url": {"url": "data:,"}},
+    "messages": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}},
+    "responses": {"type": "input_image", "image_url": "data:,"},
+}
+
+
+def post(model, api, body):
+    return model.http.post(PATHS[api], json=body)
+
+
+def test_replies_and_events_fit_the_sdks_types(model, api, monkeypatch):
+    monkeypatch.setattr("gateway.api.reply.KEEP_ALIVE", 0.02)
+    model.say(["<think>Well.</think>Sure.\n", 0.15, f"{FAN_2}\n{call('save_note', text='é')}"])
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 1024}} if api == "messages" else {}
+    reply = wire.whole(api, post(model, api, wire.body(api, tools=[FAN, NOTE], **thinking)))
+    events = wire.events(api, post(model, api, wire.body(api, tools=[FAN, NOTE], stream=True, **thinking)))
+    for text in (reply.model_dump_json(), str(events)):
+        assert all(word in text for word in ("Well", "Sure", "set_fan", "é"))
+        assert "<" not in text
+    alive = [
+        e
+        for e in events
+        if e.get("type") in ("ping", "response.in_progress") or e.get("choices", [{}])[0].get("delta") == {}
+    ]
+    assert len(alive) > 2
+
+
+def test_one_conversation_gives_one_prompt(model, api):
+    for name in ("chat", api):
+        body = wire.body(name, "Fan?", [FAN, NOTE])
+        wire.history(name, body).extend(wire.exchange(name, "call_1", "set_fan", {"speed": 2}, "done"))
+        wire.history(name, body).extend(
+            [{"role": "assistant", "content": "Set."}, {"role": "user", "content": "Thanks"}]
+        )
+        if name == "chat":
+            body["messages"].insert(0, {"role": "system", "content": "Be kind."})
+        rules = {"system": [{"type": "text", "text": "Be kind."}], "instructions": "Be kind."}
+        wire.whole(name, post(model, name, body | (rules if name != "chat" else {})))
+    assert model.jobs[0].prompt == model.jobs[1].prompt
+    assert all(text in model.prompt() for text in ("Be kind.", FAN_2, "done", "Thanks"))
+
+
+@pytest.mark.parametrize("force", [None, "set_fan"])
+def test_the_next_prompt_starts_with_all_that_the_engine_has_seen(model, api, force):
+    model.say(FAN_2, "Done.")
+    body = wire.body(api, "Fan?", [NOTE, FAN])
+    wire.whole(api, post(model, api, wire.body(api, "Fan?", [NOTE, FAN], force)))
+    wire.history(api, body).extend(wire.exchange(api, "call_1", "set_fan", {"speed": 2}, "done"))
+    wire.whole(api, post(model, api, body))
+    first, second = (job.prompt for job in model.jobs)
+    assert second[: len(first)] == first
+    assert FAN_2 in model.prompt()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_invalid_call_is_an_error(model, api, stream):
+    model.say(BAD_TAGS)
+    response = post(model, api, wire.body(api, tools=[TAGS], stream=stream))
+    assert (response.status_code, wire.error(api, response)["code"]) == (200 if stream else 422, "tool_call_failed")
+    assert "call_" not in response.text.replace("tool_call_failed", "")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_cut_call_is_not_sent(model, api, stream):
+    model.say(FAN_2)
+    text = post(model, api, wire.body(api, tools=[FAN], stream=stream, max_tokens=9, max_output_tokens=9)).text
+    assert {"chat": '"length"', "messages": '"max_tokens"', "responses": '"incomplete"'}[api] in text
+    assert "call_" not in text
+
+
+def test_a_hosted_tool_is_left_out_and_cannot_be_forced(model, api, caplog):
+    caplog.set_level("INFO", "gateway")
+    body = wire.body(api, tools=[FAN])
+    body["tools"].append(HOSTED)
+    assert post(model, api, body).status_code == 200
+    assert "web_search" in caplog.text
+    assert "web_search" not in model.prompt()
+    forced = post(model, api, body | {"tool_choice": HOSTED | ({"type": "tool"} if api == "messages" else {})})
+    assert (forced.status_code, "hosted" in wire.error(api, forced)["message"]) == (400, True)
+
+
+def test_an_image_is_refused_from_the_user_and_replaced_in_a_result(model, api):
+    refused = post(model, api, wire.body(api, [IMAGES[api]]))
+    assert (refused.status_code, "text only" in wire.error(api, refused)["message"]) == (400, True)
+    body = wire.body(api)
+    wire.history(api, body).extend(
+        wire.exchange(api, "c", "shot", {}, [{"type": "text", "text": "Saved."}, IMAGES[api]])
+    )
+    assert post(model, api, body).status_code == 200
+    assert "Saved.\n[image omitted" in model.prompt()

@@ -1,0 +1,87 @@
+import json
+import re
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from gateway import cli
+from gateway.config import ModelConfig
+from gateway.engines.hardware import has_nvidia_gpu
+from gateway.engines.vllm import process
+from gateway.engines.vllm.options import environment, flags
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.service.starting import launch_of
+from tests.support.processes import GRANITE, ROOT
+
+
+def launch(name="a", **keys):
+    return launch_of(ModelConfig(name=name, **keys))
+
+
+@pytest.mark.parametrize(
+    ("keys", "layers", "speculates"),
+    [
+        ({}, {"layer_types": ["attention"], "mamba_d_state": 1}, True),
+        ({}, {"layer_types": ["linear_attention", "full_attention"]}, False),
+        ({}, {"hybrid_override_pattern": "M-M*"}, False),
+        ({"speculation": "off"}, {}, False),
+        ({"args": ["--data_parallel_size=2"]}, {}, False),
+        ({"args": ["-dp", "1"]}, {}, True),
+    ],
+)
+def test_speculation_is_on_only_where_it_is_safe(keys, layers, speculates):
+    model = launch(**keys)
+    assert ("--speculative-config" in flags(model, [model], Checkpoint(None, layers, {}).recurrent)) == speculates
+
+
+@pytest.mark.parametrize(("gpu", "shortest"), [(True, 1), (False, 2)])
+def test_only_a_gpu_drafts_from_one_token(gpu, shortest):
+    model = launch()
+    assert json.loads(flags(model, [model], False, gpu)[-1])["prompt_lookup_min"] == shortest
+
+
+def test_models_that_share_a_gpu_split_its_memory():
+    a, b, c = models = [launch(name, gpus=gpus) for name, gpus in zip("abc", [[0], [0], [1]], strict=True)]
+    assert flags(a, models, False)[-2:] == flags(b, models, False)[-2:] == ["--gpu-memory-utilization", "0.450"]
+    assert "--gpu-memory-utilization" not in flags(c, models, False)
+    assert environment(c)["CUDA_VISIBLE_DEVICES"] == "1"
+
+
+def test_workers_listen_on_loopback_unless_they_span_machines(monkeypatch):
+    monkeypatch.delenv("VLLM_HOST_IP", raising=False)
+    assert environment(launch())["VLLM_HOST_IP"] == "127.0.0.1"
+    assert "VLLM_HOST_IP" not in environment(launch(args=["--nnodes", "2"]))
+
+
+@pytest.fixture
+def run_vllm(monkeypatch):
+    """Gives what `surecall vllm` would run: its arguments and its environment."""
+    ran = []
+    monkeypatch.setattr(process, "installed", lambda: "/bin/vllm")
+    monkeypatch.setattr("os.execve", lambda path, line, env: ran.extend([line, env]))
+    monkeypatch.setenv("SURECALL_API_KEY", "secret")
+
+    def run(*args):
+        result = CliRunner().invoke(cli.app, ["vllm", *args])
+        assert result.exit_code == 0, result.output
+        return ran
+
+    return run
+
+
+def test_the_command_gives_vllm_what_the_gateway_would(run_vllm):
+    args = ["--port", "8100", "-tp", "2", "--hf-overrides", '{"a": 1}']
+    line, env = run_vllm(GRANITE, *args)
+    managed = launch(GRANITE, args=args)
+    ours = flags(managed, [managed], False, has_nvidia_gpu())
+    assert line == ["/bin/vllm", "serve", GRANITE, "--host", "127.0.0.1", *ours]
+    assert (env["VLLM_NO_USAGE_STATS"], "SURECALL_API_KEY" in env) == ("1", False)
+
+
+def test_the_compose_file_runs_that_command(run_vllm):
+    engine = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["engine-0"]
+    assert engine["entrypoint"] == ["surecall", "vllm"]
+    line, _ = run_vllm(*(re.sub(r"\$\{\w+:-(.*)\}", r"\1", arg) for arg in engine["command"]))
+    assert "--structured-outputs-config" in line
+    assert not {"127.0.0.1", "--speculative-config"} & {*line}

@@ -1,0 +1,91 @@
+"""Seeded fuzzing of the compiler and the reader."""
+
+from random import Random
+
+import numpy
+import pytest
+
+from grammars import SchemaError, Unsatisfiable, compile_arguments
+from grammars.custom import compile_custom
+from grammars.formats.known import FORMATS
+from grammars.turn.grammar import TurnGrammar
+from grammars.turn.reader import Prose, Reader, Written
+from grammars.turn.shape import TurnShape
+from tests.support import generate
+from tests.support.custom import PATCH, SUMS
+from tests.support.fuzzing import EFFORT, mutate
+from tests.support.matching import start
+from tests.support.templates import prompter
+
+
+@EFFORT
+def test_damaged_schemas_and_grammars_compile_or_are_refused(effort):
+    random, refused = Random(0), 0
+    notation = prompter("qwen3").language.notation
+    for number in range(450 * effort):
+        source = random.choice([PATCH, SUMS] if number % 3 == 1 else generate.PATTERNS)
+        at = random.randrange(len(source))
+        source = (
+            source[:at]
+            + random.choice([*'()[]{}|*+?\\^$-/"~:\n', "{2,}", "(?", ""])
+            + source[at + random.randrange(2) :]
+        )
+        try:
+            if number % 3 == 1:
+                compiled = compile_custom("lark", source, notation)
+            else:
+                compiled = compile_arguments(
+                    {"propertyNames": {"pattern": source}} if number % 3 else mutate(generate.schema(random), random)
+                )
+        except SchemaError:
+            refused += 1
+        else:
+            start(compiled.lark)
+            assert compiled.validator.is_valid("[]") is False
+    assert 0 < refused < 400 * effort
+
+
+@EFFORT
+@pytest.mark.parametrize("template", ["smollm2", None], ids=["markers as text", "markers as tokens"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_reader_reads_whatever_the_grammar_allows(name, template, effort):
+    own = {"gemma4": "gemma4", "glm": "glm5", "harmony": "gptoss", "lfm": "lfm2", "olmo": "olmo3_instruct"}
+    own |= {"deepseek-v4": "deepseekv4_1_flash", "mistral": "mistral_large_4", "mistral-nemo": "mistral_nemo"}
+    language, random, read = prompter(template or own.get(name, "qwen3"), name).language, Random(name), 0
+    vocabulary = language.vocabulary
+    spelled = [vocabulary.decode([id_]) for id_ in range(vocabulary.tokenizer.vocab_size)]
+    keyed = vars(language.format.keyed).values() if language.format.keyed else ()
+    markups = list(
+        map(vocabulary.encode, filter(None, [*keyed, *language.format.close, language.format.trigger, "</think>"]))
+    )
+    for _ in range(12 * effort):
+        schema = {"properties": {"a": generate.schema(random, 2), "b": {"type": "string"}}, "required": ["a"]}
+        try:
+            compiled = compile_arguments(schema, language.notation)
+        except Unsatisfiable:
+            continue
+        shape = TurnShape(
+            (("f", compiled), ("f2", compiled)), random.random() < 0.7, 2, None, random.choice([None, "optional"])
+        )
+        grammar = TurnGrammar(shape, language)
+        reader, matcher, pieces, cut = Reader(grammar), grammar.matcher(), [], True
+        for _ in range(400):
+            allowed = numpy.flatnonzero(numpy.frombuffer(matcher.compute_logit_bias(), numpy.uint8)).tolist()
+            assert not matcher.is_error(), (schema, vocabulary.decode(reader.tokens))
+            liked = random.choice([b"\xff", b"\"'}])", b"<\n/>", b"ab1,"])
+            ids = [random.choice([id_ for id_ in allowed if spelled[id_][:1] in liked] or allowed)]
+            if random.random() < 0.2 and matcher.validate_tokens(markup := random.choice(markups)) == len(markup):
+                ids = markup
+            if ids[0] in vocabulary.ends:
+                cut = False
+                break
+            matcher.consume_tokens(ids)
+            pieces += reader.feed(ids)
+        pieces += reader.finish(cut)
+        text = "".join(piece.text for piece in pieces if isinstance(piece, Prose))
+        assert not any(marker in text for marker in language.format.markers)
+        for call in (piece for piece in pieces if isinstance(piece, Written)):
+            read += 1
+            valid = any(map(compiled.validator.is_valid, (call.json, *call.alternatives)))
+            assert valid or compiled.deferred or "twice" in compiled.validator.explain(call.json), (schema, call)
+    assert read

@@ -1,0 +1,53 @@
+"""The vLLM release that `Dockerfile.gpu` ships. On a CPU a step takes seconds, so the requests are few and short."""
+
+import json
+import re
+
+import httpx
+import pytest
+
+from gateway.engines.hardware import has_nvidia_gpu
+from tests.support.processes import ROOT, gateway
+from tests.support.tools import FAN, named, user
+from tests.support.vllm import vllm_server, with_another_eos
+
+pytestmark = [pytest.mark.vllm, pytest.mark.slow]
+ON_A_CPU = ["--max-num-seqs", "4", "--max-num-batched-tokens", "512", "--dtype", "float32"]
+
+
+@pytest.fixture(scope="module")
+def ask(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shipped")
+    args, env = ["--max-model-len", "1024"], {}
+    if not has_nvidia_gpu():
+        args, env = args + ON_A_CPU, {"PYTHONPATH": str(ROOT / ".venv-vllm-shipped"), "TRITON_INTERPRET": "1"}
+    with (
+        vllm_server(folder, *args, model=with_another_eos(folder), env=env) as engine,
+        gateway(folder, name=engine.model, url=engine.ready().url) as server,
+    ):
+        shipped = re.search(r"vllm-openai:v(\S+)", (ROOT / "Dockerfile.gpu").read_text())[1]
+        assert httpx.get(f"{engine.url}/version").json()["version"].startswith(shipped)
+        create = server.ready().client(timeout=1200).chat.completions.create
+        yield lambda text, **options: create(model="gpt-4o", messages=user(text), max_tokens=60, **options)
+
+
+@pytest.mark.parametrize("choice", ["auto", named("set_fan")], ids=["auto", "forced"])
+def test_a_call(ask, choice):
+    (reply,) = ask("Set the fan to 2.", tools=[FAN], tool_choice=choice).choices
+    assert [json.loads(call.function.arguments) for call in reply.message.tool_calls] == [{"speed": 2}]
+    assert reply.finish_reason == "tool_calls"
+
+
+def test_a_json_answer(ask):
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    format_ = {"type": "json_schema", "json_schema": {"name": "place", "schema": schema}}
+    (reply,) = ask("I live in Oslo. Where do I live?", response_format=format_).choices
+    assert (json.loads(reply.message.content)["city"], reply.finish_reason) == ("Oslo", "stop")
+
+
+def test_streamed_text_ends_on_a_token_that_is_not_eos(ask):
+    choices = [chunk.choices[0] for chunk in ask("What is the capital of Norway?", stream=True)]
+    texts = [choice.delta.content for choice in choices if choice.delta.content]
+    assert len(texts) > 1
+    assert "Oslo" in "".join(texts)
+    assert choices[-1].finish_reason == "stop"

@@ -1,0 +1,123 @@
+"""The real server and tokenizer around an engine that says what the test tells it to."""
+
+import asyncio
+import json
+import socket
+import threading
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from unittest.mock import patch
+
+import anthropic
+import httpx
+import openai
+import uvicorn
+
+from gateway.config import Config
+from gateway.engines.base import Step
+from gateway.server.process import settings as server_settings
+from gateway.service.shared import Service
+from tests.support.processes import GRANITE, wait_until
+
+CONTEXT = 2000
+
+
+def call(name, **arguments):
+    return f'<tool_call>\n{{"name": "{name}", "arguments": {json.dumps(arguments, ensure_ascii=False)}}}\n</tool_call>'
+
+
+class Scripted:
+    """A script is text, or a list of text, token ids, pauses (seconds or events) and exceptions. The last repeats."""
+
+    context_length = CONTEXT
+
+    def __init__(self):
+        self.running = 0
+        self.say("Fine.")
+
+    def say(self, *scripts):
+        self.scripts, self.jobs = list(scripts), []
+
+    async def generate(self, job):
+        self.jobs.append(job)
+        script = self.scripts.pop(0) if len(self.scripts) > 1 else self.scripts[0]
+        self.running, spent = self.running + 1, 0
+        # The prompt may hold the head of a forced call, which a script repeats.
+        head = self.tokenizer.decode(job.prompt[-30:]).rpartition("<tool_call>")
+        written = "" if "<|end_of" in head[2] or not head[1] else head[1] + head[2]
+        try:
+            for part in (
+                [script.lstrip().removeprefix(written) if written else script] if isinstance(script, str) else script
+            ):
+                if isinstance(part, Exception):
+                    raise part
+                if isinstance(part, threading.Event):
+                    await asyncio.to_thread(part.wait, 60)
+                    continue
+                if isinstance(part, float):
+                    await asyncio.sleep(part)
+                    continue
+                for id_ in self.tokenizer.encode(part, add_special_tokens=False) if isinstance(part, str) else [part]:
+                    spent += 1
+                    yield Step(
+                        [id_], "stop" if id_ in job.stop_tokens else "length" if spent == job.max_tokens else None
+                    )
+            yield Step([self.tokenizer.eos_token_id], "stop")
+        finally:
+            self.running -= 1
+
+    async def healthy(self):
+        return True
+
+    def prompt(self, index=-1):
+        return self.tokenizer.decode(self.jobs[index].prompt)
+
+    def spelled(self, text):
+        """`text` in ordinary tokens, whatever markers it holds."""
+        return [id_ for char in text for id_ in self.tokenizer.encode(char, add_special_tokens=False)]
+
+    def chat(self, messages="Go.", **options):
+        messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        return self.client.chat.completions.create(**{"model": "gpt-4o", "messages": messages} | options)
+
+    def streamed(self, **options):
+        """The reply as the SDK's accumulator rebuilds it."""
+        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        for chunk in self.chat(stream=True, stream_options={"include_usage": True}, **options):
+            type(chunk).model_validate(chunk.to_dict())
+            state.handle_chunk(chunk)
+        return state.current_completion_snapshot
+
+
+@contextmanager
+def serving(settings=None, **model):
+    engine, listener = Scripted(), socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = Config(models=[{"name": GRANITE, "aliases": ["gpt-*", "claude-*"], **model}], **settings or {})
+    service = engine.service = Service(config)
+    server = uvicorn.Server(server_settings(service))
+
+    @asynccontextmanager
+    async def start(config, everyone, checkpoint, prompter):
+        engine.tokenizer = checkpoint.tokenizer
+        yield engine
+
+    async def run():
+        async with AsyncExitStack() as stack:
+            engine.loop = asyncio.get_running_loop()
+            with patch("gateway.service.starting.start", start):
+                await service.models.start(stack)
+            await server.serve([listener])
+
+    thread = threading.Thread(target=asyncio.run, args=[run()])
+    thread.start()
+    try:
+        wait_until(lambda: server.started or not thread.is_alive(), 300)
+        assert server.started
+        engine.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        engine.client = openai.OpenAI(base_url=f"{engine.url}/v1", api_key="unused", max_retries=0)
+        engine.claude = anthropic.Anthropic(base_url=engine.url, api_key="unused", max_retries=0)
+        with httpx.Client(base_url=engine.url, timeout=60) as engine.http:
+            yield engine
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,65 @@
+"""Real chat templates from the `trl` package, each on a small tokenizer that has its markers as tokens."""
+
+import re
+from functools import cache
+from importlib.metadata import distribution
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
+
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.prompt.prompter import Prompter
+
+FOLDER = distribution("trl").locate_file("trl/chat_templates")
+IMAGE_ONLY = {"idefics2", "idefics3", "llava_next", "smolvlm", "smolvlm_v2"}
+NAMES = sorted({path.stem for path in FOLDER.glob("*.jinja") if "_training" not in path.stem} - IMAGE_ONLY)
+
+_MARKER = re.compile(
+    r'<\|[\w"/]+\|?>|<\w+\|>|<｜[\w▁]+｜>|\[/?[A-Z_]{4,}\]|<\w+_of_turn>|｜DSML｜'
+    r"|</?(?:tool_call|tool_response|think|arg_key|arg_value|function_calls|assistant)>"
+)
+_UNWRITTEN = {
+    "phi4_mini": ["<|tool_call|>", "<|/tool_call|>"],
+    "lfm2": ["<|tool_call_start|>", "<|tool_call_end|>"],
+    "lfm2_v3": ["<|tool_call_start|>", "<|tool_call_end|>"],
+}
+"""Tokens that these models have and their templates never write."""
+
+
+@cache
+def _base():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    corpus = ['"}}\n</', '"], "', "1}\n", ">\n<", "')]", '{"name": "', "\n\n<", "</parameter>\n", "é世"] * 5
+    tokenizer.train_from_iterator(
+        corpus, trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
+    )
+    return tokenizer.to_str()
+
+
+def checkpoint(name):
+    source = (FOLDER / f"{name}.jinja").read_text()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(_base()), bos_token="<s>", eos_token="</s>")
+    markers = sorted({*_MARKER.findall(source), "<|user|>", "<|assistant|>", *_UNWRITTEN.get(name, [])})
+    tokenizer.add_tokens([marker for marker in markers if marker.startswith("[")], special_tokens=True)
+    tokenizer.add_tokens(markers)
+    tokenizer.chat_template = source
+    return Checkpoint(tokenizer, {}, {})
+
+
+@cache
+def prompter(name, format_name=None):
+    return Prompter(checkpoint(name), format_name)
+
+
+def any_split(vocabulary, text, random):
+    """`text` in tokens cut at random places."""
+    ids = []
+    for piece in vocabulary.pieces(text):
+        while piece and isinstance(piece, str):
+            size = random.randint(1, 8)
+            ids += vocabulary.tokenizer.greedy_tokenize(piece[:size])
+            piece = piece[size:]
+        ids += [piece] if isinstance(piece, int) else []
+    return ids

@@ -1,0 +1,42 @@
+"""Real vLLMs as child processes."""
+
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from gateway.engines.hardware import has_nvidia_gpu
+from scripts.benchmarks.servers import local_vllm
+from tests.support.processes import GRANITE, SURECALL, Process, free_port
+
+VLLM, VLLM_ARGS, VLLM_ENV = local_vllm()
+if has_nvidia_gpu():
+    VLLM_ARGS += ["--gpu-memory-utilization", "0.25"]
+
+
+@contextmanager
+def vllm_server(folder, *args, model=GRANITE, env=None):
+    """`surecall vllm`, not yet ready."""
+    port = free_port()
+    line = [SURECALL, "vllm", model, "--port", str(port), "--max-model-len", "8192", *VLLM_ARGS, *args]
+    with Process(line, folder, port, VLLM_ENV | (env or {})) as engine:
+        engine.model = model
+        yield engine
+
+
+def with_another_eos(folder):
+    """The test model, whose files name an EOS that it never writes. Only its template shows how it ends a turn."""
+    source, copy = Path(snapshot_download(GRANITE)), folder / "model"
+    token = "<|fim_pad|>"
+    added = json.loads((source / "tokenizer.json").read_text())["added_tokens"]
+    id_ = next(entry["id"] for entry in added if entry["content"] == token)
+    changes = {name: {"eos_token_id": id_} for name in ("config.json", "generation_config.json")}
+    changes |= {name: {"eos_token": token} for name in ("tokenizer_config.json", "special_tokens_map.json")}
+    copy.mkdir()
+    for path in source.iterdir():
+        if path.name in changes:
+            (copy / path.name).write_text(json.dumps(json.loads(path.read_text()) | changes[path.name]))
+        else:
+            (copy / path.name).symlink_to(path)
+    return str(copy)

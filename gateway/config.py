@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from gateway.errors import StartupError
-from gateway.types import Sampling
+from gateway.types import OutOfBounds, Sampling
 from grammars.formats.known import FORMATS
 
 FILE_NAME = "models.yaml"
@@ -52,8 +52,9 @@ class ModelConfig(_Section):
     context_length: int | None = Field(default=None, ge=64)
     format: str | None = None
     chat_template: LocalFile | None = None
-    max_calls_per_turn: int = Field(default=16, ge=1, le=256)
+    max_calls_per_turn: int = Field(default=128, ge=1, le=256)
     repairs: int = Field(default=2, ge=0, le=10)
+    out_of_bounds: Annotated[OutOfBounds, _ANY_CASE] = "refuse"
     sampling: Sampling = Sampling()
     select_tools: SelectionConfig | None = None
     fit_context: bool = False

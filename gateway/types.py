@@ -1,5 +1,6 @@
 """The neutral request and events that every API translates to and from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args
 
@@ -9,6 +10,7 @@ KEY_VARIABLE = "SURECALL_API_KEY"
 """Holds clients' keys, so no engine may inherit it."""
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+OutOfBounds = Literal["refuse", "coerce"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 
@@ -104,6 +106,9 @@ class Request:
     prefill: str = ""
     fit: bool = False
     """Shorten a history that does not fit, even if the model's configuration does not say so."""
+    out_of_bounds: OutOfBounds | None = None
+    """None leaves it to the model's configuration."""
+    streamed: bool = False
     client: str = ""
     """Who asks. Different clients share no prefix cache."""
 
@@ -123,6 +128,19 @@ class Reasoning:
     text: str
 
 
+@dataclass(frozen=True)
+class Repair:
+    """What became of an invalid call of `tool`, or without one of an invalid answer. It precedes the result."""
+
+    tool: str | None
+    problem: str
+    """What was wrong at first. It may quote a value."""
+    field: str | None
+    """A JSON pointer."""
+    outcome: Literal["repaired", "coerced", "text", "refused", "cut"]
+    tries: int
+
+
 @dataclass
 class Usage:
     """Tokens. `reasoning` is part of `completion`, and `cached` of `prompt`."""
@@ -138,6 +156,8 @@ class End:
     reason: Literal["stop", "stop_string", "tool_calls", "length"]
     usage: Usage
     stop_string: str | None = None
+    omitted: Mapping[str, int] = field(default_factory=dict)
+    """What the model wrote and the reply leaves out."""
 
 
-Event = Started | Reasoning | Text | Call | End
+Event = Started | Reasoning | Text | Repair | Call | End

@@ -2,6 +2,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 cpu_torch=2.13.0
+# uv compiles no bytecode. Unless Python may keep its own, each start compiles torch and vLLM anew.
+unset PYTHONDONTWRITEBYTECODE
 
 has_gpu() { [[ $(nvidia-smi -L 2>/dev/null) == *GPU* ]]; }
 

@@ -7,15 +7,17 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from fastapi import Response
+from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from gateway.api.errors import explained
+from gateway.api.notes import HEADER_PREFIX, Notes, late
 from gateway.api.wire import json_response
-from gateway.errors import GatewayError, TimedOut
+from gateway.errors import GatewayError, InvalidRequest, TimedOut
 from gateway.service.exchange import Exchange
 from gateway.turn.loop import Turn
 from gateway.turn.model import Model
-from gateway.types import End, Event, Request, Started
+from gateway.types import End, Event, OutOfBounds, Repair, Request, Started
 
 KEEP_ALIVE = 5.0
 """A stream that was silent through a whole period of this many seconds gets a keep-alive."""
@@ -40,9 +42,10 @@ class Encoder(Protocol):
 
     def keep_alive(self) -> Iterable[str]: ...
 
-    def closing(self) -> Iterable[str]: ...
+    def closing(self, notes: dict[str, object]) -> Iterable[str]:
+        """`notes` are further fields for the last event."""
 
-    def failure(self, error: GatewayError) -> Iterable[str]: ...
+    def failure(self, error: GatewayError, notes: dict[str, object]) -> Iterable[str]: ...
 
 
 class Reply(Response):
@@ -54,7 +57,8 @@ class Reply(Response):
         super().__init__()
         self._exchange = exchange
         self._model = exchange.admit(model, n)
-        self._request = exchange.caller.restrict(request)
+        self._request = replace(exchange.caller.restrict(request), streamed=stream)
+        self._notes = Notes()
         self._encoder = encoder
         self._stream = stream
         self._running = n
@@ -65,6 +69,7 @@ class Reply(Response):
         self._news = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._request = replace(self._request, out_of_bounds=_out_of_bounds(Headers(scope=scope)))
         self._tasks = [asyncio.create_task(self._send(send)), asyncio.create_task(_disconnect(receive))]
         try:
             await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -88,12 +93,12 @@ class Reply(Response):
             if not (self._stream and self._started):
                 raise error from None
             self._exchange.error = error
-            await _write(send, [*self._frames, *self._encoder.failure(error)], more=False)
+            await _write(send, [*self._frames, *self._encoder.failure(error, late(self._notes.texts()))], more=False)
 
     async def _begin(self, model: Model) -> None:
         plan = await model.planner.plan(self._request)
-        if plan.omitted:
-            self._exchange.headers["x-surecall-omitted"] = ", ".join(f"{k}={n}" for k, n in plan.omitted.items())
+        self._notes.omitted.update(plan.omitted)
+        self._set_headers()
         self._frames += self._encoder.opening(model.name, len(plan.prompt))
         sampling = self._request.sampling.over(model.sampling)
         for choice in range(self._running):
@@ -109,6 +114,11 @@ class Reply(Response):
                     frames = list(self._encoder.add(choice, event))
                     if isinstance(event, End):
                         self._running -= 1
+                        self._notes.omitted.update(event.omitted)
+                        self._set_headers()
+                    elif isinstance(event, Repair):
+                        self._notes.repairs.append(event)
+                        self._set_headers()
                     if self._stream:
                         self._frames += frames
                     if not self._running or (self._stream and (frames or isinstance(event, Started))):
@@ -118,6 +128,9 @@ class Reply(Response):
             self._news.set()
         finally:
             self._exchange.service.metrics.repairs.labels(self._model.name).inc(turn.repairer.tries)
+
+    def _set_headers(self) -> None:
+        self._exchange.headers |= {HEADER_PREFIX + name: text for name, text in self._notes.texts().items()}
 
     async def _wait(self) -> None:
         await self._news.wait()
@@ -151,7 +164,19 @@ class Reply(Response):
             frames, self._frames, written = self._frames, [], written + 1
             await _write(send, frames)
             await self._wait()
-        await _write(send, [*self._frames, *self._encoder.closing()], more=False)
+        await _write(send, [*self._frames, *self._encoder.closing(late(self._notes.texts()))], more=False)
+
+
+def _out_of_bounds(headers: Headers) -> OutOfBounds | None:
+    match headers.get(name := f"{HEADER_PREFIX}out-of-bounds", "").strip().lower():
+        case "":
+            return None
+        case "refuse":
+            return "refuse"
+        case "coerce":
+            return "coerce"
+        case other:
+            raise InvalidRequest(f"The header {name} is `refuse` or `coerce`, not {other!r:.40}.", name)
 
 
 async def _write(send: Send, frames: Iterable[str], more: bool = True) -> None:

@@ -1,6 +1,7 @@
 """Compiled schemas, kept for the requests that send them again, and the check of a value against one."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -8,6 +9,7 @@ from cachetools import LRUCache
 from gateway.schemas.child import Source, compile_all
 from gateway.schemas.pool import Overrun, Workers
 from grammars import CompiledSchema, SchemaError
+from grammars.schema.lenient import Mode
 
 COMPILE_SECONDS = 20
 VALIDATE_SECONDS = 2
@@ -41,12 +43,23 @@ class Schemas:
                     self._cache[key] = _Entry(outcome, size)
         return [found[key] for key in sources]
 
+    async def compile_answer(self, schema: str, mode: Mode) -> CompiledSchema | None:
+        """For a schema made from a client's. None if it cannot be compiled."""
+        with suppress(Overrun):
+            (outcome,) = await self.compile([Source(schema, mode)])
+            return None if isinstance(outcome, SchemaError) else outcome
+        return None
+
+    async def is_valid(self, schema: CompiledSchema, text: str) -> bool:
+        """Raises `Overrun` past the time limit."""
+        if schema.validator.is_quick(text):
+            return schema.validator.is_valid(text)
+        return await self._workers.call(VALIDATE_SECONDS, schema.validator.is_valid, text)
+
     async def violation(self, schema: CompiledSchema, text: str) -> str | None:
         """Why `text` cannot be let out, or None if it is valid."""
-        if schema.validator.is_quick(text) and schema.validator.is_valid(text):
-            return None
         try:
-            if await self._workers.call(VALIDATE_SECONDS, schema.validator.is_valid, text):
+            if await self.is_valid(schema, text):
                 return None
         except Overrun:
             return f"checking it against the schema took more than {VALIDATE_SECONDS} s"

@@ -13,6 +13,7 @@ from llguidance import LLMatcher, LLParserLimits
 from gateway import logs
 from grammars import CompiledSchema, SchemaError, compile_arguments, compile_schema
 from grammars.custom import compile_custom
+from grammars.schema.lenient import Mode
 from grammars.schema.notation import Notation
 
 MAX_MEMORY = 2 * 2**30
@@ -22,21 +23,24 @@ class Source(NamedTuple):
     """A schema as JSON text. A tool's has a notation, and a custom tool's may have a grammar."""
 
     schema: str
+    mode: Mode
     notation: Notation | None = None
     grammar: tuple[str, str] | None = None
 
 
 def compile_all(schemas: list[Source]) -> list[CompiledSchema | SchemaError]:
-    return [_compile(*entry) for entry in schemas]
+    return list(map(_compile, schemas))
 
 
-def _compile(text: str, notation: Notation | None, grammar: tuple[str, str] | None) -> CompiledSchema | SchemaError:
-    schema = json.loads(text)
+def _compile(source: Source) -> CompiledSchema | SchemaError:
+    schema = json.loads(source.schema)
     try:
-        if notation is None:
-            compiled = compile_schema(schema)
+        if source.notation is None:
+            compiled = compile_schema(schema, source.mode)
+        elif source.grammar:
+            compiled = compile_custom(*source.grammar, source.notation)
         else:
-            compiled = compile_custom(*grammar, notation) if grammar else compile_arguments(schema, notation)
+            compiled = compile_arguments(schema, source.notation, mode=source.mode)
     except SchemaError as error:
         return error
     # A grammar that crashes llguidance does so here, and not in the gateway or the engine.

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from gateway.api import APIS
+from gateway.api import APIS, notes
 from gateway.errors import NotAllowed, UnknownUrl
 from gateway.server import status
 from gateway.server.gate import Gate
@@ -23,7 +23,7 @@ def create_app(service: Service) -> ASGIApp:
     app.add_exception_handler(HTTPException, _no_route)
     app.add_middleware(Gate, service=service)
     if origins := service.config.cors_origins:
-        exposed = ["x-request-id", "request-id", "retry-after", "x-surecall-omitted"]
+        exposed = ["x-request-id", "request-id", "retry-after", *(notes.HEADER_PREFIX + name for name in notes.NAMES)]
         app.add_middleware(CORSMiddleware, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
     return app
 

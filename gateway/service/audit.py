@@ -1,4 +1,4 @@
-"""The audit log: a JSON line for each call let out, and for each refusal."""
+"""The audit log: a JSON line for each call let out, each repair and each refusal."""
 
 import asyncio
 import fcntl
@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from gateway.config import AuditConfig
 from gateway.errors import AuditFailed, StartupError
 from gateway.logs import request_id
-from gateway.types import Call
+from gateway.types import Call, Repair
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,12 @@ class Audit:
         await self._write(
             "call", key, model, fields | ({"arguments": call.arguments} if self._config.arguments else {})
         )
+
+    async def repair(self, key: str, model: str, repair: Repair) -> None:
+        fields: dict[str, object] = {"tool": repair.tool, "outcome": repair.outcome, "repairs": repair.tries}
+        if self._config.arguments:
+            fields["problem"] = repair.problem
+        await self._write("repair", key, model, fields)
 
     async def refusal(self, key: str | None, model: str | None, status: int, code: str, tool: str | None) -> None:
         await self._write("refusal", key, model, {"status": status, "code": code, "tool": tool})

@@ -7,7 +7,7 @@ from gateway.errors import Forbidden, GatewayError
 from gateway.service.access import Caller
 from gateway.service.shared import Service
 from gateway.turn.model import Model
-from gateway.types import Call, End, Event
+from gateway.types import Call, End, Event, Repair
 
 
 @dataclass
@@ -46,5 +46,9 @@ class Exchange:
             if service.audit:
                 await service.audit.call(key, self.model, event)
             service.metrics.calls.labels(self.model).inc()
+        elif isinstance(event, Repair):
+            if service.audit:
+                await service.audit.repair(key, self.model, event)
+            service.metrics.repair_outcomes.labels(self.model, event.outcome).inc()
         elif isinstance(event, End):
             service.metrics.spent(self.model, key, event.usage)

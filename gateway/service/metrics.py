@@ -19,6 +19,7 @@ class Metrics:
         self.failures = counter("failures", "Requests that ended in an error, also inside a stream.", "model", "code")
         self.calls = counter("calls", "Tool calls let out.", "model")
         self.repairs = counter("repairs", "Attempts to repair an invalid call or answer.", "model")
+        self.repair_outcomes = counter("repair_outcomes", "Invalid calls and answers, by fate.", "model", "outcome")
         self._tokens = counter("tokens", "Tokens of finished turns.", "model", "key", "kind")
         self.latency = Histogram(
             "surecall_request_seconds",

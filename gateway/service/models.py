@@ -64,7 +64,10 @@ class Models:
 
         log.info("%s is ready, with a context of %d tokens", config.name, context())
         planner = Planner(prompter, self.schemas, context, config, self._config.limits.tools, selector)
-        return Model(config.name, planner, engine, config.sampling.over(checkpoint.sampling), config.repairs)
+        sampling = config.sampling.over(checkpoint.sampling)
+        return Model(
+            config.name, planner, engine, sampling, config.repairs, config.out_of_bounds, config.max_calls_per_turn
+        )
 
     def resolve(self, name: str, preferred: Sequence[str] = ()) -> ModelConfig:
         """The model that a client's `name` means. Names win over aliases, and `preferred` models over others."""

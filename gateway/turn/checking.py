@@ -1,37 +1,54 @@
-"""Validates what a model wrote."""
+"""Respells and validates what a model wrote."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 
-from gateway.errors import AnswerFailed, GatewayError, ToolCallFailed
 from gateway.schemas.cache import Schemas
-from gateway.turn.plan import Plan
+from gateway.schemas.pool import Overrun
+from grammars import CompiledSchema
+from grammars.schema.errors import shorten
+from grammars.turn.grammar import TurnGrammar
 from grammars.turn.reader import Written
+from grammars.turn.spelling import needs_respelling, respell
 
 
 @dataclass(frozen=True)
 class Checked:
-    """The arguments of `tool`, or without one the answer. It is valid unless it has a `problem`."""
+    """The arguments of `tool`, or without one the answer, as JSON. It is valid unless it has a `problem`."""
 
     tool: str | None
     json: str
     problem: str | None = None
-    repairs: int = 0
-
-    def failure(self) -> GatewayError:
-        if self.tool is None:
-            return AnswerFailed(f"The model's answer does not match the schema: {self.problem}")
-        return ToolCallFailed(
-            f"The model's call of {self.tool!r} does not match its schema: {self.problem}", tool=self.tool
-        )
 
 
-async def check(schemas: Schemas, plan: Plan, written: Written) -> Checked:
-    """The first valid reading of `written`, or else the likeliest and what is wrong with it."""
-    schema = plan.grammar.shape.answer if written.tool is None else plan.grammar.tools[written.tool]
-    assert schema
-    problems = []
+async def check(schemas: Schemas, grammar: TurnGrammar, written: Written, before: Checked | None = None) -> Checked:
+    """The first valid reading of `written`, or else the likeliest and what is wrong with it.
+
+    `before` is what the model was asked to write again.
+    """
+    schema = grammar.shape.answer if written.tool is None else grammar.tools.get(written.tool)
+    if schema is None:
+        text, _ = respell(written.json, grammar.language.any_arguments.outline)
+        names = shorten(json.dumps(list(grammar.tools), ensure_ascii=False), 2000)
+        return Checked(written.tool, text, f"no tool has this name. The tools are {names}")
+    readings = []
     for text in (written.json, *written.alternatives):
-        if (problem := await schemas.violation(schema, text)) is None:
-            return Checked(written.tool, text)
-        problems.append(problem)
-    return Checked(written.tool, written.json, problems[0])
+        readings.append(Checked(written.tool, *await _judge(schemas, schema, text)))
+        if readings[-1].problem is None:
+            break
+    best = readings[0] if readings[-1].problem else readings[-1]
+    if doubt := written.doubt:
+        repeated = before == Checked(best.tool, best.json, doubt.reason)
+        if not (doubt.stands_if_repeated and repeated):
+            return Checked(best.tool, best.json, doubt.reason)
+    return best
+
+
+async def _judge(schemas: Schemas, schema: CompiledSchema, text: str) -> tuple[str, str | None]:
+    if not needs_respelling(text):
+        with suppress(Overrun):
+            if await schemas.is_valid(schema, text):
+                return text, None
+    text, problem = respell(text, schema.outline)
+    return text, problem or await schemas.violation(schema, text)

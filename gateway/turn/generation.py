@@ -47,7 +47,11 @@ class Generation:
                     plan = replace(plan, stops_early=False)
                 case Ending.NO_REPLY:
                     plan = await self._ask_for_reply(plan, reader.thought)
-                case Ending.THOUGHT_TOO_LONG | Ending.ENDED_IN_THOUGHT:
+                case Ending.THOUGHT_TOO_LONG:
+                    for piece in reader.leave_thought()[0]:
+                        yield piece
+                    plan = await self._planner.resume(plan, shape, reader.thought)
+                case Ending.ENDED_IN_THOUGHT:
                     rest, start = reader.leave_thought()
                     calls = [] if start is None else await self._closing_calls(shape, reader.tokens[start:])
                     for piece in rest + calls:
@@ -57,10 +61,8 @@ class Generation:
                     if start is not None and shape.tools:  # it meant to call, but outside the grammar
                         forced = replace(shape, required=True, answer=None)
                         plan = await self._planner.resume(plan, forced, reader.tokens[:start])
-                    elif reader.ended:
-                        plan = await self._ask_for_reply(plan, reader.thought)
                     else:
-                        plan = await self._planner.resume(plan, shape, reader.thought)
+                        plan = await self._ask_for_reply(plan, reader.thought)
         self.cut = True
 
     def _count(self, attempt: Attempt) -> None:

@@ -3,15 +3,17 @@
 import secrets
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from dataclasses import replace
 
+from gateway.turn.answer import AnswerStream
 from gateway.turn.checking import Checked, check
 from gateway.turn.generation import Generation
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.turn.repair import Repairer
-from gateway.turn.stops import StopStrings
+from gateway.turn.repair import OutOfTokens, Refused, Repairer, Result, Said, failure
+from gateway.turn.stops import StopStrings, one_too_many
 from gateway.types import Call, End, Event, Reasoning, Request, Started, Text
-from grammars.turn.reader import AnswerText, Piece, Prose, Thought, Written
+from grammars.turn.reader import AnswerText, Prose, Thought, Written
 
 
 class Turn:
@@ -21,69 +23,114 @@ class Turn:
         self._model = model
         self._request = request
         self._plan = plan
-        self._answer = plan.grammar.shape.answer
+        self._schemas = model.planner.schemas
         self._generation = Generation(model, request.client, plan.max_tokens)
         self._stops = StopStrings(request.stop)
+        answer = plan.grammar.shape.answer
+        self._answer = answer and AnswerStream(self._schemas, answer, request.streamed)
+        self._written: list[Written] = []
         self._held: list[Checked] = []
         """From the first invalid call on, so that the order is kept."""
-        self._calls = 0
-        self.repairer = Repairer(model, request, self._generation)
+        self._calls: list[Checked] = []
+        self._spoke = False
+        self._cut = False
+        self._omitted: dict[str, int] = {}
+        self.repairer = Repairer(model, request, plan, self._generation)
 
     async def events(self) -> AsyncGenerator[Event]:
         """`Started`, then text and valid calls, then one `End`. Closing it cancels the generation."""
+        for phase in (self._write, self._mend):
+            async with aclosing(phase()) as events:
+                async for event in events:
+                    yield event
+        yield self._end()
+
+    async def _write(self) -> AsyncGenerator[Event]:
+        """Sends what the model writes as soon as it is known to be valid, and holds the rest."""
         async with aclosing(self._generation.run(self._plan, self._request.sampling)) as pieces:
             async for piece in pieces:
-                for event in self._stream(piece):
-                    yield event
-                if self._stops.matched:
-                    break
-                if isinstance(piece, Written) and (sent := await self._send_or_hold(piece)):
-                    yield sent
-        cut = self._generation.cut
-        if text := self._stops.flush():
+                match piece:
+                    case Started():
+                        yield piece
+                    case Thought(text):
+                        yield Reasoning(text)
+                    case Prose(text) if not self._answer and (text := self._stops.feed(text)):
+                        self._spoke = True
+                        yield Text(text)
+                    case AnswerText(text) if self._answer and (text := await self._answer.feed(text)):
+                        yield Text(text)
+                    case Written():
+                        if text := self._stops.flush():
+                            yield Text(text)
+                        if event := await self._send_or_hold(piece):
+                            yield event
+                if self._stops.matched or self._omitted:
+                    return
+        self._cut = self._generation.cut
+        if text := await self._answer.flush() if self._answer and not self._written else self._stops.flush():
             yield Text(text)
-        for checked in self._held:
-            if valid := await self.repairer.mend(checked):
-                yield self._let_out(valid)
-            else:
-                cut = True
-        yield self._end(cut)
-
-    def _stream(self, piece: Started | Piece) -> Iterator[Event]:
-        """What needs no check."""
-        match piece:
-            case Started():
-                yield piece
-            case Thought(text):
-                yield Reasoning(text)
-            case Prose(text) if not self._answer and (text := self._stops.feed(text)):
-                yield Text(text)
-            case AnswerText(text) if self._answer and not self._answer.deferred:
-                yield Text(text)
-            case Written() if text := self._stops.flush():
-                yield Text(text)
 
     async def _send_or_hold(self, written: Written) -> Event | None:
-        checked = await check(self._model.planner.schemas, self._plan, written)
-        if written.tool is None and self._answer and not self._answer.deferred:  # it has been streamed
-            if checked.problem:
-                raise checked.failure()
-        elif checked.problem or self._held:
+        self._written.append(written)
+        if one_too_many(self._written, self._model.max_calls):
+            self._cut, self._omitted = True, {"calls": 1}
+            return None
+        checked = await check(self._schemas, self._plan.grammar, written)
+        if checked.problem or self._held:
             self._held.append(checked)
-        else:
-            return self._let_out(checked)
-        return None
+            return None
+        if self._answer and checked.tool is None:
+            return Text(self._answer.rest(checked.json))
+        return self._let_out(checked, repairs=0)
 
-    def _let_out(self, valid: Checked) -> Call | Text:
-        if valid.tool is None:
-            return Text(valid.json)
-        self._calls += 1
-        return Call(f"call_{secrets.token_hex(12)}", valid.tool, valid.json, valid.repairs)
+    async def _mend(self) -> AsyncGenerator[Event]:
+        """Has each invalid call repaired in its place among those that were held."""
+        while self._held:
+            checked = self._held.pop(0)
+            if checked.problem is None:
+                yield self._let_out(checked, repairs=0)
+                continue
+            others = [*self._calls, *(held for held in self._held if held.problem is None)]
+            pinned = self._answer.pinned() if self._answer else None
+            repair, result = await self.repairer.mend(checked, others, pinned)
+            if self._answer and isinstance(result, Checked) and result.tool is None:
+                result = self._going_on(self._answer, checked, result)
+            yield replace(repair, outcome="refused") if isinstance(result, Refused) else repair
+            for event in self._send_result(result, repair.tries):
+                yield event
 
-    def _end(self, cut: bool) -> End:
+    def _going_on(self, answer: AnswerStream, invalid: Checked, again: Checked) -> Result:
+        """The part of a new answer that follows what has been sent."""
+        rest = answer.continued(again.json)
+        return Refused(failure(invalid)) if rest is None else Checked(None, rest)
+
+    def _send_result(self, result: Result, tries: int) -> Iterator[Event]:
+        match result:
+            case Checked(tool=None):
+                if not self._spoke:  # a turn has one answer, however many calls it stands for
+                    self._spoke = True
+                    yield Text(result.json)
+            case Checked():
+                yield self._let_out(result, tries)
+            case Said(text):
+                stops = StopStrings(self._request.stop)
+                if text := stops.feed(text) + stops.flush():
+                    yield Text(f"\n\n{text}" if self._spoke else text)
+                    self._spoke = True
+            case OutOfTokens():
+                self._cut = True
+            case Refused(error):
+                raise error
+
+    def _let_out(self, valid: Checked, repairs: int) -> Call:
+        assert valid.tool
+        self._calls.append(valid)
+        return Call(f"call_{secrets.token_hex(12)}", valid.tool, valid.json, repairs)
+
+    def _end(self) -> End:
         usage = self._generation.usage
-        if cut:
-            return End("length", usage)
+        if self._cut:
+            return End("length", usage, omitted=self._omitted)
         if stop := self._stops.matched:
             return End("stop_string", usage, stop)
         return End("tool_calls" if self._calls else "stop", usage)

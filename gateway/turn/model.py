@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gateway.engines.supervisor import Supervisor
 from gateway.turn.plan import Planner
-from gateway.types import Sampling
+from gateway.types import OutOfBounds, Sampling
 
 
 @dataclass(frozen=True)
@@ -14,3 +14,5 @@ class Model:
     engine: Supervisor
     sampling: Sampling
     repairs: int
+    out_of_bounds: OutOfBounds
+    max_calls: int

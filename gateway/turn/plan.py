@@ -19,6 +19,7 @@ from gateway.schemas.child import Source
 from gateway.schemas.pool import Overrun
 from gateway.types import Request, Tool
 from grammars import CompiledSchema, SchemaError, Unsatisfiable
+from grammars.schema.lenient import Mode
 from grammars.turn.grammar import GrammarError, TurnGrammar
 from grammars.turn.shape import TurnShape
 
@@ -64,13 +65,13 @@ class Planner:
         self._selector = selector
         self._grammars: LRUCache[TurnShape, TurnGrammar] = LRUCache(_CACHE_CHARACTERS, _size)
 
-    async def plan(self, request: Request) -> Plan:
-        """Raises for any request that can be refused."""
+    async def plan(self, request: Request, exact: bool = False) -> Plan:
+        """Raises for any request that can be refused. With `exact`, the mask enforces bounds, and so changes values."""
         size = self.prompter.vocabulary.tokenizer.vocab_size
         if any(id_ >= size for id_ in request.sampling.logit_bias):
             raise InvalidRequest(f"logit_bias: this model's token ids are below {size}.", "logit_bias")
         self._check_tools(request)
-        shape = await self._shape(request)
+        shape = await self._shape(request, exact)
         if self._selector is None and _light(request):
             shape, encoded = self._encode(request, shape)
         else:
@@ -115,11 +116,13 @@ class Planner:
             if self.prompter.vocabulary.split_text(tool.name)[1]:
                 raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
 
-    async def _shape(self, request: Request) -> TurnShape:
+    async def _shape(self, request: Request, exact: bool) -> TurnShape:
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
         notation = self.prompter.language.notation
-        sources = [Source(json.dumps(tool.parameters), notation, tool.grammar) for tool in request.tools]
-        sources += [Source(json.dumps(request.answer.schema))] if request.answer else []
+        choosing: Mode = "exact" if exact else "choosing"
+        mode: Mode = choosing if exact or required else "lenient"
+        sources = [Source(json.dumps(tool.parameters), mode, notation, tool.grammar) for tool in request.tools]
+        sources += [Source(json.dumps(request.answer.schema), choosing)] if request.answer else []
         try:
             outcomes = await self.schemas.compile(sources)
         except Overrun:
@@ -145,7 +148,8 @@ class Planner:
             raise InvalidSchema(
                 f"Invalid schema for the answer {answer}", request.answer.param if request.answer else None
             )
-        max_calls = self._config.max_calls_per_turn if request.parallel and request.choice.mode != "named" else 1
+        # One more than is sent, so that a turn that wanted more is known to be cut.
+        max_calls = self._config.max_calls_per_turn + 1 if request.parallel and request.choice.mode != "named" else 1
         return TurnShape(tuple(tools.items()), required, max_calls, None if required else answer)
 
     def _encode(self, request: Request, shape: TurnShape) -> tuple[TurnShape, Encoded]:

@@ -1,63 +1,173 @@
-"""Shows a model its invalid call or answer, and has it write that one again."""
+"""Shows a model its invalid call or answer, and lets it try again, but not with other values in the user's place."""
 
-from contextlib import aclosing
-from dataclasses import replace
+import asyncio
+import re
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from gateway.errors import ContextLengthExceeded
+from gateway.errors import AnswerFailed, ContextLengthExceeded, GatewayError, ToolCallFailed
 from gateway.turn.checking import Checked, check
 from gateway.turn.generation import Generation
 from gateway.turn.model import Model
-from gateway.types import Call, Message, Request, ToolChoice
-from grammars.turn.reader import Written
+from gateway.turn.plan import Plan
+from gateway.turn.provenance import Conversation
+from gateway.types import Call, Message, Repair, Request, ToolChoice
+from grammars.turn.reader import Prose, Written
 
 _RETRY_TEMPERATURE = 0.7
+_FIELD = re.compile(r"at (/.*?): ")
+
+
+@dataclass(frozen=True)
+class Said:
+    """The model's words to the user, in place of a call."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    error: GatewayError
+
+
+class OutOfTokens:
+    pass
+
+
+Result = Checked | Said | Refused | OutOfTokens
 
 
 class Repairer:
-    def __init__(self, model: Model, request: Request, generation: Generation) -> None:
+    def __init__(self, model: Model, request: Request, plan: Plan, generation: Generation) -> None:
         self._model = model
         self._request = request
+        self._shape = plan.grammar.shape
         self._generation = generation
+        self._coerce = (request.out_of_bounds or model.out_of_bounds) == "coerce"
+        self._conversation: Conversation | None = None
         self.tries = 0
 
-    async def mend(self, checked: Checked) -> Checked | None:
-        """A valid version of `checked`, or None if the tokens run out first."""
-        request, planner = self._request, self._model.planner
-        for attempt in range(self._model.repairs):
-            if checked.problem is None:
-                break
-            request = _asking_again(request, checked, attempt)
-            try:
-                plan = await planner.plan(request)
-            except ContextLengthExceeded:
-                break
-            self.tries += 1
-            async with aclosing(self._generation.run(plan, request.sampling)) as pieces:
-                again = [piece async for piece in pieces if isinstance(piece, Written)]
-            if not again:
-                return None
-            checked = replace(await check(planner.schemas, plan, again[0]), repairs=attempt + 1)
-        if checked.problem:
-            raise checked.failure()
-        return checked
+    async def mend(self, invalid: Checked, others: Sequence[Checked], pinned: str | None) -> tuple[Repair, Result]:
+        """`others` are the turn's valid calls. `pinned` is the schema that an answer must now be written under."""
+        assert invalid.problem
+        before = self.tries
+        result, coerced = await self._mend(invalid, others, pinned)
+        outcome: Literal["repaired", "coerced", "text", "refused", "cut"]
+        match result:
+            case Checked(tool=None) if invalid.tool is not None:
+                outcome = "text"
+            case Checked():
+                outcome = "coerced" if coerced else "repaired"
+            case Said():
+                outcome = "text"
+            case Refused():
+                outcome = "refused"
+            case OutOfTokens():
+                outcome = "cut"
+        field = _FIELD.match(invalid.problem)
+        return Repair(invalid.tool, invalid.problem, field and field[1], outcome, self.tries - before), result
+
+    async def _mend(self, invalid: Checked, others: Sequence[Checked], pinned: str | None) -> tuple[Result, bool]:
+        """The result, and whether a value in it may not be the one that was meant."""
+        may_speak = invalid.tool is not None and not self._shape.required
+        tries = max(self._model.repairs, 1) if self._coerce else self._model.repairs
+        first = _told(self._request, invalid, others, may_speak)
+        request, latest, replaced = first, invalid, None
+        with suppress(ContextLengthExceeded):
+            for attempt in range(1, tries + 1):
+                exact = self._coerce and attempt == tries
+                asked = replace(request, choice=self._choice(invalid, may_speak and not exact))
+                match await self._ask(_varied(asked, attempt), latest, pinned, exact):
+                    case Checked(problem=None) as valid if valid not in others:
+                        replaced = await self._replaced(invalid, valid)
+                        if replaced and not self._coerce:
+                            break
+                        return valid, exact or bool(replaced)
+                    case Checked(problem=str()) as latest:
+                        request = _told(request, latest, (), may_speak)
+                    case Said() | OutOfTokens() as result:
+                        return result, False
+            if may_speak and tries:
+                match await self._ask(_asked_to_explain(first), invalid, None, exact=False):
+                    case Checked(problem=None) | Said() | OutOfTokens() as explained:
+                        return explained, False
+        return Refused(failure(invalid, replaced)), False
+
+    def _choice(self, invalid: Checked, may_speak: bool) -> ToolChoice:
+        if invalid.tool is None:
+            return ToolChoice("none")
+        if may_speak:
+            return self._request.choice
+        if invalid.tool in dict(self._shape.tools):
+            return ToolChoice("named", (invalid.tool,))
+        return replace(self._request.choice, mode="required")
+
+    async def _ask(self, request: Request, before: Checked, pinned: str | None, exact: bool) -> Result | None:
+        """None if the model has nothing to say."""
+        planner = self._model.planner
+        plan = await planner.plan(request, exact)
+        if pinned and (answer := await planner.schemas.compile_answer(pinned, "exact" if exact else "choosing")):
+            plan = replace(plan, grammar=await planner.grammar(replace(plan.grammar.shape, answer=answer)))
+        self.tries += 1
+        async with aclosing(self._generation.run(plan, request.sampling)) as run:
+            pieces = [piece async for piece in run]
+        if written := next((piece for piece in pieces if isinstance(piece, Written)), None):
+            return await check(planner.schemas, plan.grammar, written, before)
+        if self._generation.cut:
+            return OutOfTokens()
+        text = "".join(piece.text for piece in pieces if isinstance(piece, Prose)).strip()
+        return Said(text) if text and not request.answer else None
+
+    async def _replaced(self, invalid: Checked, valid: Checked) -> str | None:
+        if valid.tool is None and invalid.tool is not None:  # an answer, in place of the call
+            return None
+        self._conversation = self._conversation or await asyncio.to_thread(Conversation, self._request.messages)
+        return await asyncio.to_thread(self._conversation.replaced, invalid, valid)
 
 
-def _asking_again(request: Request, written: Checked, attempt: int) -> Request:
-    problem = written.problem
-    if written.tool is None:
-        advice = f"That answer is invalid: {problem}. Write it again, corrected, as JSON only."
-        exchange = (Message("assistant", written.json), Message("user", advice))
-        choice = ToolChoice("none")
+def failure(invalid: Checked, replaced: str | None = None) -> GatewayError:
+    why = f"{invalid.problem}."
+    if replaced:
+        why += f" The model's correction was refused, since it changed {replaced}, which the conversation gives."
+    if invalid.tool is None:
+        return AnswerFailed(f"The model's answer does not match the schema: {why}")
+    return ToolCallFailed(f"The model's call of {invalid.tool!r} does not match its schema: {why}", tool=invalid.tool)
+
+
+def _told(request: Request, invalid: Checked, others: Sequence[Checked], may_speak: bool) -> Request:
+    """`request`, followed by what the model wrote and what is wrong with it."""
+    if invalid.tool is None:
+        advice = f"That answer is invalid: {invalid.problem}. Write it again, corrected, as JSON only."
+        exchange = [Message("assistant", invalid.json), Message("user", advice)]
     else:
-        call = Call(f"repair{attempt}", written.tool, written.json)
-        advice = f"Error: invalid arguments: {problem}. Call {call.name} again with corrected arguments."
-        exchange = (Message("assistant", "", (call,)), Message("tool", advice, call_id=call.id, name=call.name))
-        choice = ToolChoice("named", (call.name,))
-    sampling = request.sampling
-    if attempt > 0 and sampling.temperature < _RETRY_TEMPERATURE:  # a greedy model that erred twice will again
-        sampling = sampling.model_copy(
-            update={"temperature": _RETRY_TEMPERATURE, "seed": (sampling.seed or 0) + attempt}
+        advice = f"Error: the call was not run: {invalid.problem}. "
+        advice += (
+            "Call again only if that keeps the values that the user gave. Otherwise tell the user what is wrong."
+            if may_speak
+            else "Call again with corrected arguments."
         )
-    return replace(
-        request, messages=request.messages + exchange, choice=choice, sampling=sampling, thinking_budget=0, prefill=""
-    )
+        results = [*(("Accepted. Do not repeat this call.", other) for other in others), (advice, invalid)]
+        calls = [
+            Call(f"repair{len(request.messages)}x{index}", call.tool or "", call.json)
+            for index, (_, call) in enumerate(results)
+        ]
+        exchange = [Message("assistant", "", tuple(calls))]
+        exchange += (Message("tool", r[0], call_id=c.id, name=c.name) for r, c in zip(results, calls, strict=True))
+    return replace(request, messages=(*request.messages, *exchange), parallel=False, thinking_budget=0, prefill="")
+
+
+def _asked_to_explain(told: Request) -> Request:
+    *earlier, result = told.messages
+    advice = result.text.rpartition(" Call again")[0] + " Tell the user that it was not done, and why."
+    return replace(told, messages=(*earlier, replace(result, text=advice)), choice=ToolChoice("none"))
+
+
+def _varied(request: Request, attempt: int) -> Request:
+    """A greedy model that has erred twice will again."""
+    sampling = request.sampling
+    if attempt == 1 or sampling.temperature >= _RETRY_TEMPERATURE:
+        return request
+    update = {"temperature": _RETRY_TEMPERATURE, "seed": (sampling.seed or 0) + attempt - 1}
+    return replace(request, sampling=sampling.model_copy(update=update))

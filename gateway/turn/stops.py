@@ -1,6 +1,18 @@
-"""Stop strings, which end text and nothing else."""
+"""What ends a turn before the model does: stop strings, which end only text, and too many calls."""
 
 from collections.abc import Sequence
+
+_MAX_REPEATS = 10
+"""Calls in a row that only go round the same cycle again. A longer cycle may go round three times."""
+
+
+def one_too_many(calls: Sequence[object], limit: int) -> bool:
+    """Whether the last of `calls` is past the limit, or shows that the model is only repeating itself."""
+    for cycle in range(1, len(calls) // 3 + 1):
+        repeats = max(_MAX_REPEATS, 2 * cycle + 1)
+        if len(calls) >= cycle + repeats and calls[-repeats:] == calls[-repeats - cycle : -cycle]:
+            return True
+    return len(calls) > limit
 
 
 class StopStrings:

@@ -8,7 +8,7 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLParserLimits
 
 from grammars import lark
 from grammars.custom.syntax import parse
@@ -20,6 +20,8 @@ from grammars.schema.terminals import byte_tokenizer
 
 SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 _MAX_DEFINITIONS = 500
+_WHOLE_INPUT = LLParserLimits(initial_lexer_fuel=10**9, step_lexer_fuel=10**9, max_lexer_states=10**7)
+"""The usual limits are for one step. Here one step takes all of the input."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class InputValidator(Validator):
         return super().explain(text) or self._mismatch(text) or ""
 
     def _mismatch(self, text: str) -> str | None:
-        data, matcher = json.loads(text)["input"].encode(), LLMatcher(byte_tokenizer(), self.grammar, log_level=0)
+        data = json.loads(text)["input"].encode()
+        matcher = LLMatcher(byte_tokenizer(), self.grammar, log_level=0, limits=_WHOLE_INPUT)
         if (matched := matcher.try_consume_tokens(list(data))) == len(data) and matcher.is_accepting():
             return None
         return f"the input leaves its grammar after {data[:matched][-60:].decode(errors='ignore')!r}"
@@ -54,4 +57,4 @@ def compile_custom(syntax: str, definition: str, notation: Notation) -> Compiled
     compiled = compile_arguments(
         SCHEMA, notation, (prefix, lambda rules, quoting: Writer(parsed, rules, quoting).write())
     )
-    return replace(compiled, validator=InputValidator(compiled.validator.schema, True, plain))
+    return replace(compiled, validator=InputValidator(compiled.validator.schema, plain))

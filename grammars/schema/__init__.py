@@ -12,7 +12,9 @@ from grammars.schema import dialect, limits, validator
 from grammars.schema.algebra import Algebra
 from grammars.schema.errors import SchemaError, Unsatisfiable
 from grammars.schema.keywords import term_of
+from grammars.schema.lenient import Mode
 from grammars.schema.notation import JSON, Notation
+from grammars.schema.outline import Outline
 from grammars.schema.rules import StringWriter, depth
 from grammars.schema.shapes import Shape
 from grammars.schema.writer import Writer
@@ -26,10 +28,9 @@ class Validator:
 
     schema: str
     """The schema as draft 2020-12 JSON."""
-    unique_keys: bool
 
     def is_valid(self, text: str) -> bool:
-        return validator.is_valid(self.schema, text, self.unique_keys)
+        return validator.is_valid(self.schema, text)
 
     def is_quick(self, text: str) -> bool:
         """Whether `is_valid(text)` is sure to take no more than a few milliseconds."""
@@ -37,7 +38,7 @@ class Validator:
 
     def explain(self, text: str) -> str:
         """Why `text` is invalid, in words that a model can act on."""
-        return validator.explain(self.schema, text, self.unique_keys)
+        return validator.explain(self.schema, text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,8 @@ class CompiledSchema:
     validator: Validator
     types: Mapping[str | None, frozenset[type[Shape]]]
     """Where a notation writes strings raw: the kinds of value that each argument can have."""
+    outline: Outline
+    mode: Mode
 
     @property
     def lark(self) -> str:
@@ -56,13 +59,16 @@ class CompiledSchema:
         return lark.program(self.root, self.rules)
 
 
-def compile_schema(schema: Any) -> CompiledSchema:
-    """Raises `SchemaError` for what is not a schema, and `Unsatisfiable` for one that no value matches."""
-    return _compile(schema, JSON, arguments=False)
+def compile_schema(schema: Any, mode: Mode = "exact") -> CompiledSchema:
+    """Raises `SchemaError` for what is not a schema, and `Unsatisfiable` for one that no value matches.
+
+    In a `mode` other than `exact` the grammar fixes only the value's shape, and leaves its bounds to the validator.
+    """
+    return _compile(schema, JSON, mode, arguments=False)
 
 
 def compile_arguments(
-    schema: Any, notation: Notation = JSON, strings: tuple[str, StringWriter] | None = None
+    schema: Any, notation: Notation = JSON, strings: tuple[str, StringWriter] | None = None, mode: Mode = "exact"
 ) -> CompiledSchema:
     """As `compile_schema`, for a tool: the value is an object, and the grammar invents no keys.
 
@@ -70,18 +76,23 @@ def compile_arguments(
     `strings` is for custom tools: a name for the grammar of their input, and what writes it.
     """
     return _compile(
-        {"properties": {}} if schema in (None, {}, []) else schema, notation, arguments=True, strings=strings
+        {"properties": {}} if schema in (None, {}, []) else schema, notation, mode, arguments=True, strings=strings
     )
 
 
 def _compile(
-    schema: Any, notation: Notation, arguments: bool, strings: tuple[str, StringWriter] | None = None
+    schema: Any, notation: Notation, mode: Mode, arguments: bool, strings: tuple[str, StringWriter] | None = None
 ) -> CompiledSchema:
     size = limits.measure(schema)
     document = dialect.normalize(schema)
     text = json.dumps(document.as_schema() | ({"type": "object"} if arguments else {}), ensure_ascii=False)
     try:
-        prefix = "s" + hashlib.sha256(f"{document.draft}{strings and strings[0]}{text}".encode()).hexdigest()[:16]
+        prefix = (
+            "s"
+            + hashlib.sha256(f"{document.draft}{mode}{arguments}{strings and strings[0]}{text}".encode()).hexdigest()[
+                :16
+            ]
+        )
     except UnicodeEncodeError:
         raise SchemaError("the schema holds half of a surrogate pair") from None
     algebra = Algebra(document, size)
@@ -95,12 +106,10 @@ def _compile(
         root |= term_of(algebra.number({"type": ["object"], **closed}))
     whole_floats = not arguments and document.draft > 4
     for room in (math.inf, limits.MAX_RULE_DEPTH // 4, 2):
-        grammar = Writer(algebra, prefix, notation, arguments, whole_floats, room).write(
+        grammar = Writer(algebra, prefix, notation, mode, arguments, whole_floats, room).write(
             root, strings[1] if strings else None
         )
         if depth(grammar.root, grammar.rules, prefix) < limits.MAX_RULE_DEPTH:
             break
-    # No grammar can keep a free-form key from repeating. Each of its values is valid even so, and
-    # an answer with nothing deferred streams before it is checked.
-    check = Validator(text, unique_keys=arguments or bool(grammar.deferred))
-    return CompiledSchema(grammar.root, grammar.rules, grammar.deferred, check, grammar.types)
+    check = Validator(text)
+    return CompiledSchema(grammar.root, grammar.rules, grammar.deferred, check, grammar.types, grammar.outline, mode)

@@ -143,7 +143,7 @@ class Algebra:
 
     def _holds(self, node: dict[str, Any], term: Term) -> Union:
         parts: list[Union] = [keywords.admitted(node, self.number)]
-        parts += [keywords.among(values, self.number) for values in _enums(node)]
+        parts += [keywords.among(values, self.number, constant="const" in node) for values in _enums(node)]
         parts += [self._yes(sub) for sub in self._conjuncts(node)]
         if "anyOf" in node:
             parts.append(_tidy(shape for sub in node["anyOf"] for shape in self._yes(sub)))
@@ -320,13 +320,21 @@ def _unlisted(union: Union) -> Union:
 
 def _tidy(cases: Iterable[Shape]) -> Union:
     """The same union with no case twice, and one case for each type's constants."""
-    constants: defaultdict[type, set[Any]] = defaultdict(set)
+    listed: defaultdict[type, list[Keyword | Number | String]] = defaultdict(list)
     kept: dict[Shape, None] = {}
     for shape in cases:
         if isinstance(shape, Keyword | Number | String) and shape.values and not shape.deferred:
-            constants[type(shape)] |= shape.values
+            listed[type(shape)].append(shape)
         else:
             kept[shape] = None
     whole = {type(shape) for shape in EVERYTHING[:-1] if shape in kept}
-    union = [*kept, *(kind(values=frozenset(values)) for kind, values in constants.items())]
+    union = [*kept, *map(_joined, listed.values())]
     return [shape for shape in union if type(shape) not in whole or shape in EVERYTHING]
+
+
+def _joined(cases: list[Any]) -> Shape:
+    """Listed values of one type. Several constants, of which one must hold, are an enum."""
+    first: Shape = cases[0]
+    if all(case == first for case in cases):
+        return first
+    return type(first)(values=frozenset().union(*(case.values for case in cases)))  # type: ignore[call-arg]

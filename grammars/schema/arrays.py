@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from grammars import lark
-from grammars.schema import limits
+from grammars.schema import lenient, limits
 from grammars.schema.keywords import term_of
 from grammars.schema.rules import Layout, Rules
 from grammars.schema.shapes import ANYTHING, Array, Term
@@ -111,3 +111,28 @@ class ContainsLayout:
         if least == 0:
             options.append(f"({miss} (COMMA {miss})*)?" if miss else '""')
         return f"OPEN_ARRAY {lark.either(options)} CLOSE_ARRAY"
+
+
+class LenientLayout:
+    """Items of any number, for an array that `exact` can write. An item that nothing satisfies may be anything."""
+
+    def __init__(self, shape: Array, exact: Layout, distinct: int | None) -> None:
+        self._shape = shape
+        self._exact = exact
+        self._distinct = distinct
+        self._terms = [*shape.prefix[: limits.MAX_TUPLE], shape.items]
+        self.parts = [*exact.parts, *self._terms]
+        self.deferred: list[str] = []
+
+    def viable(self, live: Set[Term]) -> bool:
+        return self._exact.viable(live)
+
+    def write(self, rules: Rules) -> str:
+        shape = self._shape
+        dead = next((index for index, term in enumerate(self._terms) if term not in rules.live), None)
+        most = min((limit for limit in (shape.most, dead, self._distinct) if limit is not None), default=None)
+        loose, dropped = lenient.array(shape, most)
+        *prefix, items = (term if term in rules.live else ANYTHING for term in (*shape.prefix, shape.items))
+        layout = ListLayout(replace(loose, prefix=tuple(prefix), items=items))
+        self.deferred = dropped + layout.deferred
+        return layout.write(rules)

@@ -19,3 +19,7 @@ class Unsatisfiable(SchemaError):
 
 def child(pointer: str, step: str | int) -> str:
     return f"{pointer}/{str(step).replace('~', '~0').replace('/', '~1')}"
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"

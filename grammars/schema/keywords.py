@@ -58,10 +58,14 @@ def refused(node: dict[str, Any], number: Numbering, note: Callable[[str], froze
     yield from _not_object(node, number, note) if "object" in types else [Object()]
 
 
-def among(values: list[Any], number: Numbering) -> list[Shape]:
+def among(values: list[Any], number: Numbering, constant: bool) -> list[Shape]:
     words, numbers, strings, compound = _by_type(values)
-    scalars = [words and Keyword(values=words), numbers and Number(values=numbers), strings and String(values=strings)]
-    return [s for s in scalars if s] + [s for value in compound for s in admitted(exactly(value), number)]
+    scalars = [
+        words and Keyword(values=words),
+        numbers and Number(values=numbers, constant=constant),
+        strings and String(values=strings, constant=constant),
+    ]
+    return [s for s in scalars if s] + [s for value in compound for s in admitted(exactly(value, constant), number)]
 
 
 def not_among(values: list[Any]) -> tuple[list[Shape], list[Node]]:
@@ -73,11 +77,14 @@ def not_among(values: list[Any]) -> tuple[list[Shape], list[Node]]:
     return shapes, [exactly(value) for value in compound]
 
 
-def exactly(value: list[Any] | dict[str, Any]) -> dict[str, Any]:
+def exactly(value: list[Any] | dict[str, Any], constant: bool = False) -> dict[str, Any]:
+    def only(item: Any) -> dict[str, Any]:
+        return {"const": item} if constant else {"enum": [item]}
+
     size = len(value)
     if isinstance(value, list):
-        return {"type": ["array"], "prefixItems": [{"const": v} for v in value], "minItems": size, "maxItems": size}
-    properties = {key: {"const": item} for key, item in value.items()}
+        return {"type": ["array"], "prefixItems": list(map(only, value)), "minItems": size, "maxItems": size}
+    properties = {key: only(item) for key, item in value.items()}
     return {"type": ["object"], "properties": properties, "required": list(value), "maxProperties": size}
 
 

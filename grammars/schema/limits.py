@@ -38,6 +38,14 @@ MAX_INTEGER_DIGITS = 80
 MAX_FRACTION_DIGITS = 20
 MAX_EXPONENT = 307
 
+# These end a model that runs on under the lenient grammar. A value that reaches one is invalid, except for decimals.
+MAX_NUMBER = 400
+"""Characters in a number. The largest double has 309 digits."""
+MAX_LENIENT_DECIMALS = 40
+"""Decimals after any leading zeros."""
+MAX_COUNTED_STRING = 4096
+"""Characters that the grammar counts. A longer string ends with the turn's tokens, as one with no bound does."""
+
 
 def measure(schema: Any) -> int:
     """The number of JSON values in `schema`, which must be within the limits."""

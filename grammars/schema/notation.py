@@ -17,6 +17,8 @@ class Alphabet:
     escapes: tuple[tuple[str, str], ...] = ()
     others: str = ""
     """Further escapes, allowed only where no pattern or constant has to see through them."""
+    free: str = r"[\s\S]"
+    """One character as a model may misspell it: also a bare line end, or a backslash that starts no escape."""
 
     @cached_property
     def char(self) -> str:
@@ -49,7 +51,12 @@ _CONTROLS = tuple((char, json.dumps(char)[1:-1]) for char in [*map(chr, range(32
 _UNICODE = r"\\u(?i:[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2})|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})"
 _PYTHON = rf"""{_UNICODE}|\\["']|\\x[0-9a-f]{{2}}|\\U000[0-9a-f]{{5}}"""
 
-JSON_ALPHABET = Alphabet(r'[^"\\\x00-\x1F]', (*_CONTROLS, ('"', r"\""), *_UNFORCED), rf"{_UNICODE}|\\\x2F")
+
+def _free(quote: str) -> str:
+    return rf"[^{quote}\\]|\\[^u]|{_UNICODE}|\\u[0-9a-fA-F]{{0,3}}[^0-9a-fA-F{quote}\\]"
+
+
+JSON_ALPHABET = Alphabet(r'[^"\\\x00-\x1F]', (*_CONTROLS, ('"', r"\""), *_UNFORCED), rf"{_UNICODE}|\\\x2F", _free('"'))
 RAW_ALPHABET = Alphabet(r"[\s\S]")
 
 
@@ -67,7 +74,11 @@ class Quoting:
 
 JSON_QUOTES = Quoting(JSON_ALPHABET, r'"\""', text_close='"')
 PYTHON_QUOTES = tuple(
-    Quoting(Alphabet(rf"[^{q}\\]", (*_CONTROLS, (q, f"\\{q}"), *_UNFORCED), _PYTHON), lark.literal(q), text_close=q)
+    Quoting(
+        Alphabet(rf"[^{q}\\]", (*_CONTROLS, (q, f"\\{q}"), *_UNFORCED), _PYTHON, _free(q)),
+        lark.literal(q),
+        text_close=q,
+    )
     for q in "'\""
 )
 BARE_KEY = r"""[^\s<>{}\[\](),:="'][^\n<>{}\[\](),:="']*"""
@@ -75,8 +86,22 @@ BARE = Quoting(RAW_ALPHABET, within=f"/{BARE_KEY}/")
 
 
 @dataclass(frozen=True)
+class Tags:
+    """A listing's markup, where each argument has a tag of plain text. Only `close_control` is Lark."""
+
+    separator: str
+    before_value: str
+    before_string: str
+    closer: str
+    close: str
+    """The text that closes a call, up to its first control token..."""
+    close_control: str
+    """...and the rest from there."""
+
+
+@dataclass(frozen=True)
 class Listing:
-    """Arguments written one by one, without JSON's braces. All fields but `raw` are Lark."""
+    """Arguments written one by one, without JSON's braces. The texts are Lark."""
 
     open: str
     comma: str
@@ -87,6 +112,7 @@ class Listing:
     before_raw: str = ""
     raw: Quoting | None = None
     """How a string argument is written, if not as nested strings are."""
+    tags: Tags | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,6 +54,12 @@ def terminal(shape: Number, whole_floats: bool) -> tuple[str | None, list[str]]:
     return (written if verdict == "fine" else None), dropped
 
 
+def only_integers(shape: Number) -> bool:
+    if shape.values is not None:
+        return all(value.denominator == 1 for value in shape.values)
+    return shape.step is not None and shape.step.denominator == 1
+
+
 def members(shape: Number, most: int) -> frozenset[Fraction] | None:
     """All the numbers of a range, if its bounds and step allow no more than `most`."""
     low, high = _inclusive(shape.low, shape.step, 1), _inclusive(shape.high, shape.step, -1)

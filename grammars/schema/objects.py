@@ -6,17 +6,22 @@ from dataclasses import replace
 from itertools import combinations
 
 from grammars import lark
-from grammars.schema import limits, shapes, strings
+from grammars.schema import lenient, limits, shapes, strings
 from grammars.schema.algebra import Algebra
+from grammars.schema.lenient import Mode
 from grammars.schema.rules import Braces, Rules
 from grammars.schema.shapes import ANYTHING, Object, String, Term
+
+Entry = tuple[String, Term]
+"""Keys, and their value."""
 
 
 class ObjectLayout:
     """With `closed`, keys that the shape does not name are left out even where it allows them."""
 
-    def __init__(self, shape: Object, algebra: Algebra, closed: bool) -> None:
+    def __init__(self, shape: Object, algebra: Algebra, closed: bool, mode: Mode) -> None:
         self._shape = shape
+        self._mode = mode
         self._closed = closed
         names = [case for case in algebra.union(shape.names) if isinstance(case, String)]
         self.deferred = ["propertyNames"] if any(case.deferred for case in names) else []
@@ -25,10 +30,25 @@ class ObjectLayout:
         allowed = [key for key in keys if not shape.names or any(case.admits(key) for case in names)]
         self._members = {key: shape.value(key) for key in sorted(allowed, key=lambda key: key not in shape.required)}
         self._extras = list(self._other_keys([case for case in names if case.values is None]))
-        self.parts = [*self._members.values(), *(term for _, term, _ in self._extras)]
+        self._other_values = [term for _, term in self._extras]
+        self._least, self._most = shape.least, shape.most
+        if mode != "exact":
+            self._loosen()
+        self.parts = [*self._members.values(), *self._other_values]
 
-    def _other_keys(self, names: Sequence[String]) -> Iterator[tuple[String, Term, bool]]:
-        """Each kind of unlisted key, its value, and whether the shape's patterns decide that value exactly."""
+    def _loosen(self) -> None:
+        """The number of keys is data, and so are the keys of a map."""
+        shape = self._shape
+        self._least, self._most = 0, lenient.room(shape.most)
+        if shape.least or shape.most is not None:
+            self.deferred.append("the number of keys")
+        if shape.names or shape.patterns:
+            self.deferred.append("the names of keys")
+        if shape.names and self._mode == "lenient":  # the names may be an enum
+            self._other_values.append(shape.other_value([]))
+
+    def _other_keys(self, names: Sequence[String]) -> Iterator[Entry]:
+        """Each kind of unlisted key, and its value. With many patterns, only one that a key matches is applied."""
         patterns = self._shape.patterns
         exact = len(patterns) <= limits.MAX_KEY_PATTERNS
         for count in range(len(patterns) + 1 if exact else 2):
@@ -37,7 +57,7 @@ class ObjectLayout:
                 region = String(patterns=tests, excluded=frozenset(self._shape.by_key))
                 term = self._shape.other_value(list(matched)) if exact or not matched else self._one_pattern(*matched)
                 if not shapes.contradictory(term):
-                    yield from ((key, term, exact) for name in names if (key := region.meet(name)))
+                    yield from ((key, term) for name in names if (key := region.meet(name)))
 
     def _one_pattern(self, pattern: str) -> Term:
         return ANYTHING.union(*(t for others in self._shape.others for p, t in others.patterns if p == pattern))
@@ -46,34 +66,46 @@ class ObjectLayout:
         keys = {key for key, term in self._members.items() if term in live}
         return self._shape.required <= keys and (len(keys) >= self._shape.least or bool(self._live_extras(live)))
 
-    def _live_extras(self, live: Set[Term]) -> list[tuple[String, Term, bool]]:
-        return [(key, term, exact) for key, term, exact in self._extras if term in live and strings.content(key)[0]]
+    def _live_extras(self, live: Set[Term]) -> list[Entry]:
+        return [(key, term) for key, term in self._extras if term in live and strings.content(key)[0]]
 
-    def write(self, rules: Rules, braces: Braces | None = None) -> str:
-        shape, braces = self._shape, braces or rules.braces()
-        members = [(key, term) for key, term in self._members.items() if term in rules.live]
-        full = shape.most == len(shape.required)
-        members = members[: len(shape.required)] if full else members
-        extras = [] if full or (self._closed and len(members) >= shape.least) else self._live_extras(rules.live)
-        self.deferred += ["patternProperties" for _, _, exact in extras if not exact]
-        loose = [braces.pair(key, term, self.deferred) for key, term, _ in extras]
-        if loose and shape.least > len(shape.required) + 1:  # a repeated key would count twice
+    def keys(self, live: Set[Term]) -> tuple[dict[str, Term], list[Entry]]:
+        """What may be written: the named keys, the required ones first, and each kind of other key."""
+        shape = self._shape
+        members = {key: term for key, term in self._members.items() if term in live}
+        if self._most == len(shape.required):
+            return {key: term for key, term in members.items() if key in shape.required}, []
+        if self._closed and len(members) >= shape.least:
+            return members, []
+        if self._mode == "exact":
+            return members, self._live_extras(live)
+        any_other = String(excluded=frozenset(self._members) | frozenset(shape.by_key))
+        return members, [(any_other, term) for term in dict.fromkeys(self._other_values) if term in live]
+
+    def entries(self, rules: Rules) -> tuple[list[Entry], list[Entry]]:
+        """The keys whose presence a rule can track, and the others."""
+        named, loose = self.keys(rules.live)
+        members = list(named.items())
+        if loose and len(self._shape.patterns) > limits.MAX_KEY_PATTERNS:
+            self.deferred.append("patternProperties")
+        if loose and self._least > len(self._shape.required) + 1:  # a repeated key would count twice
             self.deferred.append("minProperties")
         if len(members) > limits.MAX_TRACKED:
             self.deferred.append(f"presence and uniqueness of keys after the first {limits.MAX_TRACKED}")
-            loose += [
-                braces.pair(*group, self.deferred) for group in self._untracked(members[limits.MAX_TRACKED :], rules)
-            ]
-            members = members[: limits.MAX_TRACKED]
-        tracked = [braces.pair(String(values=frozenset({key})), term, self.deferred) for key, term in members]
+            loose += self._untracked(members[limits.MAX_TRACKED :], rules)
+        return [(String(values=frozenset({key})), term) for key, term in members[: limits.MAX_TRACKED]], loose
+
+    def write(self, rules: Rules, braces: Braces | None = None) -> str:
+        braces = braces or rules.braces()
+        tracked, loose = ([braces.pair(*entry, self.deferred) for entry in group] for group in self.entries(rules))
         if not (tracked or loose):
             return braces.empty
         body = self._any_order(tracked, loose, rules, braces) if tracked else self._map(loose, rules, braces)
-        if shape.required or shape.least:
+        if self._shape.required or self._least:
             return f"{braces.open} {body}"
         return f"{braces.open} {body} | {braces.empty}"
 
-    def _untracked(self, members: list[tuple[str, Term]], rules: Rules) -> list[tuple[String, Term]]:
+    def _untracked(self, members: list[tuple[str, Term]], rules: Rules) -> list[Entry]:
         by_value: defaultdict[str, list[tuple[str, Term]]] = defaultdict(list)
         for key, term in members:
             by_value[rules.value(term)].append((key, term))
@@ -85,7 +117,7 @@ class ObjectLayout:
         return [(String(values=frozenset(key for key, _ in group)), group[0][1]) for group in groups]
 
     def _map(self, pairs: list[str], rules: Rules, braces: Braces) -> str:
-        least, most = self._shape.least, self._shape.most
+        least, most = self._least, self._most
         if max(least, most or 0) > limits.MAX_COUNT:
             self.deferred.append("the number of keys")
             least, most = 1, None
@@ -97,8 +129,8 @@ class ObjectLayout:
         """One bit for each tracked key, the required ones first. Above them, a count of the optional keys written."""
         shape, size = self._shape, len(tracked)
         required = min(len(shape.required), size)
-        least = max(shape.least - required, 0)
-        most = None if shape.most is None or (not loose and shape.most >= size) else shape.most - required
+        least = max(self._least - required, 0)
+        most = None if self._most is None or (not loose and self._most >= size) else self._most - required
         counted = bool(least) or most is not None
         width = max(least, most or 0).bit_length()
         if counted and (size + width > limits.MAX_TRACKED or size == limits.MAX_TRACKED):

@@ -82,6 +82,26 @@ def matcher(source: str, syntax: Literal["ecma262", "engine"] = "ecma262") -> Ca
         raise PatternError(f"{source!r:.80} is malformed or too large") from None
 
 
+def longest(source: str) -> int | None:
+    """No string that holds a match is longer. None unless the pattern is anchored at both ends, and finite."""
+    tree = parse(source)
+    return _longest(tree) if all(option[:1] == ("^",) and option[-1:] == ("$",) for option in tree.options) else None
+
+
+def _longest(item: Item) -> int | None:
+    match item:
+        case Chars():
+            return 1
+        case Group(options):
+            lengths = [list(map(_longest, option)) for option in options]
+            return None if any(None in parts for parts in lengths) else max(sum(filter(None, p)) for p in lengths)
+        case Repeat(repeated, _, most):
+            each = _longest(repeated)
+            return None if each is None or most is None else each * most
+        case _:
+            return None if item == "unknown" else 0
+
+
 class _Parser:
     def __init__(self, source: str) -> None:
         self._source = source

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from grammars import lark
-from grammars.schema import strings
+from grammars.schema import lenient, strings
+from grammars.schema.lenient import Mode
 from grammars.schema.limits import MAX_INDENT
 from grammars.schema.notation import Notation, Quoting
 from grammars.schema.shapes import String, Term
@@ -22,6 +23,10 @@ PUNCTUATION = {
     "COLON": "/: ?/",
 }
 
+NEVER_VALID = r'"\u0001"?'
+"""llguidance panics where only a control token can follow a terminal that it does not know to have ended, which
+is so with an intersection. This gives it a second way to go on, which the validator refuses."""
+
 StringWriter = Callable[["Rules", Quoting], str]
 """Writes the strings that the schema leaves unconstrained."""
 
@@ -29,13 +34,18 @@ StringWriter = Callable[["Rules", Quoting], str]
 class Rules:
     """Rule names start with `prefix` and terminals are named by content, so the rules of many schemas can be joined."""
 
-    def __init__(self, prefix: str, notation: Notation, value: Callable[[Term], str], live: Set[Term]) -> None:
+    def __init__(
+        self, prefix: str, notation: Notation, value: Callable[[Term], str], live: Set[Term], mode: Mode = "exact"
+    ) -> None:
+        self.mode = mode
         self.written = dict(PUNCTUATION)
         self.notation = notation
         self.free_strings: StringWriter | None = None
         self.value = value
         """The symbol for a term, which must be among `live`: those that some value satisfies."""
         self.live = live
+        self.free_numbers: set[Term] = set()
+        """The terms that take any number."""
         self._prefix = prefix
         self._count = 0
 
@@ -59,19 +69,31 @@ class Rules:
         self.written[name] = body
         return name
 
-    def string(self, shape: String, quotings: Iterable[Quoting], deferred: list[str]) -> str:
+    def shortest(self, body: str) -> str:
+        """A terminal that ends at its first match. Excluding later ones by intersection is too costly under a count."""
+        terminal = self.terminal(body)
+        self.written[f"{terminal.lower()}[lazy]"] = terminal
+        return terminal.lower()
+
+    def string(self, shape: String, quotings: Iterable[Quoting], deferred: list[str], key: bool = False) -> str:
         """An expression for the strings of `shape`, which has some. Adds what it leaves out to `deferred`."""
         options = []
         for quoting in quotings:
             if self.free_strings and shape == String():
                 options.append(self.free_strings(self, quoting))
                 continue
-            body, dropped = strings.content(shape, quoting.alphabet)
+            body: str | None
+            if key or self.mode == "exact":
+                body, dropped = strings.content(shape, quoting.alphabet)
+            else:
+                body, dropped = lenient.content(shape, quoting.alphabet, self.mode)
             deferred += dropped
             if body is None:
                 continue
             if quoting.within and shape.values is None:
                 body = f"({body} & {quoting.within})"
+            if _may_panic(body, quoting):
+                deferred.append("the end of a string")
             options.append(self.enclosed(body, quoting))
         return options[0] if len(options) == 1 else lark.either(options)
 
@@ -81,14 +103,33 @@ class Rules:
         if quoting.alphabet.escapes:
             return self.terminal(f"{quoting.open} {body} {close}")
         if close and not quoting.close:
+            if self.mode != "exact":
+                return f"{quoting.open} {self.shortest(f'{body} {close}')}"
             body = f"({body} & {lark.without([quoting.text_close])})"
-        return f"{quoting.open} {self.terminal(f'{body} {close}')} {quoting.close}".strip()
+        guard = NEVER_VALID if _may_panic(body, quoting) else ""
+        return " ".join(filter(None, (quoting.open, self.terminal(f"{body} {close}"), guard, quoting.close)))
+
+    def member(self, term: Term, value: str) -> str:
+        """`value`, which writes `term`, as an object's member."""
+        if term not in self.free_numbers:
+            return value
+        groups = lark.repeat(f'"," {self.terminal(lenient.DIGIT_GROUP)}', 1, 8)
+        return f"({value} | {self.terminal(lenient.NUMBER)} {groups})"
+
+    def closing(self, comma: str, close: str) -> str:
+        """A lenient object may end after a comma. Else a model that wants one more key is led into `1,000`."""
+        return close if self.mode == "exact" else f"({comma})? {close}"
 
     def pair(self, key: String, term: Term, deferred: list[str]) -> str:
-        return f"{self.string(key, self.notation.keys, deferred)} COLON {self.value(term)}"
+        return f"{self.string(key, self.notation.keys, deferred, key=True)} COLON {self.member(term, self.value(term))}"
 
     def braces(self) -> "Braces":
-        return Braces("OPEN_OBJECT", "COMMA", "CLOSE_OBJECT", "OPEN_OBJECT CLOSE_OBJECT", self.pair)
+        close = self.closing("COMMA", "CLOSE_OBJECT")
+        return Braces("OPEN_OBJECT", "COMMA", close, "OPEN_OBJECT CLOSE_OBJECT", self.pair)
+
+
+def _may_panic(body: str, quoting: Quoting) -> bool:
+    return bool(quoting.close) and not quoting.text_close and " & " in body
 
 
 @dataclass(frozen=True)

@@ -46,12 +46,15 @@ class _Scalar(_Shape, ABC, Generic[T]):
 
     values: frozenset[T] | None = None
     excluded: frozenset[T] = frozenset()
+    constant: bool = False
+    """Its one value comes from `const`. A lenient grammar still fixes that, unlike an enum that has one value left."""
 
     def meet(self, other: Self) -> Self | None:
         return replace(
             self._within_bounds_of(other),
             values=_common(self.values, other.values),
             excluded=self.excluded | other.excluded,
+            constant=self.constant or other.constant,
             deferred=self.deferred | other.deferred,
         ).checked()
 
@@ -59,7 +62,7 @@ class _Scalar(_Shape, ABC, Generic[T]):
         if self.values is None:
             return None if self._impossible() else self
         values = frozenset(filter(self.admits, self.values))
-        return type(self)(values=values, deferred=self.deferred) if values else None
+        return type(self)(values=values, constant=self.constant, deferred=self.deferred) if values else None
 
     def admits(self, value: T) -> bool:
         return (self.values is None or value in self.values) and value not in self.excluded and self._fits(value)

@@ -14,6 +14,10 @@ from grammars import lark
 # still if it intersects several languages with a long count, whose cost varies widely from state to state.
 _FUEL = 15_000
 _FUEL_FOR_INTERSECTIONS = 3_000
+_FUEL_FOR_A_PROPERTY = 30_000
+"""A class such as `\\p{L}` has hundreds of ranges. It is costly to enter, but no more so with a real vocabulary."""
+_MAX_PROPERTIES = 2
+_PROPERTY = re.compile(r"\\[pP](?:\{[^}]*\}|[A-Z])")
 _LONG_COUNT = re.compile(r"\)\{\d+,\d\d+\}")
 _STEPS = 12
 
@@ -27,6 +31,7 @@ def byte_tokenizer() -> LLTokenizer:
 def probe(terminal: str) -> Literal["fine", "empty", "costly"]:
     grammar = lark.program("T", {"T": terminal})
     fuel = _FUEL_FOR_INTERSECTIONS if terminal.count(") & (") > 1 and _LONG_COUNT.search(terminal) else _FUEL
+    fuel += _FUEL_FOR_A_PROPERTY * min(len(set(_PROPERTY.findall(terminal))), _MAX_PROPERTIES)
     limits = LLParserLimits(initial_lexer_fuel=100_000, step_lexer_fuel=fuel, verbose_errors=False)
     matcher = LLMatcher(byte_tokenizer(), grammar, log_level=0, limits=limits)
     choose = random.Random(0).choice

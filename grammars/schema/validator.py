@@ -10,10 +10,12 @@ from typing import Any
 
 import jsonschema_rs
 
-from grammars.schema.errors import child
+from grammars.schema.errors import child, shorten
 
 _MAX_PROBLEMS = 3
 _MAX_MESSAGE = 300
+_MAX_CHOICES = 2000
+_FORMS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ", "duration": "PnDTnHnMnS"}
 _QUICK_CHARACTERS = 4000
 _UNBOUNDED = re.compile(r'"(\$ref|\$dynamicRef|pattern|patternProperties|regex|unevaluated\w+|multipleOf)"')
 """Without these, each part of a schema meets each part of a value at most once, and briefly."""
@@ -24,17 +26,17 @@ def is_quick(schema: str, text: str) -> bool:
     return len(schema) + len(text) <= _QUICK_CHARACTERS and len(_UNBOUNDED.findall(schema)) == 1
 
 
-def is_valid(schema: str, text: str, unique_keys: bool) -> bool:
+def is_valid(schema: str, text: str) -> bool:
     try:
-        return _validator(schema).is_valid(_parse(text, unique_keys))
+        return _validator(schema).is_valid(_parse(text))
     except (ValueError, RecursionError):
         return False
 
 
-def explain(schema: str, text: str, unique_keys: bool) -> str:
+def explain(schema: str, text: str) -> str:
     """Why `text` is invalid. Under nested unions this can take exponential time and memory."""
     try:
-        errors = list(islice(_validator(schema).iter_errors(_parse(text, unique_keys)), _MAX_PROBLEMS))
+        errors = list(islice(_validator(schema).iter_errors(_parse(text)), _MAX_PROBLEMS))
     except (ValueError, RecursionError) as error:
         return str(error)[:_MAX_MESSAGE]
     return "; ".join(map(_describe, errors))
@@ -53,7 +55,12 @@ def _describe(error: jsonschema_rs.ValidationError) -> str:
             json.dumps(item, ensure_ascii=False, sort_keys=True) for item in error.instance
         ).most_common(1)
         message = f"{item} is a duplicate; list each item only once"
-    message = message if len(message) <= _MAX_MESSAGE else f"{message[:half]} ... {message[-half:]}"
+    message = shorten(message, _MAX_MESSAGE)
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Enum):  # its own message names only two choices
+        written, choices = (json.dumps(value, ensure_ascii=False) for value in (error.instance, error.kind.options))
+        message = f"{shorten(written, half)} is not one of {shorten(choices, _MAX_CHOICES)}"
+    elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Format) and error.kind.format in _FORMS:
+        message += f" (the form is {_FORMS[error.kind.format]})"
     pointer = "".join(child("", step) for step in error.instance_path)
     return f"at {pointer}: {message}" if pointer else message
 
@@ -63,10 +70,8 @@ def _validator(schema: str) -> jsonschema_rs.Validator:
     return jsonschema_rs.Draft202012Validator(json.loads(schema), validate_formats=True, offline=True)
 
 
-def _parse(text: str, unique_keys: bool) -> Any:
-    value = json.loads(
-        text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique if unique_keys else None
-    )
+def _parse(text: str) -> Any:
+    value = json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
     json.dumps(value, ensure_ascii=False).encode()  # refuses a lone surrogate
     return value
 

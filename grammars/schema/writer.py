@@ -16,16 +16,20 @@ the term of `never` is not live, so its key is left out. With readable names, th
 from collections import defaultdict, deque
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from grammars import lark
-from grammars.schema import limits, numbers, shapes, strings
+from grammars.schema import lenient, limits, numbers, shapes, strings
 from grammars.schema.algebra import Algebra, Union
-from grammars.schema.arrays import ContainsLayout, ListLayout, SetLayout
+from grammars.schema.arrays import ContainsLayout, LenientLayout, ListLayout, SetLayout
 from grammars.schema.errors import Unsatisfiable
+from grammars.schema.lenient import Mode
 from grammars.schema.notation import BARE, PYTHON_WORDS, Listing, Notation
-from grammars.schema.objects import ObjectLayout, share_keys
-from grammars.schema.rules import Braces, Layout, Rules, StringWriter
+from grammars.schema.objects import Entry, ObjectLayout, share_keys
+from grammars.schema.outline import Outline, Slot
+from grammars.schema.rules import NEVER_VALID, Braces, Layout, Rules, StringWriter
 from grammars.schema.shapes import ANYTHING, Array, Keyword, Number, Object, Shape, String, Term
+from grammars.schema.tags import TagWriter, Value
 
 _MAX_SHARING = 8
 
@@ -64,6 +68,7 @@ class Grammar:
     deferred: tuple[str, ...]
     types: dict[str | None, frozenset[type[Shape]]]
     """Under a listing, the kinds of value that each argument can have. None stands for the unlisted ones."""
+    outline: Outline
 
 
 class Writer:
@@ -73,19 +78,27 @@ class Writer:
     """
 
     def __init__(
-        self, algebra: Algebra, prefix: str, notation: Notation, arguments: bool, whole_floats: bool, room: float
+        self,
+        algebra: Algebra,
+        prefix: str,
+        notation: Notation,
+        mode: Mode,
+        arguments: bool,
+        whole_floats: bool,
+        room: float,
     ) -> None:
+        self._mode = mode
         self._algebra = algebra
         self._notation = notation
         self._arguments = arguments
         self._whole_floats = whole_floats
         self._room = room
-        self._types: defaultdict[str | None, frozenset[type[Shape]]] = defaultdict(frozenset)
         self._layouts: dict[Term, list[tuple[Shape, Layout]]] = {}
         self._live: set[Term] = set()
+        self._viable_cases: dict[Term, list[tuple[Shape, Layout]]] = {}
         self._symbols: dict[Term, str] = {}
         self._unwritten: deque[Term] = deque()
-        self._rules = Rules(prefix, notation, self._symbol, self._live)
+        self._rules = Rules(prefix, notation, self._symbol, self._live, mode)
         self._deferred: set[str] = set()
 
     def write(self, root: Term, free_strings: StringWriter | None) -> Grammar:
@@ -94,28 +107,102 @@ class Writer:
         self._settle()
         if root not in self._live:
             raise Unsatisfiable(f"no {'object' if self._arguments else 'value'} can match", self._blame(root))
+        if self._mode != "exact":
+            self._rules.free_numbers = {term for term in self._live if any(map(_free_number, self._shapes(term)))}
         listing = self._notation.listing
-        start = self._rules.add(" | ".join(self._options(root, self._listed(listing) if listing else None)))
+        types = self._types(root) if listing else {}
+        if listing and listing.tags and self._mode != "exact":
+            options = self._tagged(root, TagWriter(self._rules, listing, types, partial(self._value, listing)))
+        else:
+            options = self._options(root, self._listed(listing) if listing else None)
+        start = self._rules.add(" | ".join(options))
         while self._unwritten:
             term = self._unwritten.popleft()
             self._rules.written[self._symbols[term]] = " | ".join(self._options(term))
-        return Grammar(start, self._rules.written, tuple(sorted(self._deferred)), dict(self._types))
+        return Grammar(start, self._rules.written, tuple(sorted(self._deferred)), types, self._outline(root))
+
+    def _viable(self, term: Term) -> list[tuple[Shape, Layout]]:
+        if term not in self._viable_cases:
+            self._viable_cases[term] = [case for case in self._layouts[term] if case[1].viable(self._live)]
+        return self._viable_cases[term]
+
+    def _shapes(self, term: Term) -> list[Shape]:
+        return [shape for shape, _ in self._viable(term)]
+
+    def _keys(self, term: Term) -> list[tuple[dict[str, Term], list[Entry]]]:
+        return [layout.keys(self._live) for _, layout in self._viable(term) if isinstance(layout, ObjectLayout)]
+
+    def _types(self, root: Term) -> dict[str | None, frozenset[type[Shape]]]:
+        types: defaultdict[str | None, frozenset[type[Shape]]] = defaultdict(frozenset)
+        for named, others in self._keys(root):
+            for key, term in [*named.items(), *((None, term) for _, term in others)]:
+                types[key] |= set(map(type, self._shapes(term)))
+        return dict(types)
+
+    def _outline(self, root: Term) -> Outline:
+        indexes = {term: index for index, term in enumerate(dict.fromkeys([root, *self._live]))}
+        slots = []
+        for term in indexes:
+            cases = self._shapes(term)
+            whole = [numbers.only_integers(shape) for shape in cases if isinstance(shape, Number)]
+            texts = [shape for shape in cases if isinstance(shape, String)]
+            arrays = [(*shape.prefix, shape.items) for shape in cases if isinstance(shape, Array)]
+            slot = Slot(
+                integers=any(whole),
+                fractions=not all(whole),
+                choices=frozenset().union(*(shape.values or () for shape in texts)),
+                other_strings=any(shape.values is None for shape in texts),
+                bounded_strings=any(shape != String() for shape in texts),
+                objects=tuple(
+                    ({key: indexes[part] for key, part in named.items()}, tuple(indexes[part] for _, part in others))
+                    for named, others in self._keys(term)
+                ),
+                arrays=tuple(tuple(indexes.get(part, indexes[ANYTHING]) for part in items) for items in arrays),
+            )
+            slots.append(slot)
+        return tuple(slots)
+
+    def _value(self, listing: Listing, term: Term) -> Value:
+        """An argument of a listing, whose strings may be raw."""
+        raw, others = [], []
+        for shape, layout in self._viable(term):
+            if listing.raw and isinstance(shape, String):
+                raw.append(shape)
+                if self._mode != "exact":
+                    layout.deferred += lenient.content(shape, listing.raw.alphabet, self._mode)[1]
+            else:
+                others.append(layout.write(self._rules))
+            self._defer(term, shape, layout)
+        return Value(raw, self._rules.member(term, self._rules.add(" | ".join(others))) if others else None)
+
+    def _tagged(self, root: Term, writer: TagWriter) -> Iterator[str]:
+        for shape, layout in self._viable(root):
+            assert isinstance(shape, Object)
+            assert isinstance(layout, ObjectLayout)
+            yield writer.write(*layout.entries(self._rules), len(shape.required), layout.deferred)
+            self._defer(root, shape, layout)
 
     def _listed(self, listing: Listing) -> Braces:
-        def pair(key: String, term: Term, deferred: list[str]) -> str:
-            cases = [(shape, layout) for shape, layout in self._layouts[term] if layout.viable(self._live)]
-            for name in key.values or [None]:
-                self._types[name] |= {type(shape) for shape, _ in cases}
-            options = []
-            for shape, layout in cases:
-                if listing.raw and isinstance(shape, String):
-                    options.append(f"{listing.before_raw} {self._rules.string(shape, [listing.raw], layout.deferred)}")
-                else:
-                    options.append(f"{listing.before_value} ({layout.write(self._rules)}) {listing.after_value}")
-                self._defer(term, shape, layout)
-            return f"{self._rules.string(key, [BARE], deferred)} {self._rules.add(' | '.join(options))}"
+        rules = self._rules
 
-        return Braces(listing.open, listing.comma, listing.close, listing.empty, pair)
+        def pair(key: String, term: Term, deferred: list[str]) -> str:
+            value, dropped = self._value(listing, term), list[str]()
+            options = []
+            if listing.raw:
+                options += [f"{listing.before_raw} {rules.string(s, [listing.raw], dropped)}" for s in value.strings]
+            if value.other:
+                # The space is a second way to go on after a number: see `NEVER_VALID`.
+                end = f'" "? {listing.after_value}' if listing.after_value.startswith("<[") else listing.after_value
+                options.append(f"{listing.before_value} {value.other} {end}")
+            self._deferred |= {f"#{self._algebra.pointer(term)}: {what}" for what in dropped}
+            name = rules.string(key, [BARE], deferred, key=True)
+            if listing.before_value.startswith("<[") and (key.patterns or key.formats or key.most is not None):
+                name += f" {NEVER_VALID}"
+                deferred.append("the end of a key")
+            return f"{name} {rules.add(' | '.join(options))}"
+
+        close = listing.close if listing.after_value else rules.closing(listing.comma, listing.close)
+        return Braces(listing.open, listing.comma, close, listing.empty, pair)
 
     def _explore(self, root: Term) -> None:
         pending = deque([root, ANYTHING])
@@ -163,12 +250,9 @@ class Writer:
         return self._symbols[term]
 
     def _options(self, term: Term, braces: Braces | None = None) -> Iterator[str]:
-        for shape, layout in self._layouts[term]:
-            if layout.viable(self._live):
-                yield (
-                    layout.write(self._rules, braces) if isinstance(layout, ObjectLayout) else layout.write(self._rules)
-                )
-                self._defer(term, shape, layout)
+        for shape, layout in self._viable(term):
+            yield layout.write(self._rules, braces) if isinstance(layout, ObjectLayout) else layout.write(self._rules)
+            self._defer(term, shape, layout)
 
     def _defer(self, term: Term, shape: Shape, layout: Layout) -> None:
         self._deferred |= shape.deferred | {f"#{self._algebra.pointer(term)}: {what}" for what in layout.deferred}
@@ -212,15 +296,24 @@ class Writer:
                 words = {*shape.values, *(PYTHON_WORDS[word] for word in shape.values if self._notation.python_words)}
                 return _Scalar(lark.either(map(lark.literal, sorted(words))), [])
             case Number():
-                return _Scalar(*numbers.terminal(shape, self._whole_floats))
+                exact, dropped = numbers.terminal(shape, self._whole_floats or self._mode != "exact")
+                if exact and self._mode != "exact" and _free_number(shape):
+                    return _Scalar(lenient.NUMBER, [] if shape == Number() else ["the bounds or kind of a number"])
+                return _Scalar(exact, dropped)
             case String():
                 return _Text(shape)
             case Object():
-                return ObjectLayout(shape, self._algebra, closed=self._arguments and shape.listed and not shape.open)
+                closed = self._arguments and shape.listed and not shape.open
+                return ObjectLayout(shape, self._algebra, closed, self._mode)
             case Array():
-                if shape.unique and not shape.prefix and (constants := self._constants(shape.items)):
-                    return SetLayout(shape, constants)
-                return ContainsLayout(shape) if ContainsLayout.fits(shape) else ListLayout(shape)
+                layout: Layout
+                if constants := self._constants(shape.items) if shape.unique and not shape.prefix else None:
+                    layout = SetLayout(shape, constants)
+                else:
+                    layout = ContainsLayout(shape) if ContainsLayout.fits(shape) else ListLayout(shape)
+                if self._mode == "exact":
+                    return layout
+                return LenientLayout(shape, layout, len(constants) if constants else None)
 
     def _constants(self, term: Term) -> list[Layout] | None:
         """A layout for each value of `term`, if they are scalars and few."""
@@ -232,3 +325,7 @@ class Writer:
                 return None
             singles |= {type(shape)(values=frozenset({value})): None for value in sorted(shape.values)}  # type: ignore[arg-type]
         return [self._layout(single) for single in singles] if len(singles) <= limits.MAX_TRACKED else None
+
+
+def _free_number(shape: Shape) -> bool:
+    return isinstance(shape, Number) and not shape.constant

@@ -1,25 +1,28 @@
-"""Reads a call's arguments, in whatever notation, as JSON text. Numbers keep their spelling."""
+"""Reads a call's arguments, in whatever notation, as JSON text. Numbers keep their spelling, even a wrong one."""
 
 import json
 import re
 from contextlib import suppress
 from itertools import islice, product
 
-from grammars.formats import Keyed
 from grammars.schema import CompiledSchema
+from grammars.schema.lenient import NUMBER_TAIL
 from grammars.schema.notation import PYTHON_WORDS
 from grammars.schema.shapes import Array, Keyword, Number, Object, Shape, String
+from grammars.turn.language import Language
 from grammars.turn.scanner import Reading, Scanner, Unreadable
-from grammars.vocabulary import Vocabulary
+from grammars.turn.tagged import Doubt, TagReader
 
 SPACE = re.compile(rb"\s*")
 _MAX_READINGS = 16
 _MAX_DEPTH = 100
 _UNQUOTED = re.compile(rb'[^"{}]*')
 _QUOTED = {b'"': re.compile(rb'[^"\\]*'), b"'": re.compile(rb"[^'\\]*")}
-_SCALAR = re.compile(rb"[\w.+-]*")
+_SCALAR = re.compile(f"[0-9{NUMBER_TAIL}]*".encode())
+_BARE_KEY = re.compile(rb"[^\n,:}]*")
+_GROUP_STARTS = [b",%d" % digit for digit in range(10)]
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
-_ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\x..|\\U.{8}|\\.", re.DOTALL)
+_ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\x[0-9a-fA-F]{2}|\\U000[0-9a-fA-F]{5}|\\["'\\/bfnrt]""")
 _WORDS = {word: word for word in PYTHON_WORDS} | {python: word for word, python in PYTHON_WORDS.items()}
 
 
@@ -44,31 +47,79 @@ def _skip_string(scanner: Scanner, quote: bytes) -> Reading[None]:
 
 
 class KeyedReader:
-    def __init__(self, keyed: Keyed, close: str, vocabulary: Vocabulary) -> None:
-        self._keyed = keyed
-        self._spell = vocabulary.spell
-        self._close = close
-        self._quote = vocabulary.spell(keyed.quote)
+    """For one call. After `read`, `doubt` says whether its text can also be cut into other values."""
 
-    def read(self, scanner: Scanner, schema: CompiledSchema) -> Reading[tuple[str, ...]]:
+    def __init__(self, language: Language, schema: CompiledSchema) -> None:
+        keyed, listing, spell = language.format.keyed, language.notation.listing, language.vocabulary.spell
+        assert keyed
+        assert listing
+        self.doubt: Doubt | None = None
+        self._keyed = keyed
+        self._types = schema.types
+        self._spell = spell
+        self._close = language.format.close[0]
+        self._quote = spell(keyed.quote)
+        self._tags = listing.tags
+        self._tolerant = schema.mode != "exact"
+        self._members: list[list[str]] = []
+
+    def read(self, scanner: Scanner) -> Reading[tuple[str, ...]]:
         """The arguments and the call's closing markup. Raw text can be read in several ways, the likeliest first."""
-        keyed, spell = self._keyed, self._spell
-        members: list[list[str]] = []
-        more = (yield from scanner.expect(spell(keyed.open), spell(keyed.empty + self._close))) == spell(keyed.open)
-        before = {spell(keyed.before_value), spell(keyed.before_string or keyed.before_value)}
-        while more:
-            key, opener = yield from _raw(scanner, *before)
-            types = schema.types.get(key, schema.types.get(None, frozenset()))
-            if String not in types or keyed.before_string is None or opener != spell(keyed.before_string):
-                values = [(yield from self._value(scanner, 0))]
-                yield from scanner.expect(spell(keyed.after_value))
+        keyed, spell, members = self._keyed, self._spell, self._members
+        if (yield from scanner.expect(spell(keyed.open), spell(keyed.empty + self._close))) == spell(keyed.open):
+            if self._tags and self._tolerant:
+                yield from self._tagged(scanner, TagReader(self._tags, spell(self._close), self._types))
             else:
-                text, _ = yield from _raw(scanner, spell(keyed.after_value))
-                values = self._typed(text, types) if len(before) == 1 else [_quoted(text)]
-            members.append([f"{_quoted(key)}: {value}" for value in values])
-            more = (yield from scanner.expect(spell(keyed.separator), spell(self._close))) != spell(self._close)
+                yield from self._listed(scanner)
         readings = [*islice(product(*members), _MAX_READINGS), tuple(options[-1] for options in members)]
         return tuple("{" + ", ".join(reading) + "}" for reading in dict.fromkeys(readings))
+
+    def _listed(self, scanner: Scanner) -> Reading[None]:
+        keyed, spell, more = self._keyed, self._spell, True
+        openers = {spell(markup): markup for markup in (keyed.before_value, keyed.before_string or keyed.before_value)}
+        while more:
+            key, opener = yield from _raw(scanner, *openers)
+            if self._is_raw(key, openers[opener]):
+                text, _ = yield from _raw(scanner, spell(keyed.after_value))
+                self._add_raw(key, text)
+                if self._tags and len(self._types) > 1 and self._tags.separator.strip() in text:
+                    self.doubt = Doubt(f"it is not clear where {key!r} ends", stands_if_repeated=False)
+            else:
+                self._add(key, [(yield from self._member(scanner, 0))])
+                if keyed.after_value:
+                    yield from scanner.expect(spell(keyed.after_value), b" " + spell(keyed.after_value))
+            more = yield from self._more(scanner)
+
+    def _tagged(self, scanner: Scanner, tags: TagReader) -> Reading[None]:
+        written, more = set(), True
+        while more:
+            key, opener = yield from tags.key(scanner)
+            written.add(key)
+            if self._is_raw(key, opener):
+                text, more = yield from tags.text(scanner, key, written)
+                self._add_raw(key, text)
+            else:
+                self._add(key, [(yield from self._member(scanner, 0))])
+                yield from tags.closer(scanner)
+                more = yield from self._more(scanner)
+        self.doubt = tags.doubt
+
+    def _more(self, scanner: Scanner) -> Reading[bool]:
+        separator, close = self._spell(self._keyed.separator), self._spell(self._close)
+        return (yield from scanner.expect(separator, close, separator + close)) == separator
+
+    def _kinds(self, key: str) -> frozenset[type[Shape]]:
+        return self._types.get(key, self._types.get(None, frozenset()))
+
+    def _is_raw(self, key: str, opener: str) -> bool:
+        return String in self._kinds(key) and opener == self._keyed.before_string
+
+    def _add(self, key: str, values: list[str]) -> None:
+        self._members.append([f"{_quoted(key)}: {value}" for value in values])
+
+    def _add_raw(self, key: str, text: str) -> None:
+        marked_as_string = self._keyed.before_string != self._keyed.before_value
+        self._add(key, [_quoted(text)] if marked_as_string else self._typed(text, self._kinds(key)))
 
     def _typed(self, text: str, types: frozenset[type[Shape]]) -> list[str]:
         """Where the schema allows `7` as a number and as a string, the validator chooses."""
@@ -79,9 +130,28 @@ class KeyedReader:
                 next(self._value(scanner, 0))
             except StopIteration as read:
                 kinds = {"{": Object, "[": Array, '"': None, "t": Keyword, "f": Keyword, "n": Keyword}
-                if scanner.at == len(scanner.data) and kinds.get(read.value[0], Number) in types:
+                kind = kinds.get(read.value[0], Number)
+                if (
+                    scanner.at == len(scanner.data)
+                    and kind in types
+                    and (kind is not Number or _NUMBER.fullmatch(text))
+                ):
                     values.append(read.value)
         return [*values, _quoted(text)]
+
+    def _member(self, scanner: Scanner, depth: int) -> Reading[str]:
+        """A key's value. Here `2,500` is one value."""
+        value = yield from self._value(scanner, depth)
+        while self._tolerant and value[0] in "+-.0123456789":
+            start = scanner.at
+            if not (yield from scanner.choose(_GROUP_STARTS)):
+                break
+            yield from scanner.run(_BARE_KEY if self._quote else _SCALAR)
+            if (yield from scanner.peek()) == b":":  # it was the next key
+                scanner.at = start
+                break
+            value += scanner.data[start : scanner.at].decode()
+        return value
 
     def _value(self, scanner: Scanner, depth: int) -> Reading[str]:
         if depth > _MAX_DEPTH:
@@ -89,7 +159,7 @@ class KeyedReader:
         opener = yield from scanner.choose([b"[", b"{", *([self._quote] if self._quote else _QUOTED)])
         if opener is None:
             word = (yield from scanner.run(_SCALAR)).decode()
-            if word not in _WORDS and not _NUMBER.fullmatch(word):
+            if word not in _WORDS and not word.lstrip("+-.")[:1].isdigit():
                 raise Unreadable
             return _WORDS.get(word, word)
         if opener == self._quote:
@@ -105,8 +175,12 @@ class KeyedReader:
             if items:
                 yield from scanner.expect(b",")
                 yield from scanner.run(SPACE)
-            key = (yield from self._key(scanner, depth)) if opener == b"{" else ""
-            items.append(key + (yield from self._value(scanner, depth + 1)))
+                if (yield from scanner.choose([closer])):
+                    break
+            if opener == b"{":
+                items.append((yield from self._key(scanner, depth)) + (yield from self._member(scanner, depth + 1)))
+            else:
+                items.append((yield from self._value(scanner, depth + 1)))
             yield from scanner.run(SPACE)
         return opener.decode() + ", ".join(items) + closer.decode()
 
@@ -121,9 +195,7 @@ class KeyedReader:
 
 
 def _raw(scanner: Scanner, *stops: bytes) -> Reading[tuple[str, bytes]]:
-    text = bytearray()
-    if (stop := (yield from scanner.until(stops, text.extend))) is None:
-        raise Unreadable
+    text, stop = yield from scanner.text_until(stops)
     return text.decode(), stop
 
 

@@ -11,9 +11,14 @@ from grammars.formats.writing import spell_name
 from grammars.turn.arguments import SPACE, KeyedReader, json_object
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.scanner import Reading, Scanner, Unreadable
+from grammars.turn.tagged import Doubt
+from grammars.turn.writer import NAME_TAIL
 from grammars.vocabulary import CONTROL, any_of
 
 _ID = re.compile(rb"[A-Za-z0-9]*")
+_NAME_TAIL = re.compile(f"[{NAME_TAIL}]*".encode())
+_REFUEL = 128
+"""llguidance renews a matcher's fuel only as it computes a mask. Without one every so many tokens, it runs dry."""
 _CONTROL = re.compile(re.escape(CONTROL) + rb"\[\d+\]")
 
 
@@ -46,6 +51,7 @@ class Written:
     json: str
     alternatives: tuple[str, ...] = ()
     """Other ways to read the same raw arguments."""
+    doubt: Doubt | None = None
 
 
 Piece = Thought | Prose | AnswerText | Written
@@ -86,6 +92,8 @@ class Reader:
                 self.tokens.append(id_)
                 self._offsets.append(len(self._scanner.data))
                 self._scanner.data += self._vocabulary.decode([id_])
+                if len(self.tokens) % _REFUEL == 0 and not self._matcher.is_stopped():
+                    self._matcher.compute_bitmask()
         return self._advance()
 
     def allows(self, ids: list[int]) -> bool:
@@ -120,14 +128,16 @@ class Reader:
     def leave_thought(self) -> tuple[list[Piece], int | None]:
         """For a turn that stopped while thinking: the thought held back, and the token where closing calls start.
 
-        A call inside the block is a draft, unless nothing but further calls follows it.
+        A call inside the block is a draft, unless the model itself ended its turn with it.
         """
         data, trigger = self._scanner.data, self._spell(self._format.trigger)
         if self._draft is None:
             return [], None
         closes = tuple(self._spell(close.rpartition(ID)[2]).strip() for close in self._format.close)
         start = len(data)
-        if data.rstrip().endswith(tuple(close + self._spell(self._format.end).rstrip() for close in closes)):
+        if self.ended and data.rstrip().endswith(
+            tuple(close + self._spell(self._format.end).rstrip() for close in closes)
+        ):
             start = data.rfind(trigger)
             while start > self._draft and data[:start].rstrip().endswith(closes):
                 start = data.rfind(trigger, 0, start)
@@ -234,20 +244,37 @@ class Reader:
             self._pieces.append(kind(visible))
 
     def _read_calls(self) -> Reading[None]:
-        format_ = self._format
+        format_, language = self._format, self._grammar.language
         heads = format_.after_trigger
-        keyed = format_.keyed and KeyedReader(format_.keyed, format_.close[0], self._vocabulary)
-        while name := (yield from self._markup(heads, list(self._grammar.tools))):
-            if keyed:
-                readings = yield from keyed.read(self._scanner, self._grammar.tools[name])
+        while name := (yield from self._head(heads)):
+            if format_.keyed:
+                keyed = KeyedReader(language, self._grammar.tools.get(name) or language.any_arguments)
+                first, *others = yield from keyed.read(self._scanner)
+                self._pieces.append(Written(name, first, tuple(others), keyed.doubt))
             else:
-                readings = ((yield from json_object(self._scanner)),)
+                arguments = yield from json_object(self._scanner)
                 yield from self._markup(format_.close, ["-"])
-            self._pieces.append(Written(name, readings[0], readings[1:]))
+                self._pieces.append(Written(name, arguments))
             self.calls += 1
             heads = [format_.next] if format_.next else []
         if not self.calls:
             raise Unreadable
+
+    def _head(self, spellings: Sequence[str]) -> Reading[str | None]:
+        """Takes the markup before a call's arguments. The name in it may run on past that of a tool."""
+        scanner, start = self._scanner, self._scanner.at
+        stems = {
+            self._spell(markup.partition(NAME)[0]) + spell_name(markup, name).encode(): name
+            for markup in spellings
+            for name in self._grammar.tools
+        }
+        if (stem := (yield from scanner.choose(stems))) is None:
+            return None
+        tail = yield from scanner.run(_NAME_TAIL)
+        scanner.at = start
+        if name := (yield from self._markup(spellings, [stems[stem], stems[stem] + tail.decode()])):
+            return name
+        raise Unreadable
 
     def _markup(self, spellings: Sequence[str], names: Sequence[str]) -> Reading[str | None]:
         """Takes one of `spellings`, and gives the name that stands in it."""

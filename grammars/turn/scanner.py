@@ -68,3 +68,10 @@ class Scanner:
             if found or self.ended:
                 return stop if found else None
             yield
+
+    def text_until(self, stops: Collection[bytes]) -> Reading[tuple[bytes, bytes]]:
+        """What precedes the first of `stops`, which must come, and that stop."""
+        text = bytearray()
+        if (stop := (yield from self.until(stops, text.extend))) is None:
+            raise Unreadable
+        return bytes(text), stop

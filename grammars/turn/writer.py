@@ -8,6 +8,8 @@ from grammars.formats.writing import spell_name
 from grammars.turn.language import Language
 from grammars.turn.shape import TurnShape
 
+NAME_TAIL = "A-Za-z0-9_.-"
+"""With these a model may write on past the name of a tool."""
 _GAP = r"/[ \t\r\n]{1,4}/"
 
 
@@ -29,6 +31,7 @@ class Writer:
         self._direct_answer = answers_directly(shape, language)
         self._rest_of_head = rest_of_head
         self._shape = shape
+        self._language = language
         self._format = language.format
         self._thinking = language.thinking
         self._vocabulary = language.vocabulary
@@ -112,7 +115,7 @@ class Writer:
 
     def _calls(self, heads: list[str]) -> str:
         format_, most = self._format, self._max_calls
-        close = "" if format_.keyed else lark.either(self._markup(close, "") or '""' for close in format_.close)
+        close = "" if format_.keyed else lark.either(self._markup(close) or '""' for close in format_.close)
         self._rules["first_call"] = f"{lark.either(map(self._call, heads))} {close}"
         if format_.next and most > 1:
             self._rules["next_call"] = f"{self._call(format_.next)} {close}"
@@ -128,12 +131,27 @@ class Writer:
         before = head.partition(NAME)[0]
         last = self._vocabulary.pieces(before)[-1:]
         shared = before.removesuffix(last[0]) if last and isinstance(last[0], str) else before
-        options = (f"{self._markup(head.removeprefix(shared), name)} {tool.root}" for name, tool in self._shape.tools)
-        return f"{self._markup(shared, '')} {lark.either(options)}"
+        own = head.removeprefix(shared)
+        names = [lark.literal(spell_name(head, name)) for name, _ in self._shape.tools]
+        options = [
+            f"{self._markup(own, name)} {tool.root}" for name, (_, tool) in zip(names, self._shape.tools, strict=True)
+        ]
+        if self._names_may_run_on(head):
+            stranger = self._language.any_arguments
+            self._rules.update(stranger.rules)
+            known = self._terminal(lark.either(names))
+            options.append(f"{self._markup(own, f'(({known} /[{NAME_TAIL}]+/) & ~{known})')} {stranger.root}")
+        return f"{self._markup(shared)} {lark.either(options)}"
 
-    def _markup(self, markup: str, name: str) -> str:
-        """A name is one terminal with the text around it, and is never searched for control tokens."""
-        holes = {NAME: lark.literal(spell_name(markup, name)), ID: f"/{ID_PATTERN}/"}
+    def _names_may_run_on(self, head: str) -> bool:
+        """A mask would cut `delete_files` to `delete_file`. But where one tool is forced, the client chose its name."""
+        shape = self._shape
+        ends_clearly = not re.match(f"[{NAME_TAIL}]", head.partition(NAME)[2])
+        return NAME in head and ends_clearly and not (shape.required and len(shape.tools) == 1)
+
+    def _markup(self, markup: str, name: str = '""') -> str:
+        """`name` is Lark. It is one terminal with the text around it, and so is never searched for control tokens."""
+        holes = {NAME: name, ID: f"/{ID_PATTERN}/"}
         written = []
         for piece in self._vocabulary.pieces(markup):
             if isinstance(piece, int):

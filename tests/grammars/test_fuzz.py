@@ -1,5 +1,6 @@
 """Seeded fuzzing of the compiler and the reader."""
 
+import json
 from random import Random
 
 import numpy
@@ -11,11 +12,12 @@ from grammars.formats.known import FORMATS
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.reader import Prose, Reader, Written
 from grammars.turn.shape import TurnShape
+from grammars.turn.spelling import respell
 from tests.support import generate
 from tests.support.custom import PATCH, SUMS
 from tests.support.fuzzing import EFFORT, mutate
 from tests.support.matching import start
-from tests.support.templates import prompter
+from tests.support.templates import prompter, speaking
 
 
 @EFFORT
@@ -46,27 +48,26 @@ def test_damaged_schemas_and_grammars_compile_or_are_refused(effort):
 
 
 @EFFORT
-@pytest.mark.parametrize("template", ["smollm2", None], ids=["markers as text", "markers as tokens"])
+@pytest.mark.parametrize("tokens", [False, True], ids=["markers as text", "markers as tokens"])
 @pytest.mark.parametrize("name", FORMATS)
-def test_the_reader_reads_whatever_the_grammar_allows(name, template, effort):
-    own = {"gemma4": "gemma4", "glm": "glm5", "harmony": "gptoss", "lfm": "lfm2", "olmo": "olmo3_instruct"}
-    own |= {"deepseek-v4": "deepseekv4_1_flash", "mistral": "mistral_large_4", "mistral-nemo": "mistral_nemo"}
-    language, random, read = prompter(template or own.get(name, "qwen3"), name).language, Random(name), 0
+def test_the_reader_reads_whatever_the_grammar_allows(name, tokens, effort):
+    language, random, read = speaking(name, tokens).language, Random(name), 0
     vocabulary = language.vocabulary
     spelled = [vocabulary.decode([id_]) for id_ in range(vocabulary.tokenizer.vocab_size)]
     keyed = vars(language.format.keyed).values() if language.format.keyed else ()
     markups = list(
         map(vocabulary.encode, filter(None, [*keyed, *language.format.close, language.format.trigger, "</think>"]))
     )
-    for _ in range(12 * effort):
+    for _ in range(18 * effort):
+        mode = random.choice(["exact", "lenient", "choosing"])
         schema = {"properties": {"a": generate.schema(random, 2), "b": {"type": "string"}}, "required": ["a"]}
         try:
-            compiled = compile_arguments(schema, language.notation)
+            compiled = compile_arguments(schema, language.notation, mode=mode)
         except Unsatisfiable:
             continue
-        shape = TurnShape(
-            (("f", compiled), ("f2", compiled)), random.random() < 0.7, 2, None, random.choice([None, "optional"])
-        )
+        # Given a choice of names, a random walk nearly always runs on past them.
+        tools = (("f", compiled), ("f2", compiled))[: random.choice([1, 1, 1, 2])]
+        shape = TurnShape(tools, random.random() < 0.8, 2, None, random.choice([None, "optional"]))
         grammar = TurnGrammar(shape, language)
         reader, matcher, pieces, cut = Reader(grammar), grammar.matcher(), [], True
         for _ in range(400):
@@ -86,6 +87,8 @@ def test_the_reader_reads_whatever_the_grammar_allows(name, template, effort):
         assert not any(marker in text for marker in language.format.markers)
         for call in (piece for piece in pieces if isinstance(piece, Written)):
             read += 1
-            valid = any(map(compiled.validator.is_valid, (call.json, *call.alternatives)))
-            assert valid or compiled.deferred or "twice" in compiled.validator.explain(call.json), (schema, call)
+            assert isinstance(json.loads(respell(call.json, compiled.outline)[0]), dict)
+            if mode == "exact" and call.tool in grammar.tools:
+                valid = any(map(compiled.validator.is_valid, (call.json, *call.alternatives)))
+                assert valid or compiled.deferred or "twice" in compiled.validator.explain(call.json), (schema, call)
     assert read

@@ -63,3 +63,10 @@ def any_split(vocabulary, text, random):
             piece = piece[size:]
         ids += [piece] if isinstance(piece, int) else []
     return ids
+
+
+def speaking(format_name, markers_as_tokens):
+    """A model that writes this format. Its tokenizer has the format's markers as control tokens, or has not."""
+    own = {"gemma4": "gemma4", "glm": "glm5", "harmony": "gptoss", "lfm": "lfm2", "olmo": "olmo3_instruct"}
+    own |= {"deepseek-v4": "deepseekv4_1_flash", "mistral": "mistral_large_4", "mistral-nemo": "mistral_nemo"}
+    return prompter(own.get(format_name, "qwen3") if markers_as_tokens else "smollm2", format_name)

@@ -29,6 +29,7 @@ class ChatEncoder:
         self._older_shape = bool(request.functions)
         self._stream_usage = request.stream_options.include_usage
         self._spent: list[Usage] = []
+        self._last = 0
 
     def add(self, choice: int, event: Event) -> Iterator[str]:
         state = self._choices[choice]
@@ -49,7 +50,10 @@ class ChatEncoder:
                 renamed = {"stop_string": "stop", "tool_calls": "function_call" if self._older_shape else "tool_calls"}
                 state.finish = renamed.get(reason, reason)
                 self._spent.append(event.usage)
-                yield self._chunk(choice, {}, state.finish)
+                if len(self._spent) < len(self._choices):
+                    yield self._chunk(choice, {}, state.finish)
+                else:  # its chunk waits for the notes
+                    self._last = choice
 
     def whole(self) -> dict[str, Any]:
         choices = []
@@ -69,23 +73,26 @@ class ChatEncoder:
         # A chunk, since clients drop SSE comments before their idle timers see them.
         yield self._chunk(next(index for index, state in enumerate(self._choices) if not state.finish), {})
 
-    def closing(self) -> Iterator[str]:
+    def closing(self, notes: dict[str, object]) -> Iterator[str]:
+        yield self._chunk(self._last, {}, self._choices[self._last].finish, **notes)
         if self._stream_usage:
-            yield frame({**self._head, "object": "chat.completion.chunk", "choices": [], "usage": self._usage()})
+            yield frame(
+                {**self._head, "object": "chat.completion.chunk", "choices": [], "usage": self._usage(), **notes}
+            )
         yield "data: [DONE]\n\n"
 
-    def failure(self, error: GatewayError) -> Iterator[str]:
-        yield frame(error_body(error))
+    def failure(self, error: GatewayError, notes: dict[str, object]) -> Iterator[str]:
+        yield frame(error_body(error) | notes)
 
     def _calls(self, calls: list[dict[str, Any]]) -> dict[str, Any]:
         if not calls:
             return {}
         return {"function_call": calls[0]["function"]} if self._older_shape else {"tool_calls": calls}
 
-    def _chunk(self, choice: int, delta: dict[str, Any], finish: str | None = None) -> str:
+    def _chunk(self, choice: int, delta: dict[str, Any], finish: str | None = None, **notes: object) -> str:
         entry = {"index": choice, "delta": delta, "logprobs": None, "finish_reason": finish}
         usage = {"usage": None} if self._stream_usage else {}
-        return frame({**self._head, "object": "chat.completion.chunk", "choices": [entry], **usage})
+        return frame({**self._head, "object": "chat.completion.chunk", "choices": [entry], **usage, **notes})
 
     def _usage(self) -> dict[str, Any]:
         prompt, completion = max(u.prompt for u in self._spent), sum(u.completion for u in self._spent)

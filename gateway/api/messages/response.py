@@ -59,11 +59,11 @@ class MessagesEncoder:
     def keep_alive(self) -> Iterator[str]:
         yield _event("ping")
 
-    def closing(self) -> Iterator[str]:
-        yield _event("message_stop")
+    def closing(self, notes: dict[str, object]) -> Iterator[str]:
+        yield _event("message_stop", **notes)
 
-    def failure(self, error: GatewayError) -> Iterator[str]:
-        yield frame(error_body(error), "error")
+    def failure(self, error: GatewayError, notes: dict[str, object]) -> Iterator[str]:
+        yield frame(error_body(error) | notes, "error")
 
     def _start(self, block: dict[str, Any]) -> Iterator[str]:
         yield from self._stop()

@@ -77,14 +77,14 @@ class ResponsesEncoder:
         # An event, since Codex's idle timer does not see SSE comments.
         yield self._event("response.in_progress", response=self.whole())
 
-    def closing(self) -> Iterator[str]:
-        yield self._event(f"response.{self._response['status']}", response=self.whole())
+    def closing(self, notes: dict[str, object]) -> Iterator[str]:
+        yield self._event(f"response.{self._response['status']}", response=self.whole(), **notes)
 
-    def failure(self, error: GatewayError) -> Iterator[str]:
+    def failure(self, error: GatewayError, notes: dict[str, object]) -> Iterator[str]:
         """Codex reads the first event; the SDK raises on the second."""
         self._response |= {"status": "failed", "error": {"code": "server_error", "message": str(error)}}
         yield self._event("response.failed", response=self.whole())
-        yield self._event("error", code=error.code, message=str(error), param=error.param, **error_body(error))
+        yield self._event("error", code=error.code, message=str(error), param=error.param, **error_body(error), **notes)
 
     def _event(self, kind: str, **fields: Any) -> str:
         return frame({"type": kind, "sequence_number": next(self._sequence), **fields}, kind)

@@ -1,11 +1,14 @@
 """What holds on all three APIs."""
 
+from unittest.mock import patch
+
 import pytest
 
 from tests.support import wire
+from tests.support.processes import GRANITE
 from tests.support.replies import BAD_TAGS, FAN_2
 from tests.support.scripted import call
-from tests.support.tools import FAN, NOTE, TAGS
+from tests.support.tools import FAN, NOTE, TAGS, tool
 from tests.support.wire import PATHS
 
 pytestmark = pytest.mark.parametrize("api", PATHS)
@@ -66,9 +69,9 @@ def test_the_next_prompt_starts_with_all_that_the_engine_has_seen(model, api, fo
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_an_invalid_call_is_an_error(model, api, stream):
+def test_an_invalid_forced_call_is_an_error(model, api, stream):
     model.say(BAD_TAGS)
-    response = post(model, api, wire.body(api, tools=[TAGS], stream=stream))
+    response = post(model, api, wire.body(api, tools=[TAGS], force="set_tags", stream=stream))
     assert (response.status_code, wire.error(api, response)["code"]) == (200 if stream else 422, "tool_call_failed")
     assert "call_" not in response.text.replace("tool_call_failed", "")
 
@@ -101,3 +104,37 @@ def test_an_image_is_refused_from_the_user_and_replaced_in_a_result(model, api):
     )
     assert post(model, api, body).status_code == 200
     assert "Saved.\n[image omitted" in model.prompt()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("said", "force", "header", "again", "outcome"),
+    [
+        ("Go.", None, "", FAN_2, "repaired"),
+        ("Fan to 9.", None, "", "It cannot.", "text"),
+        ("Fan to 9.", "set_fan", "refuse", FAN_2, "refused"),
+        ("Fan to 9.", "set_fan", "Coerce", FAN_2, "coerced"),
+    ],
+)
+def test_a_reply_says_what_was_repaired(model, api, stream, said, force, header, again, outcome):
+    model.say(call("set_fan", speed=9), again)
+    body = wire.body(api, said, [FAN], force, stream=stream)
+    response = model.http.post(PATHS[api], json=body, headers={"x-surecall-out-of-bounds": header})
+    note = wire.events(api, response)[-1]["surecall"]["repairs"] if stream else response.headers["x-surecall-repairs"]
+    assert note == f"tool=set_fan; field=/speed; outcome={outcome}; tries=1"
+    assert ("call_" in response.text.replace("tool_call_", "")) == (outcome in ("repaired", "coerced"))
+
+
+def test_that_header_holds_no_raw_text_and_stays_short(model, api):
+    name = "ü, " * 80
+    model.say("\n".join(call("f", **{name: n}) for n in range(1, 13)), "No.")
+    body = wire.body(api, tools=[tool("f", **{name: {"type": "integer", "maximum": 0}})])
+    with patch.object(model.service.models.get(GRANITE).engine, "context_length", 20_000):
+        *listed, rest = model.http.post(PATHS[api], json=body).headers["x-surecall-repairs"].split(", ")
+    assert (len(listed), rest) == (8, "more=4; outcome=text")
+    assert all(entry.startswith("tool=f; field=/%C3%BC%2C%20") and len(entry) < 150 for entry in listed)
+
+
+def test_an_unknown_way_to_treat_bounds_is_refused(model, api):
+    response = model.http.post(PATHS[api], json=wire.body(api), headers={"x-surecall-out-of-bounds": "clamp"})
+    assert (response.status_code, wire.error(api, response)["param"]) == (400, "x-surecall-out-of-bounds")

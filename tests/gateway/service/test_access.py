@@ -182,6 +182,13 @@ def test_each_call_is_audited_and_no_text_is_logged(gate, api, caplog):
     gate.say(f"{FAN_2}\n{BAD_TAGS}", GOOD_TAGS)
     response = post(gate, api, text="private words", tools=[FAN, TAGS], stream=True)
     lines = audited(gate)
+    repair = lines.pop(1)
+    assert [repair.get(key) for key in ("event", "tool", "outcome", "problem")] == [
+        "repair",
+        "set_tags",
+        "repaired",
+        None,
+    ]
     assert [(line["tool"], line["repairs"]) for line in lines] == [("set_fan", 0), ("set_tags", 1)]
     for line in lines:
         assert line.pop("call_id") in response.text
@@ -223,6 +230,12 @@ def test_metrics_have_bounded_labels(gate):
     text = gate.http.get("/metrics", headers={"x-api-key": "key-all"}).text
     for name in ("calls_total", "repairs_total", "queue_depth", "engine_up"):
         assert f'surecall_{name}{{model="{GRANITE}"}}' in text
-    for part in ('code="model_not_found"', 'kind="completion"', "surecall_request_seconds_bucket", 'status="200"'):
+    for part in (
+        'outcome="repaired"',
+        'code="model_not_found"',
+        'kind="completion"',
+        "surecall_request_seconds_bucket",
+        'status="200"',
+    ):
         assert part in text
     assert "made-up" not in text

@@ -3,12 +3,14 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import httpx
 import openai
 import pytest
 
 from gateway.errors import EngineUnavailable
+from tests.support import wire
 from tests.support.processes import GRANITE, wait_until
 from tests.support.replies import BAD_TAGS, DONE, FAN_2, GOOD_TAGS, answer_format, outcome
 from tests.support.scripted import CONTEXT, call
@@ -43,7 +45,7 @@ def test_values_arrive_as_written(model, ask):
         ({"tool_choice": "required"}, ""),
         ({"tool_choice": named("save_note")}, FAN_2),
         ({"tool_choice": {"type": "allowed_tools", "allowed_tools": {"tools": [named("save_note")]}}}, FAN_2),
-        ({}, call("set_fan", speed=9)),
+        ({}, call("set_fan", speed="9")),
         ({}, call("set_fan", speed=2, invented=1)),
         ({}, call("unknown")),
         ({}, FAN_2.removesuffix("</tool_call>")),
@@ -69,12 +71,41 @@ def test_a_marker_spelled_inside_a_string_is_data(model, ask):
     assert outcome(ask(tools=[NOTE])) == (None, [("save_note", {"text": "}\n</tool_call>"})], "tool_calls")
 
 
-@pytest.mark.parametrize(
-    ("options", "count"), [({}, 16), ({"parallel_tool_calls": False}, 1), ({"tool_choice": named("set_fan")}, 1)]
-)
-def test_a_model_that_repeats_itself_stops(model, ask, options, count):
+@pytest.mark.parametrize("options", [{"parallel_tool_calls": False}, {"tool_choice": named("set_fan")}])
+def test_a_turn_of_one_call_ends_with_it(model, ask, options):
     model.say("\n".join([FAN_2] * 40))
-    assert outcome(ask(tools=[FAN], **options)) == (None, [("set_fan", {"speed": 2})] * count, "tool_calls")
+    assert outcome(ask(tools=[FAN], **options)) == (None, [("set_fan", {"speed": 2})], "tool_calls")
+
+
+@pytest.mark.parametrize(
+    ("texts", "limit", "count", "finish"),
+    [
+        (range(64), 128, 64, "tool_calls"),
+        ("ab" * 5 + "ba" * 5 + "c", 128, 21, "tool_calls"),
+        ("a" * 10, 128, 10, "tool_calls"),
+        ("a" * 40, 128, 10, "length"),
+        ("xy" + "abc" * 20, 128, 14, "length"),
+        (range(5), 5, 5, "tool_calls"),
+        (range(6), 5, 5, "length"),
+    ],
+)
+def test_many_calls_are_sent_and_a_cut_turn_says_so(model, monkeypatch, texts, limit, count, finish):
+    monkeypatch.setitem(vars(model.service.models.get(GRANITE)), "max_calls", limit)
+    model.say("\n".join(call("save_note", text=str(text)) for text in texts))
+    response = model.http.post(wire.PATHS["chat"], json=wire.body("chat", tools=[NOTE]))
+    _, calls, reason = outcome(wire.whole("chat", response))
+    assert (len(calls), reason) == (count, finish)
+    assert response.headers.get("x-surecall-omitted") == ("calls=1" if finish == "length" else None)
+
+
+def test_a_long_string_under_a_length_bound_is_read(model, monkeypatch):
+    monkeypatch.setattr(model.service.models.get(GRANITE).engine, "context_length", 200_000)
+    text = "".join(map(chr, Random(0).choices(range(0x4E00, 0x9000), k=9000)))
+    offer = tool("f", text={"type": "string", "maxLength": 10_000})
+    for scripts, headers in [([], {}), ([call("f", text=text * 2)], {"x-surecall-out-of-bounds": "coerce"})]:
+        monkeypatch.setitem(vars(model.service.models.get(GRANITE)), "repairs", 1)
+        model.say(*scripts, call("f", text=text))
+        assert outcome(model.chat(tools=[offer], extra_headers=headers))[1] == [("f", {"text": text})]
 
 
 def test_a_cut_at_any_token_lets_out_no_partial_call(model, ask):
@@ -111,23 +142,42 @@ def test_an_invalid_call_is_repaired_in_its_place(model, ask):
         ("set_fan", {"speed": 1}),
     ]
     assert BAD_TAGS in model.prompt()
+    assert FAN_2 in model.prompt()
     assert "at /tags" in model.prompt()
-    assert reply.usage.completion_tokens == len(model.tokenizer.encode(first + GOOD_TAGS))  # with an EOS, less a marker
+    assert reply.usage.completion_tokens == len(model.tokenizer.encode(first + GOOD_TAGS)) + 1  # the first one's EOS
     assert reply.usage.prompt_tokens > 2 * len(model.jobs[0].prompt)
 
 
 def test_two_failed_repairs_are_a_422(model):
     model.say(BAD_TAGS)
     with pytest.raises(openai.UnprocessableEntityError, match="set_tags") as raised:
-        model.chat(tools=[TAGS])
+        model.chat(tools=[TAGS], tool_choice="required")
     assert (raised.value.code, len(model.jobs)) == ("tool_call_failed", 3)
+
+
+def test_under_auto_a_model_may_explain_instead(model, ask):
+    model.say(f"On it.\n{FAN_2}\n{call('set_fan', speed=9)}", "It only goes up to 3. END")
+    reply = ask(tools=[FAN], stop=" END")
+    assert outcome(reply) == ("On it.\n\nIt only goes up to 3.", [("set_fan", {"speed": 2})], "tool_calls")
+    assert "9 is greater than the maximum of 3" in model.prompt()
+
+
+def test_a_repair_does_not_send_another_call_of_the_turn_again(model):
+    model.say(f"{FAN_2}\n{call('set_fan', speed=9)}", FAN_2, FAN_2, "No.")
+    assert outcome(model.chat(tools=[FAN])) == ("No.", [("set_fan", {"speed": 2})], "tool_calls")
+
+
+def test_a_422_names_the_field_the_value_and_the_bound(model):
+    model.say(call("set_fan", speed=9), FAN_2)
+    with pytest.raises(openai.UnprocessableEntityError, match="at /speed: 9 is greater than the maximum of 3"):
+        model.chat(messages="Fan to 9.", tools=[FAN], tool_choice=named("set_fan"))
 
 
 def test_calls_sent_before_a_failure_stand(model):
     model.say(f"{FAN_2}\n{BAD_TAGS}", BAD_TAGS)
     chunks = []
     with pytest.raises(openai.APIError) as raised:
-        chunks.extend(model.chat(tools=[FAN, TAGS], stream=True))
+        chunks.extend(model.chat(tools=[FAN, TAGS], tool_choice="required", stream=True))
     assert [c.function.name for chunk in chunks for c in chunk.choices[0].delta.tool_calls or []] == ["set_fan"]
     assert raised.value.code == "tool_call_failed"
 

@@ -50,7 +50,7 @@ def test_calls_that_end_an_unclosed_thought_are_real(model, ask):
 
 
 def test_such_a_call_is_written_again_if_it_is_outside_the_grammar(model, ask):
-    model.say(f"Full speed.\n{call('set_fan', speed=99)}", FAN_2)
+    model.say(f"Full speed.\n{call('set_fan', speed='full')}", FAN_2)
     assert outcome(ask(tools=[FAN])) == CALLED
     assert model.prompt().endswith("<think>\nFull speed.\n</think>" + '<tool_call>\n{"name": "set_fan", "arguments":')
 
@@ -67,6 +67,14 @@ def test_a_budget_closes_the_thought_so_that_a_forced_call_arrives(model, ask, o
     model.say("hm " * 1000, f"\n\n{FAN_2}")
     reply = ask(tools=[FAN], tool_choice="required", **options)
     assert (outcome(reply), reply.usage.completion_tokens_details.reasoning_tokens) == (CALLED, tokens)
+
+
+def test_a_call_that_the_budget_happens_to_end_on_is_not_a_call(model, ask):
+    considered = f"Maybe {FAN_2}"
+    model.say(f"{considered} No, that would wake them.", "\n\nBetter not.")
+    reply = ask(tools=[FAN], extra_body={"thinking_token_budget": len(model.tokenizer.encode(considered))})
+    assert outcome(reply) == ("Better not.", [], "stop")
+    assert "set_fan" in thought(reply)
 
 
 def test_an_answer_after_prose_keeps_the_thought(model, ask):

@@ -8,6 +8,7 @@ import pytest
 
 from grammars import Unsatisfiable, compile_arguments, compile_schema
 from grammars.schema import string_formats
+from grammars.turn.spelling import respell
 from tests.support import generate
 from tests.support.matching import accepts, spell, start, walk
 
@@ -31,6 +32,12 @@ def check(seed):
             assert accepts(matcher, spell(value)), ("too narrow", schema, value)
         elif not compiled.deferred and not judge.is_valid(value):
             assert not accepts(matcher, spell(value)), ("too wide", schema, value)
+    lenient = compile_schema(schema, random.choice(["lenient", "choosing"]))
+    for value in valid:
+        assert accepts(start(lenient.lark), spell(value)), ("lenient is too narrow", schema, value)
+        text, problem = respell(spell(value), lenient.outline)
+        assert (json.loads(text), problem) == (value, None), schema
+    walk(start(lenient.lark), random)
     for text in filter(None, [walk(matcher, random) for _ in range(4)]):
         assert judge.is_valid(json.loads(text)) or compiled.deferred, (schema, text)
     if schema != {} and any(isinstance(value, dict) for value in valid):

@@ -47,6 +47,8 @@ EXACT = {
     "cents": ({"multipleOf": 0.01}, [19.99, 3], [0.001]),
     "lookahead": ({"pattern": r"^(?!tmp)(?=.*\d)\w+$"}, ["a1"], ["tmp1", "ab"]),
     "unicode class": ({"pattern": r"^\p{Lu}\p{Ll}+$"}, ["Éé"], ["éÉ"]),
+    "letters": ({"pattern": r"^[\p{L}\p{N} ]{1,64}$"}, ["世界 é1"], ["a-b", ""]),
+    "a letter somewhere": ({"pattern": r"\p{L}"}, ["1é"], ["1"]),
     "escapes in a class": ({"pattern": r'^["\\\n]$'}, ['"', "\\", "\n"], ["n"]),
     "python pattern": ({"pattern": r"(?i)\A(?P<x>[\w-.]{,2})\Z"}, ["A.", "-"], ["abc"]),
     "date": ({"format": "date"}, ["2024-02-29", "2000-02-29"], ["2023-02-29", "1900-02-29"]),

@@ -1,0 +1,46 @@
+"""What a reply says beside its content: what was repaired, and what was left out."""
+
+from collections import Counter
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from gateway.types import Repair
+
+HEADER_PREFIX = "x-surecall-"
+NAMES = ("omitted", "repairs")
+_MAX_LISTED = 8
+_MAX_NAME = 100
+"""These keep a header well within the 4 kB that a proxy may allow."""
+
+
+class Notes:
+    def __init__(self) -> None:
+        self.omitted: Counter[str] = Counter()
+        self.repairs: list[Repair] = []
+
+    def texts(self) -> dict[str, str]:
+        """By name, those that have something to say."""
+        repairs = list(map(_describe, self.repairs[:_MAX_LISTED]))
+        if unlisted := Counter(repair.outcome for repair in self.repairs[_MAX_LISTED:]):
+            repairs += (f"more={count}; outcome={outcome}" for outcome, count in unlisted.items())
+        entries = {"omitted": [f"{kind}={count}" for kind, count in self.omitted.items()], "repairs": repairs}
+        return {name: ", ".join(entries[name]) for name in NAMES if entries[name]}
+
+
+def late(texts: Mapping[str, str]) -> dict[str, object]:
+    """The field of a stream's last event, since its headers left too early."""
+    return {"surecall": dict(texts)} if texts else {}
+
+
+def _describe(repair: Repair) -> str:
+    """It quotes no value, since proxies log headers."""
+    parts = ["answer" if repair.tool is None else f"tool={_escaped(repair.tool)}"]
+    if repair.field:
+        parts.append(f"field={_escaped(repair.field)}")
+    return "; ".join([*parts, f"outcome={repair.outcome}", f"tries={repair.tries}"])
+
+
+def _escaped(text: str) -> str:
+    while len(escaped := quote(text[:_MAX_NAME])) > _MAX_NAME:
+        text = text[:_MAX_NAME][:-1]
+    return escaped

@@ -1,0 +1,60 @@
+"""What a schema expects at each place in a value, in as much detail as respelling and streaming need."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+
+class Slot(NamedTuple):
+    """One subschema. It refers to others by their index in the outline."""
+
+    integers: bool
+    fractions: bool
+    choices: frozenset[str]
+    """The strings that it lists..."""
+    other_strings: bool
+    """...and whether it takes others."""
+    bounded_strings: bool
+    objects: tuple[tuple[Mapping[str, int], tuple[int, ...]], ...]
+    """For each case, its named keys and what its other keys may hold."""
+    arrays: tuple[tuple[int, ...], ...]
+    """For each case, its items. The last one repeats."""
+
+
+Outline = Sequence[Slot]
+"""The first slot is the root."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """The slots of which one must fit a value. Under a union there are several."""
+
+    outline: Outline
+    indexes: frozenset[int] = frozenset({0})
+
+    def member(self, key: str) -> Self:
+        cases = (case for slot in self._slots() for case in slot.objects)
+        found = (index for named, others in cases for index in ([named[key]] if key in named else others))
+        return type(self)(self.outline, frozenset(found))
+
+    def item(self, index: int) -> Self:
+        found = (items[min(index, len(items) - 1)] for slot in self._slots() for items in slot.arrays)
+        return type(self)(self.outline, frozenset(found))
+
+    @property
+    def integers_only(self) -> bool:
+        return any(slot.integers for slot in self._slots()) and not any(slot.fractions for slot in self._slots())
+
+    @property
+    def any_string(self) -> bool:
+        """Whether no string is better than another here."""
+        slots = list(self._slots())
+        return any(slot.other_strings for slot in slots) and not any(slot.bounded_strings for slot in slots)
+
+    @property
+    def choices(self) -> list[frozenset[str]]:
+        """The enums of which a string must be in one, or none if it need not."""
+        return [] if any(slot.other_strings for slot in self._slots()) else [slot.choices for slot in self._slots()]
+
+    def _slots(self) -> Iterator[Slot]:
+        return map(self.outline.__getitem__, self.indexes)

@@ -1,0 +1,118 @@
+"""The real turn loop around a scripted model that, like a real one, can write only what the mask allows."""
+
+import asyncio
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy
+from llguidance import LLMatcher
+
+from gateway.config import ModelConfig
+from gateway.engines.base import Step
+from gateway.errors import AnswerFailed, ToolCallFailed
+from gateway.schemas.cache import Schemas
+from gateway.schemas.pool import Workers
+from gateway.turn.loop import Turn
+from gateway.turn.model import Model
+from gateway.turn.plan import Planner
+from gateway.types import Call, End, Repair, Text
+
+CONTEXT = 100_000
+WORDS = "That cannot be done."
+
+
+class Masked:
+    """It wants to write each of `scripts` in turn. What the mask forbids it leaves out, and so cuts a value short."""
+
+    def __init__(self, language, scripts):
+        self.language, self.scripts, self.steered = language, list(scripts), False
+
+    async def generate(self, job):
+        vocabulary, format_ = self.language.vocabulary, self.language.format
+        script = self.scripts.pop(0) if len(self.scripts) > 1 else self.scripts[0]
+        if "OPEN_OBJECT" not in job.grammar:
+            script = format_.text_open + WORDS + format_.text_close
+        wanted = vocabulary.encode(self._after_head(job, script))
+        matcher = LLMatcher(vocabulary.tokenizer, job.grammar, log_level=0)
+        for spent in range(1, job.max_tokens + 1):
+            allowed = numpy.frombuffer(matcher.compute_logit_bias(), numpy.uint8)
+            assert not matcher.is_error(), matcher.get_error()
+            if not wanted and matcher.is_accepting():
+                yield Step([min(vocabulary.ends)], "stop")
+                return
+            id_ = self._choose(wanted, allowed)
+            assert matcher.consume_token(id_), matcher.get_error()
+            finish = "stop" if id_ in job.stop_tokens else "length" if spent == job.max_tokens else None
+            yield Step([id_], finish)
+            if finish:
+                return
+
+    def _choose(self, wanted, allowed):
+        vocabulary = self.language.vocabulary
+        while wanted:
+            if allowed[id_ := wanted.pop(0)]:
+                return id_
+            text = vocabulary.decode([id_])
+            if len(text) > 1 and not text.startswith(b"\xff"):  # it may be the split that is masked
+                wanted[:0] = [piece for byte in text for piece in vocabulary.tokenizer.tokenize_bytes(bytes([byte]))]
+            else:
+                self.steered = True
+        self.steered = True
+        options = numpy.flatnonzero(allowed).tolist()
+        return next((id_ for id_ in options if vocabulary.decode([id_]) in (b'"', b"}", b"]")), options[-1])
+
+    def _after_head(self, job, script):
+        """The prompt may hold the head of a forced call."""
+        vocabulary = self.language.vocabulary
+        prompt = vocabulary.decode(job.prompt[-200:])
+        sizes = range(min(len(script), 120), 3, -1)
+        return script[next((n for n in sizes if prompt.endswith(vocabulary.spell(script[:n]))), 0) :]
+
+
+@dataclass
+class Outcome:
+    calls: list = field(default_factory=list)
+    texts: list = field(default_factory=list)
+    repairs: list = field(default_factory=list)
+    end: End | None = None
+    error: Exception | None = None
+    steered: bool = False
+
+    @property
+    def text(self):
+        return "".join(self.texts)
+
+
+@contextmanager
+def turns():
+    """Gives a function that runs one turn."""
+    config = ModelConfig(name="scripted")
+
+    async def run(prompter, request, *scripts):
+        engine, outcome = Masked(prompter.language, scripts), Outcome()
+        planner = planners.setdefault(prompter, Planner(prompter, schemas, lambda: CONTEXT, config, 100))
+        model = Model(
+            config.name, planner, engine, config.sampling, config.repairs, "refuse", config.max_calls_per_turn
+        )
+        request = replace(request, effort="none", max_tokens=request.max_tokens or 5000)
+        kinds = {Call: outcome.calls, Repair: outcome.repairs}
+        try:
+            async for event in Turn(model, request, await planner.plan(request)).events():
+                if isinstance(event, Text):
+                    outcome.texts.append(event.text)
+                elif isinstance(event, End):
+                    outcome.end = event
+                elif type(event) in kinds:
+                    kinds[type(event)].append(event)
+        except (ToolCallFailed, AnswerFailed) as error:
+            outcome.error = error
+        outcome.steered = engine.steered
+        return outcome
+
+    workers, planners = Workers(), {}
+    schemas = Schemas(workers)
+    with asyncio.Runner() as runner:
+        try:
+            yield lambda *arguments: runner.run(run(*arguments))
+        finally:
+            runner.run(workers.aclose())

@@ -102,7 +102,8 @@ install_shipped_vllm() {
   [[ $(cat "$folder/.installed" 2>/dev/null) == "$version" ]] && return
   echo "Installing vLLM $version into $folder." >&2
   rm -rf "$folder"
-  add "$root/.venv-vllm" --no-deps --target "$folder" "vllm==$version" triton meteorjson oss-harmony
+  # Copies, since two files are patched: a link would change them in uv's cache, and in the CPU build too.
+  add "$root/.venv-vllm" --link-mode copy --no-deps --target "$folder" "vllm==$version" triton meteorjson oss-harmony
   find "$folder/vllm" -name '*.so' -delete
   ln -s "$root"/.venv-vllm/lib/*/site-packages/vllm/*.so "$folder/vllm"
   mv "$folder/vllm-$version.dist-info" "$folder/vllm-$version+cpu.dist-info"

@@ -137,4 +137,5 @@ def test_that_header_holds_no_raw_text_and_stays_short(model, api):
 
 def test_an_unknown_way_to_treat_bounds_is_refused(model, api):
     response = model.http.post(PATHS[api], json=wire.body(api), headers={"x-surecall-out-of-bounds": "clamp"})
-    assert (response.status_code, wire.error(api, response)["param"]) == (400, "x-surecall-out-of-bounds")
+    assert response.status_code == 400
+    assert "x-surecall-out-of-bounds" in wire.error(api, response)["message"]

@@ -29,7 +29,6 @@ _GAPS = re.compile(r"^https?://|[\s_(),'’\"]+|(?<=\w)-(?=\w)|[./!?]+$")
 _WORD = re.compile(r"[a-z]+|[0-9]+|[^_\W]")
 _PIECES = re.compile(r"\d{1,400}|[^\W\d_]{3,}")
 _NUMBER = re.compile(r"[+-]?(\d{1,400}(\.\d{0,400})?|\.\d{1,400})(e[+-]?\d{1,3})?")
-_FRACTION = re.compile(r"(-?\d{1,20})/([1-9]\d{0,19})")
 
 
 class Conversation:
@@ -161,10 +160,7 @@ def _number(value: Value) -> Decimal | None:
 
 
 def _amounts_to(text: str, number: Decimal) -> bool:
-    """Whether text that is no JSON number, such as `2,500`, `10k` or `1/3`, means `number`."""
-    if fraction := _FRACTION.fullmatch(text):
-        exact = Decimal(fraction[1]) / Decimal(fraction[2])
-        return abs(number - exact) <= abs(exact) / 100
+    """Whether text that is no JSON number, such as `2,500` or `10k`, means `number`."""
     if (number < 0) != text.startswith("-"):
         return False
     if re.fullmatch(r"-?[\d.]+ ?(k|m|b|bn)", text):  # the bare digits would be another amount
@@ -177,7 +173,7 @@ def _amounts_to(text: str, number: Decimal) -> bool:
 def _same_time(old: str, iso: str) -> bool:
     """Whether each number and month in `old` is in `iso` too. A word such as `tomorrow` is the model's to work out."""
     old = _CLOCK.sub(lambda t: f"{int(t[1]) % 12 + (12 if t[3] == 'p' else 0)}{t[2]}", old)
-    wanted = [int(digits) for digits in re.findall(r"\d{1,20}", old)]
+    wanted = [int(digits) for digits in re.findall(r"\d{1,20}", old) if int(digits)]
     wanted += [_MONTHS.index(month) + 1 for month in _MONTH.findall(old)]
     present = Counter(int(digits) for digits in re.findall(r"\d{1,20}", iso))
     for number in wanted:

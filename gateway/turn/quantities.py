@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 
+from grammars.turn.spelling import FRACTION, quotient
+
 _ONES = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(f"{_ONES} seventeen eighteen nineteen".split())}
@@ -63,6 +65,8 @@ def _numbers(text: str) -> Iterator[tuple[Decimal, re.Match[str]]]:
     for place in _GROUPED.finditer(text):
         whole = place[0][: place.start(2) - place.start() - 1] if place[2] else place[0]
         yield Decimal(f"{whole.replace(place[1], '')}.{place[2] or 0}"), place
+    for place in FRACTION.finditer(text):
+        yield quotient(place).copy_abs(), place
     for place in _DECIMAL_COMMA.finditer(text):
         yield Decimal(f"{place[1]}.{place[2]}"), place
     for place in _SPELLED.finditer(text):

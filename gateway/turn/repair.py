@@ -16,7 +16,6 @@ from gateway.turn.provenance import Conversation
 from gateway.types import Call, Message, Repair, Request, ToolChoice
 from grammars.turn.reader import Prose, Written
 
-_RETRY_TEMPERATURE = 0.7
 _FIELD = re.compile(r"at (/.*?): ")
 
 
@@ -79,18 +78,20 @@ class Repairer:
             for attempt in range(1, tries + 1):
                 exact = self._coerce and attempt == tries
                 asked = replace(request, choice=self._choice(invalid, may_speak and not exact))
-                match await self._ask(_varied(asked, attempt), latest, pinned, exact):
+                match await self._ask(asked, latest, pinned, exact):
                     case Checked(problem=None) as valid if valid not in others:
                         replaced = await self._replaced(invalid, valid)
                         if replaced and not self._coerce:
                             break
                         return valid, exact or bool(replaced)
+                    case Checked() as again if again == latest and not self._coerce:  # it insists
+                        break
                     case Checked(problem=str()) as latest:
                         request = _told(request, latest, (), may_speak)
                     case Said() | OutOfTokens() as result:
                         return result, False
             if may_speak and tries:
-                match await self._ask(_asked_to_explain(first), invalid, None, exact=False):
+                match await self._ask(replace(first, choice=ToolChoice("none")), invalid, None, exact=False):
                     case Checked(problem=None) | Said() | OutOfTokens() as explained:
                         return explained, False
         return Refused(failure(invalid, replaced)), False
@@ -142,12 +143,10 @@ def _told(request: Request, invalid: Checked, others: Sequence[Checked], may_spe
         advice = f"That answer is invalid: {invalid.problem}. Write it again, corrected, as JSON only."
         exchange = [Message("assistant", invalid.json), Message("user", advice)]
     else:
-        advice = f"Error: the call was not run: {invalid.problem}. "
-        advice += (
-            "Call again only if that keeps the values that the user gave. Otherwise tell the user what is wrong."
-            if may_speak
-            else "Call again with corrected arguments."
-        )
+        # Told no more than this, even a small model explains the limit. Further advice confuses it.
+        advice = f"Error: the call was not run: {invalid.problem}."
+        if not may_speak:
+            advice += " Call again with corrected arguments."
         results = [*(("Accepted. Do not repeat this call.", other) for other in others), (advice, invalid)]
         calls = [
             Call(f"repair{len(request.messages)}x{index}", call.tool or "", call.json)
@@ -156,18 +155,3 @@ def _told(request: Request, invalid: Checked, others: Sequence[Checked], may_spe
         exchange = [Message("assistant", "", tuple(calls))]
         exchange += (Message("tool", r[0], call_id=c.id, name=c.name) for r, c in zip(results, calls, strict=True))
     return replace(request, messages=(*request.messages, *exchange), parallel=False, thinking_budget=0, prefill="")
-
-
-def _asked_to_explain(told: Request) -> Request:
-    *earlier, result = told.messages
-    advice = result.text.rpartition(" Call again")[0] + " Tell the user that it was not done, and why."
-    return replace(told, messages=(*earlier, replace(result, text=advice)), choice=ToolChoice("none"))
-
-
-def _varied(request: Request, attempt: int) -> Request:
-    """A greedy model that has erred twice will again."""
-    sampling = request.sampling
-    if attempt == 1 or sampling.temperature >= _RETRY_TEMPERATURE:
-        return request
-    update = {"temperature": _RETRY_TEMPERATURE, "seed": (sampling.seed or 0) + attempt - 1}
-    return replace(request, sampling=sampling.model_copy(update=update))

@@ -32,6 +32,9 @@ DIGIT_GROUP = r"/[0-9]{1,3}(\.[0-9]{1,20})?/"
 _NUMERIC = re.compile(r"\d|^[+-]|[+-]$")
 _OFTEN_ESCAPED = re.compile(r"([^\x00-\x7f]|[/'&>])")
 _MAX_RESPELLED = 10_000
+_CLOCK = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,9})?)?"
+_UNFINISHED = {"time": _CLOCK, "date-time": f"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([T ]{_CLOCK})?"}
+"""ISO times that lack their seconds or their zone. The model may not stop there, and so adds them."""
 _SHORT_FORMATS = dict.fromkeys(("date", "time", "date-time", "duration", "uuid", "ipv4", "ipv6"), 128)
 _FORMAT_LENGTHS = _SHORT_FORMATS | {"email": 320, "hostname": 255}
 
@@ -41,6 +44,8 @@ def content(shape: String, alphabet: Alphabet, mode: Mode) -> tuple[str, list[st
     free = lark.repeat(f"/{alphabet.free}/", 0, _string_room(shape))
     if shape.values is None:
         tests = {"length": shape.least or shape.most is not None, "pattern": shape.patterns, "format": shape.formats}
+        for name in sorted(name for name, holds in shape.formats if holds and name in _UNFINISHED):
+            free = f"({free} & ~/{_UNFINISHED[name]}/)"
         return free, [keyword for keyword, present in (tests | {"enum": shape.excluded}).items() if present]
     if sum(map(len, shape.values)) > limits.MAX_LITERAL_CHARACTERS:
         return free, ["enum"]

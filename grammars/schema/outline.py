@@ -15,6 +15,8 @@ class Slot(NamedTuple):
     other_strings: bool
     """...and whether it takes others."""
     bounded_strings: bool
+    formats: frozenset[str | None]
+    """The format of each kind of string that it takes."""
     objects: tuple[tuple[Mapping[str, int], tuple[int, ...]], ...]
     """For each case, its named keys and what its other keys may hold."""
     arrays: tuple[tuple[int, ...], ...]
@@ -55,6 +57,12 @@ class Place:
     def choices(self) -> list[frozenset[str]]:
         """The enums of which a string must be in one, or none if it need not."""
         return [] if any(slot.other_strings for slot in self._slots()) else [slot.choices for slot in self._slots()]
+
+    @property
+    def format(self) -> str | None:
+        """The format that every string here has."""
+        formats = {name for slot in self._slots() for name in slot.formats}
+        return formats.pop() if len(formats) == 1 else None
 
     def _slots(self) -> Iterator[Slot]:
         return map(self.outline.__getitem__, self.indexes)

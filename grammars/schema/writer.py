@@ -153,6 +153,7 @@ class Writer:
                 choices=frozenset().union(*(shape.values or () for shape in texts)),
                 other_strings=any(shape.values is None for shape in texts),
                 bounded_strings=any(shape != String() for shape in texts),
+                formats=frozenset(min((n for n, holds in shape.formats if holds), default=None) for shape in texts),
                 objects=tuple(
                     ({key: indexes[part] for key, part in named.items()}, tuple(indexes[part] for _, part in others))
                     for named, others in self._keys(term)

@@ -3,17 +3,18 @@
     {"count": 4.0, "share": .5, "unit": "Celsius", "path": "C:\\data",}      as the model wrote it
     {"count": 4, "share": 0.5, "unit": "celsius", "path": "C:\\\\data"}      for an integer, a number and an enum
 
-What has no sure spelling, such as `1/2` or `2,500` for a number, is a problem for the model to mend.
+What has no sure spelling, such as `10k` or `2,500` for a number, is a problem for the model to mend.
 """
 
 import json
 import re
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import Context, Decimal
 
 from grammars.schema.errors import child, shorten
 from grammars.schema.limits import MAX_NUMBER
 from grammars.schema.outline import Outline, Place
+from grammars.turn.words import respell_string
 
 _SCALAR = r'[^\s{}\[\]:,"][^\s{}\[\],"]*'
 _IN_ARRAY = re.compile(rf'(\s*)(?:([{{}}\[\]:,"])|({_SCALAR}))')
@@ -21,8 +22,8 @@ _IN_OBJECT = re.compile(rf'(\s*)(?:([{{}}\[\]:,"])|({_SCALAR}(?:,[0-9][0-9.]*)*)
 _CONTENT = re.compile(r'(?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\[^u]|\\u(?=[0-9a-fA-F]{0,3}[^0-9a-fA-F]))*+')
 _ESCAPE = re.compile(r"""\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]|(\\'|[\\\x00-\x1f])""")
 _NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])0*([0-9]*?)(?:\.([0-9]*))?([eE][+-]?[0-9]{1,9})?")
+FRACTION = re.compile(r"(-?[0-9]{1,15})/([1-9][0-9]{0,14})")
 _MAY_NEED_IT = re.compile(rf"[0-9](?:\.0+(?![0-9])|[eE][+-]?[0-9]|\.[0-9]{{15}})|(?<![0-9])[0-9]{{{MAX_NUMBER - 50}}}")
-_WORD_GAP = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ def respell(text: str, outline: Outline) -> tuple[str, str | None]:
     """JSON for `text`, and the first problem that no spelling mends."""
     speller = Speller(outline)
     return "".join(part.text for part in speller.feed(text, last=True)), speller.problem
+
+
+def quotient(fraction: re.Match[str]) -> Decimal:
+    """Of a match of `FRACTION`, to 20 significant digits."""
+    return Context(prec=20).divide(Decimal(fraction[1]), Decimal(fraction[2]))
 
 
 class Speller:
@@ -144,13 +150,15 @@ class Speller:
             self._lead += text
             self._plain_lead += _quoted(value)
             return
-        choice = _choice(value, self._place().choices)
-        self._emit(text if choice == value else _quoted(choice), _quoted(choice))
+        meant = respell_string(value, self._place())
+        self._emit(text if meant == value else _quoted(meant), _quoted(meant))
         self._next_item()
 
     def _scalar(self, text: str) -> tuple[str, str]:
         if text in ("true", "false", "null"):
             return text, text
+        if fraction := FRACTION.fullmatch(text):
+            text = f"{quotient(fraction):f}"
         if not (found := _NUMBER.fullmatch(text)) or len(text) > MAX_NUMBER:
             self._refuse(f"{shorten(text, 60)} is not a JSON number")
             return _quoted(text), _quoted(text)
@@ -205,18 +213,3 @@ def _escaped(found: re.Match[str]) -> str:
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
-
-
-def _choice(value: str, enums: list[frozenset[str]]) -> str:
-    """The one choice that differs from `value` only in letter case or in the gaps between words, or else `value`."""
-    if any(value in choices for choices in enums):
-        return value
-    folded = _folded(value)
-    alike = {choice for choices in enums for choice in choices if _folded(choice) == folded}
-    return alike.pop() if len(alike) == 1 else value
-
-
-def _folded(text: str) -> str:
-    """Case counts in a word such as `mW` or `Mb`, which is not `MW` or `MB`."""
-    words = _WORD_GAP.split(text.strip())
-    return "".join(w.casefold() if w.isupper() or (w.istitle() and len(w) > 2) else w for w in words)

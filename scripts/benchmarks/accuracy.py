@@ -5,7 +5,7 @@ from scripts.benchmarks.client import send
 from scripts.benchmarks.report import Table
 from scripts.benchmarks.servers import GATEWAY, STRICT, UNCONSTRAINED, Sides
 
-_RIGHT, _BROKEN = "right", "broken calls"
+_RIGHT, _BROKEN, _REFUSED = "right", "broken calls", "422s"
 
 
 def run(sides: Sides, count: int) -> Table:
@@ -21,9 +21,12 @@ def run(sides: Sides, count: int) -> Table:
         table.add(_RIGHT, name, sum(not (r.error or r.broken) and case.right(r.calls) for case, r in scored))
         table.add(_BROKEN, name, sum(result.broken for result in results))
         table.add("errors", name, sum(bool(result.error) for result in results))
+        table.add("requests that needed a repair", name, sum(bool(result.repairs) for result in results))
+        table.add(_REFUSED, name, sum(result.refused for result in results))
     if not sides.given:
         ours, strict, free = (table.rows[_RIGHT][name][0] for name in (GATEWAY, STRICT, UNCONSTRAINED))
         table.target("right answers more than A's", [ours - strict], least=0)
         table.target("points above unconstrained vLLM", [100 * (ours - free) / len(cases)], least=-1)
         table.target(_BROKEN, table.rows[_BROKEN][GATEWAY], most=0)
+        table.target("422s in 100 requests", [100 * table.rows[_REFUSED][GATEWAY][0] / len(cases)], most=1)
     return table

@@ -30,9 +30,17 @@ class Result:
     first_call: float | None = None
     calls: list[tuple[str, Any]] = field(default_factory=list)
     """The valid ones."""
+    text: str = ""
+    repairs: str = ""
+    """What Surecall says that it repaired."""
     broken: int = 0
     error: str | None = None
     usage: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def refused(self) -> bool:
+        """Whether the error is the 422 for a call or answer that stayed invalid."""
+        return any(code in (self.error or "") for code in ("tool_call_failed", "response_format_failed"))
 
 
 def send(server: Server, bodies: Sequence[Body], concurrency: int, label: str) -> tuple[list[Result], float]:
@@ -79,7 +87,6 @@ async def _request(session: aiohttp.ClientSession, server: Server, body: Body) -
     result, start = Result(), time.perf_counter()
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body.get("tools", ())}
     calls: dict[int, dict[str, str]] = {}
-    text = ""
     options = {"model": server.model, "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
     async with session.post(f"{server.url}/v1/chat/completions", json=options | body) as response:
         if response.status != 200:
@@ -88,11 +95,12 @@ async def _request(session: aiohttp.ClientSession, server: Server, body: Body) -
             if not line.startswith(b"data: {"):
                 continue
             chunk = json.loads(line[6:])
+            result.repairs = chunk.get("surecall", {}).get("repairs", result.repairs)
             result.usage = chunk.get("usage") or result.usage
             result.error = str(chunk["error"]) if "error" in chunk else result.error
             for delta in (choice["delta"] for choice in chunk.get("choices", ())):
-                text += delta.get("content") or ""
-                if text and result.first_text is None:
+                result.text += delta.get("content") or ""
+                if result.text and result.first_text is None:
                     result.first_text = time.perf_counter() - start
                 for part in delta.get("tool_calls") or ():
                     call = calls.setdefault(part["index"], {"name": "", "arguments": ""})
@@ -102,7 +110,7 @@ async def _request(session: aiohttp.ClientSession, server: Server, body: Body) -
                         result.first_call = time.perf_counter() - start
     result.seconds = time.perf_counter() - start
     result.calls = [(call["name"], json.loads(call["arguments"])) for call in calls.values() if _valid(call, schemas)]
-    result.broken = len(calls) - len(result.calls) + ("tool_call>" in text)
+    result.broken = len(calls) - len(result.calls) + ("tool_call>" in result.text)
     return result
 
 

@@ -18,6 +18,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from tests.support import wire
 from tests.support.tools import WEATHER, user
 
+pytestmark = pytest.mark.batched
 QUESTION = "What is the weather in Oslo?"
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 agents.set_tracing_disabled(True)

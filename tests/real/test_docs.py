@@ -1,6 +1,10 @@
 """The programs in the docs, run as they stand."""
 
+import pytest
+
 from tests.support.real import check_readme, run
+
+pytestmark = pytest.mark.batched
 
 
 def test_readme(server):

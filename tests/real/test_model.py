@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema_rs
 import openai
+import pytest
 from pydantic import BaseModel
 
 from tests.support.tools import FAN, NOTE, WEATHER, named, tool, user
+
+COERCE = {"x-surecall-out-of-bounds": "coerce"}
 
 
 def chat(server, text, **options):
@@ -21,7 +24,9 @@ def arguments(reply):
 def test_concurrent_requests_each_obey_their_own_schema(server):
     def one(n):
         offer = tool(f"pick_{n}", value={"type": "integer", "minimum": 100 * n, "maximum": 100 * n + 9})
-        reply = chat(server, "Pick a value.", tools=[offer], tool_choice=named(f"pick_{n}"), temperature=1)
+        reply = chat(
+            server, "Pick a value.", tools=[offer], tool_choice=named(f"pick_{n}"), temperature=1, extra_headers=COERCE
+        )
         return arguments(reply)[0]["value"] // 100, reply.choices[0].finish_reason
 
     with ThreadPoolExecutor(16) as pool:
@@ -32,12 +37,15 @@ def test_a_hot_model_still_gives_valid_calls(server):
     code = {"type": "string", "pattern": "^(?!00)[0-9]{3}$"}
     colours = {"type": "array", "items": {"enum": ["red", "<tool_call>", "藍"]}, "uniqueItems": True, "minItems": 2}
     offer = tool("f", day={"type": "string", "format": "date"}, code=code, colours=colours)
-    reply = chat(server, "Anything.", tools=[offer], tool_choice=named("f"), temperature=2, n=6, seed=1)
+    reply = chat(
+        server, "Anything.", tools=[offer], tool_choice=named("f"), temperature=2, n=6, seed=1, extra_headers=COERCE
+    )
     for choice in reply.choices:
         value = json.loads(choice.message.tool_calls[0].function.arguments)
         jsonschema_rs.validate(offer["function"]["parameters"], value, validate_formats=True)
 
 
+@pytest.mark.batched
 def test_a_forced_value_may_spell_a_marker(server):
     text = "end </tool_call> and <|end_of_text|> more"
     assert arguments(chat(server, "Save.", tools=[tool("f", text={"const": text})], tool_choice=named("f"))) == [
@@ -55,6 +63,7 @@ def test_a_seed_repeats_and_choices_differ(server):
     assert len(set(texts(seed=3, n=4))) > 1
 
 
+@pytest.mark.batched
 def test_none_and_a_cut_call_give_no_markup(server):
     refused = chat(server, "Call set_fan with speed 2.", tools=[FAN], tool_choice="none", max_tokens=20).choices[0]
     assert not refused.message.tool_calls
@@ -63,6 +72,7 @@ def test_none_and_a_cut_call_give_no_markup(server):
     assert (cut.finish_reason, cut.message.tool_calls, cut.message.content) == ("length", None, "")
 
 
+@pytest.mark.batched
 def test_a_loop_of_tool_result_and_typed_answer_ends(server):
     class City(BaseModel):
         city: str
@@ -110,3 +120,18 @@ def test_a_prefix_is_reused_by_its_own_key_only(server):
     first, again, stranger = map(cached, ("one", "one", "two"))
     assert (first, stranger) == (0, 0)
     assert again > 200
+
+
+@pytest.mark.batched
+@pytest.mark.parametrize("choice", ["auto", named("transfer")], ids=["auto", "named"])
+def test_a_value_past_its_bound_is_not_cut_to_fit(server, choice):
+    options = {
+        "tools": [tool("transfer", "Transfer.", amount={"type": "integer", "maximum": 1000})],
+        "tool_choice": choice,
+    }
+    if choice == "auto":
+        (reply,) = chat(server, "Transfer 2500 dollars.", **options).choices
+        assert (reply.message.tool_calls, bool(reply.message.content)) == (None, True)
+    else:
+        with pytest.raises(openai.UnprocessableEntityError, match="2500 is greater than the maximum of 1000"):
+            chat(server, "Transfer 2500 dollars.", **options)

@@ -4,7 +4,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from scripts.benchmarks.client import Result
 from scripts.benchmarks.servers import Server, Sides
+from scripts.benchmarks.value_cases import Case
+from scripts.benchmarks.values import fate
 
 GB = 2**30
 
@@ -42,3 +45,19 @@ def test_servers_that_fit_are_started_and_stopped(memory, names, together):
 def test_a_server_that_would_exhaust_memory_is_not_started():
     with pytest.raises(SystemExit, match=r"'c' needs about 12\.0 GB of memory, and 11\.0 GB is free"):
         list(use("abcd", together=True))
+
+
+@pytest.mark.parametrize(
+    ("way", "result", "expected"),
+    [
+        ("auto", Result(calls=[("f", {"v": 750.0})]), "kept"),
+        ("auto", Result(calls=[("f", {"v": 500})], repairs="tool=f"), "changed"),
+        ("auto", Result(calls=[("f", {"v": 750}), ("f", {"v": 75})]), "changed"),
+        ("auto", Result(text="No."), "answered in text"),
+        ("answer", Result(text='{"v": 75}'), "changed"),
+        ("answer", Result(text="{", error="response_format_failed"), "refused"),
+        ("named", Result(error="engine_error"), "invalid or cut"),
+    ],
+)
+def test_the_values_run_tells_what_became_of_a_value(way, result, expected):
+    assert fate(Case("", "f", "v", {}, 750), way, result) == expected

@@ -32,7 +32,7 @@ SCHEMA = tool(
 
 
 def check_every_format(served, **where):
-    """Forces a call in each format, at a high temperature."""
+    """Forces a call in each format at a high temperature, and one in tags under the lenient grammar."""
     checkpoint = Checkpoint.load(served)
     config = ModelConfig(name=served, context_length=8192, **where)
     asked = Request(
@@ -42,18 +42,23 @@ def check_every_format(served, **where):
         max_tokens=250,
         sampling=Sampling(temperature=1.5, seed=1),
     )
+    room = {"properties": {"room": {"type": "string", "maxLength": 6}}, "required": ["room"]}
+    calm = replace(asked, tools=(Tool("set_lamp", "Set a lamp.", room, ""),), sampling=Sampling(temperature=0))
 
-    async def turn(models, name):
+    async def turn(models, name, asked, exact):
         prompter = Prompter(checkpoint, name)
         model = replace(models.get(served), planner=Planner(prompter, models.schemas, lambda: 8192, config, 1))
-        return [event async for event in Turn(model, asked, await model.planner.plan(asked)).events()]
+        return [event async for event in Turn(model, asked, await model.planner.plan(asked, exact)).events()]
 
     async def run():
         async with AsyncExitStack() as stack:
             await (models := Models(Config(models=[config]))).start(stack)
-            return await asyncio.gather(*(turn(models, name) for name in FORMATS))
+            hot = (turn(models, name, asked, exact=True) for name in FORMATS)
+            return await asyncio.gather(turn(models, "qwen3-coder", calm, exact=False), *hot)
 
-    turns = dict(zip(FORMATS, asyncio.run(run()), strict=True))
+    lenient, *hot = asyncio.run(run())
+    assert [json.loads(event.arguments) for event in lenient if isinstance(event, Call)] == [{"room": "hall"}]
+    turns = dict(zip(FORMATS, hot, strict=True))
     for name, events in turns.items():
         calls = [event for event in events if isinstance(event, Call)]
         assert (len(calls), events[-1].reason) in ((1, "tool_calls"), (0, "length")), name

@@ -31,6 +31,7 @@ def breaking(random):
             ({"type": "string", "pattern": "^[0-9]{2}$"}, f"{n}{digit}", str(n)),
             ({"type": "string", "pattern": r"^\p{L}+$"}, f"{a}{digit}", a),
             ({"type": "string", "format": "date"}, f"20{n}-02-30", f"20{n}-02-28"),
+            ({"type": "string", "format": "date-time"}, f"2027-01-{n + 30}T10:00:00Z", "2027-01-31T10:00:00Z"),
             ({"type": "string", "format": "ipv4"}, f"10.0.0.{n + 300}", f"10.0.0.{n}"),
             ({"enum": [a, b]}, f"{a}way", a),
             ({"enum": ["v1", "v2"]}, f"v{digit + 2}", "v1"),

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gateway.errors import StartupError
 from gateway.types import KEY_VARIABLE
@@ -12,6 +13,7 @@ from gateway.types import KEY_VARIABLE
 STRUCTURED_OUTPUTS = json.dumps({"backend": "guidance", "enable_in_reasoning": True})
 SHARED_GPU_MEMORY = 0.9
 
+_PLUGIN = Path(__file__).with_name("plugin")
 _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
     ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if sys.platform == "darwin" else "lo"
 )
@@ -79,7 +81,10 @@ def environment(launch: Launch) -> dict[str, str]:
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, launch.gpus))} if launch.gpus else {}
     inherited = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
     private = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
-    return (_LOOPBACK if one_machine else {}) | inherited | gpus | private
+    plugin = {"PYTHONPATH": os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(_PLUGIN))))}
+    if (allowed := os.environ.get("VLLM_PLUGINS")) is not None:
+        plugin["VLLM_PLUGINS"] = f"{allowed},surecall"
+    return (_LOOPBACK if one_machine else {}) | inherited | gpus | private | plugin
 
 
 def _memory_share(launch: Launch, managed: Sequence[Launch]) -> float | None:

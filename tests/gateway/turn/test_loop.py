@@ -148,11 +148,12 @@ def test_an_invalid_call_is_repaired_in_its_place(model, ask):
     assert reply.usage.prompt_tokens > 2 * len(model.jobs[0].prompt)
 
 
-def test_two_failed_repairs_are_a_422(model):
-    model.say(BAD_TAGS)
+@pytest.mark.parametrize(("again", "jobs"), [(call("set_tags", tags=["b", "b"]), 3), (BAD_TAGS, 2)])
+def test_two_failed_repairs_are_a_422_and_so_is_one_that_changes_nothing(model, again, jobs):
+    model.say(BAD_TAGS, again, BAD_TAGS)
     with pytest.raises(openai.UnprocessableEntityError, match="set_tags") as raised:
         model.chat(tools=[TAGS], tool_choice="required")
-    assert (raised.value.code, len(model.jobs)) == ("tool_call_failed", 3)
+    assert (raised.value.code, len(model.jobs)) == ("tool_call_failed", jobs)
 
 
 def test_under_auto_a_model_may_explain_instead(model, ask):

@@ -95,7 +95,7 @@ def test_a_valid_value_arrives_equal_in_any_spelling(turn, name, effort):
 @pytest.mark.parametrize("tokens", [False, True])
 def test_a_number_is_not_cut_where_it_stops_being_json(turn, name, tokens):
     model = speaking(name, tokens)
-    for text, meant, wrong in [("2,500", 2500, 2), ("1/2", 0.5, 1), ("10k", 10000, 10)]:
+    for text, meant, wrong in [("2,500", 2500, 2), ("50%", 0.5, 5), ("10k", 10000, 10)]:
         request, script = asking(f"Use {text}.", arguments(v={"type": "number"}), NAMED), call(model, v=31337)
         assert got(turn(model, request, script.replace("31337", text), call(model, v=meant))) == [{"v": meant}]
         assert text in str(turn(model, request, script.replace("31337", text), call(model, v=wrong)).error)

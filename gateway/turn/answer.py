@@ -7,7 +7,6 @@ again with the sent values fixed, and only the rest of it is sent.
 
 import asyncio
 import json
-from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -132,7 +131,7 @@ def _rest(sent: Any, new: Any, depth: int) -> str | None:
 
 def _canonical(text: str) -> Any:
     """Python's own values would let `true` equal 1."""
-    return json.loads(text, parse_float=lambda digits: (Decimal(digits),), parse_int=lambda digits: (Decimal(digits),))
+    return json.loads(text, parse_float=lambda digits: (float(digits),), parse_int=lambda digits: (int(digits),))
 
 
 def _spell(value: Any) -> str:

@@ -25,7 +25,7 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MONTH = re.compile(rf"\b({'|'.join(_MONTHS)})[a-z]*")
 _CLOCK = re.compile(r"(?<![\d:])(\d\d?)((?::\d\d){0,2}) ?([ap])\.?m\b")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(t\d.*)?|\d\d:\d\d(:\d\d)?[\d.:z+-]*|p[\dt][\dymwdths]+")
-_GAPS = re.compile(r"^https?://|[\s_(),'’\"]+|(?<=\w)-(?=\w)|[./!?]+$")
+_GAPS = re.compile(r"^https?://|[\s_()'’\"]+|,(?!\d)|(?<=\w)-(?=\w)|[./!?]+$")
 _WORD = re.compile(r"[a-z]+|[0-9]+|[^_\W]")
 _PIECES = re.compile(r"\d{1,400}|[^\W\d_]{3,}")
 _NUMBER = re.compile(r"[+-]?(\d{1,400}(\.\d{0,400})?|\.\d{1,400})(e[+-]?\d{1,3})?")
@@ -49,10 +49,10 @@ class Conversation:
             return next((_shown(v) for v in theirs if not any(self._quotes(other, v) for other in offered)), None)
         for path, values in old.items():
             now = new.get(path, [])
-            elsewhere = {value for other, there in new.items() if other != path for value in there}
             for value in self._missing(values, now):
                 # It may have stood under the wrong key, but then nothing made up takes its place.
-                if not (value in elsewhere and all(map(self._gave, now))):
+                moved = any(value in there for other, there in new.items() if other != path)
+                if not (moved and all(map(self._gave, now))):
                     return _shown(value)
             if None in path and self._padded(values, now):
                 return "the list"
@@ -165,13 +165,18 @@ def _amounts_to(text: str, number: Decimal) -> bool:
         return False
     if re.fullmatch(r"-?[\d.]+ ?(k|m|b|bn)", text):  # the bare digits would be another amount
         return number.copy_abs() == max(quantities.stated(text), default=None)
-    if re.fullmatch(r"-?\d+([,_]\d+)+(\.\d+)?", text):
-        return number in (_number(re.sub("[,_]", "", text)), _number(text.replace(",", ".")))
+    if re.fullmatch(r"-?\d{1,3}([,_]\d{3})+(\.\d+)?", text):
+        return number == _number(re.sub("[,_]", "", text))
+    if re.fullmatch(r"-?\d+,\d+", text):
+        return number == _number(text.replace(",", "."))
     return len(re.findall(r"[\d.]+", text)) <= 1 and number.copy_abs() in quantities.stated(text)
 
 
 def _same_time(old: str, iso: str) -> bool:
     """Whether each number and month in `old` is in `iso` too. A word such as `tomorrow` is the model's to work out."""
+    if _ISO.fullmatch(old):  # then their order counts too
+        before, after = (re.findall(r"[1-9]\d*", text) for text in (old, iso))
+        return after[: len(before)] == before
     old = _CLOCK.sub(lambda t: f"{int(t[1]) % 12 + (12 if t[3] == 'p' else 0)}{t[2]}", old)
     wanted = [int(digits) for digits in re.findall(r"\d{1,20}", old) if int(digits)]
     wanted += [_MONTHS.index(month) + 1 for month in _MONTH.findall(old)]

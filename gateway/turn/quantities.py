@@ -23,7 +23,8 @@ _DECIMAL_COMMA = re.compile(r"(\d{1,20}),(\d{1,20})")
 _CONVERSIONS = {
     r"%|percent|per cent": ("0.01",),
     r"k|grand|thousand|千": ("1e3",),
-    r"m|mio|million": ("1e6",),
+    r"m": ("1e6", "1e-3", "1e2", "1e3", "60"),  # million, metres or minutes
+    r"mio|million": ("1e6",),
     r"b|bn|billion": ("1e9",),
     r"万|萬": ("1e4",),
     r"亿|億": ("1e8",),
@@ -42,7 +43,8 @@ _CONVERSIONS = {
     r"weeks?|周": ("7",),
     r"years?|年": ("12", "365"),
 }
-_UNITS = [(re.compile(rf"[ -]?(?:{unit})(?![a-z])"), factors) for unit, factors in _CONVERSIONS.items()]
+_UNIT = re.compile(rf"[ -]?(?:{'|'.join(f'({unit})' for unit in _CONVERSIONS)})(?![a-z])")
+_FACTORS = list(_CONVERSIONS.values())
 _CURRENCY = "$€£¥"
 
 
@@ -53,9 +55,8 @@ def stated(text: str) -> set[Decimal]:
         found.add(value)
         if place.start() and text[place.start() - 1] in _CURRENCY:
             found.add(value * 100)
-        for unit, factors in _UNITS:
-            if unit.match(text, place.end()):
-                found.update(value * Decimal(factor) for factor in factors)
+        if (unit := _UNIT.match(text, place.end())) and unit.lastindex:
+            found.update(value * Decimal(factor) for factor in _FACTORS[unit.lastindex - 1])
     return found
 
 

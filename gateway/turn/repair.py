@@ -84,7 +84,7 @@ class Repairer:
                         if replaced and not self._coerce:
                             break
                         return valid, exact or bool(replaced)
-                    case Checked() as again if again == latest and not self._coerce:  # it insists
+                    case Checked() as again if again in (latest, *others) and not self._coerce:  # it repeats itself
                         break
                     case Checked(problem=str()) as latest:
                         request = _told(request, latest, (), may_speak)

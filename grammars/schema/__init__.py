@@ -12,6 +12,7 @@ from grammars.schema import dialect, limits, validator
 from grammars.schema.algebra import Algebra
 from grammars.schema.errors import SchemaError, Unsatisfiable
 from grammars.schema.keywords import term_of
+from grammars.schema.layouts import Layouts
 from grammars.schema.lenient import Mode
 from grammars.schema.notation import JSON, Notation
 from grammars.schema.outline import Outline
@@ -106,9 +107,8 @@ def _compile(
         root |= term_of(algebra.number({"type": ["object"], **closed}))
     whole_floats = not arguments and document.draft > 4
     for room in (math.inf, limits.MAX_RULE_DEPTH // 4, 2):
-        grammar = Writer(algebra, prefix, notation, mode, arguments, whole_floats, room).write(
-            root, strings[1] if strings else None
-        )
+        layouts = Layouts(algebra, root, notation, mode, arguments, whole_floats, room)
+        grammar = Writer(layouts, prefix, notation, mode).write(strings[1] if strings else None)
         if depth(grammar.root, grammar.rules, prefix) < limits.MAX_RULE_DEPTH:
             break
     check = Validator(text)

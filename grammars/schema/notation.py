@@ -98,6 +98,12 @@ class Tags:
     close_control: str
     """...and the rest from there."""
 
+    @property
+    def first_closing_tag(self) -> str:
+        """A model may end its turn after this much of `close`."""
+        tag, found, _ = self.close.strip().partition(">")
+        return tag + found
+
 
 @dataclass(frozen=True)
 class Listing:

@@ -4,6 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from grammars.schema import numbers
+from grammars.schema.layouts import Layouts
+from grammars.schema.shapes import ANYTHING, Array, Number, String, Term
+
 
 class Slot(NamedTuple):
     """One subschema. It refers to others by their index in the outline."""
@@ -25,6 +29,31 @@ class Slot(NamedTuple):
 
 Outline = Sequence[Slot]
 """The first slot is the root."""
+
+
+def outline(layouts: Layouts) -> Outline:
+    indexes = {term: index for index, term in enumerate(dict.fromkeys([layouts.root, *layouts.live]))}
+    return tuple(_slot(layouts, term, indexes) for term in indexes)
+
+
+def _slot(layouts: Layouts, term: Term, indexes: Mapping[Term, int]) -> Slot:
+    cases = layouts.shapes(term)
+    whole = [numbers.only_integers(shape) for shape in cases if isinstance(shape, Number)]
+    texts = [shape for shape in cases if isinstance(shape, String)]
+    arrays = [(*shape.prefix, shape.items) for shape in cases if isinstance(shape, Array)]
+    return Slot(
+        integers=any(whole),
+        fractions=not all(whole),
+        choices=frozenset().union(*(shape.values or () for shape in texts)),
+        other_strings=any(shape.values is None for shape in texts),
+        bounded_strings=any(shape != String() for shape in texts),
+        formats=frozenset(min((name for name, holds in shape.formats if holds), default=None) for shape in texts),
+        objects=tuple(
+            ({key: indexes[part] for key, part in named.items()}, tuple(indexes[part] for _, part in others))
+            for named, others in layouts.keys(term)
+        ),
+        arrays=tuple(tuple(indexes.get(part, indexes[ANYTHING]) for part in items) for items in arrays),
+    )
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,11 @@ class TagWriter:
         # Text that has used up its room can still be closed in the usual way.
         closed = f"{body} {lark.literal(tags.closer)}?"
         tag, close = (lark.either(map(lark.literal, sorted({m, m.strip()}))) for m in (tags.separator, tags.close))
-        more = f"{rules.shortest(f'{closed} {tag}')} {after_tag}"
+        options = [f"{rules.shortest(f'{closed} {tag}')} {after_tag}"]
         if tags.close_control:
-            return [more, f"{rules.terminal(f'{closed} {close}?')} {tags.close_control}"]
-        return [more, rules.shortest(f"{closed} {close}")]
+            options.append(f"{rules.terminal(f'{closed} {close}?')} {tags.close_control}")
+        else:
+            options.append(rules.shortest(f"{closed} {close}"))
+        if tags.first_closing_tag:  # with its end of turn masked there, a model would write on inside the value
+            options.append(rules.terminal(rf"{closed} {lark.literal(tags.first_closing_tag)} /\n?/"))
+        return options

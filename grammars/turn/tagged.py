@@ -60,9 +60,7 @@ class TagReader:
             elif following not in written:
                 scanner.at = after_tag
                 return self._before_tag(scanner.data[start : after_tag - len(tag)].decode(), key, following), True
-        if stop is None:
-            raise Unreadable
-        return self._before_close(scanner.data[start : scanner.at - len(stop)].decode(), key), False
+        return self._before_close(scanner.data[start : scanner.at - len(stop or b"")].decode(), key, stop), False
 
     def _before_tag(self, text: str, key: str, following: str | None) -> str:
         if (closed := self._closed(text)) is not None:
@@ -73,10 +71,15 @@ class TagReader:
             self.doubt = Doubt(reason, stands_if_repeated=False)
         return self._checked(text.removesuffix(line_end), key)
 
-    def _before_close(self, text: str, key: str) -> str:
+    def _before_close(self, text: str, key: str, stop: bytes | None) -> str:
+        """Without a `stop`, the model ended its turn."""
         close = self._tags.close
-        if self._tags.close_control and text.rstrip().endswith(close.strip()) and close.strip():
-            text = text.rstrip().removesuffix(close.strip())
+        if stop is None or self._tags.close_control:
+            last = close.strip() if stop else self._tags.first_closing_tag
+            if last and text.rstrip().endswith(last):
+                text = text.rstrip().removesuffix(last)
+            elif stop is None:
+                raise Unreadable
         closed = self._closed(text)
         return self._checked(text.removesuffix(close.removesuffix(close.lstrip())) if closed is None else closed, key)
 
@@ -90,7 +93,7 @@ class TagReader:
     def _checked(self, value: str, key: str) -> str:
         """A closer that matches no tag in the value, with markup after it, may have been meant as the value's end."""
         closer, depth = re.escape(self._tags.closer.strip()), 0
-        markup = "|".join(map(re.escape, [self._tag, *self._tags.close.split()[:1]]))
+        markup = "|".join(map(re.escape, filter(None, (self._tag, self._tags.first_closing_tag))))
         for found in re.finditer(rf"{closer}(?=(\s*(?:{markup}))?)|{re.escape(self._tag)}", value):
             if found[0] == self._tag:
                 depth += 1

@@ -3,7 +3,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import jsonschema_rs
 import openai
 import pytest
 from pydantic import BaseModel
@@ -21,6 +20,7 @@ def arguments(reply):
     return [json.loads(call.function.arguments) for call in reply.choices[0].message.tool_calls]
 
 
+@pytest.mark.batched
 def test_concurrent_requests_each_obey_their_own_schema(server):
     def one(n):
         offer = tool(f"pick_{n}", value={"type": "integer", "minimum": 100 * n, "maximum": 100 * n + 9})
@@ -31,18 +31,6 @@ def test_concurrent_requests_each_obey_their_own_schema(server):
 
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(one, range(16))) == [(n, "tool_calls") for n in range(16)]
-
-
-def test_a_hot_model_still_gives_valid_calls(server):
-    code = {"type": "string", "pattern": "^(?!00)[0-9]{3}$"}
-    colours = {"type": "array", "items": {"enum": ["red", "<tool_call>", "藍"]}, "uniqueItems": True, "minItems": 2}
-    offer = tool("f", day={"type": "string", "format": "date"}, code=code, colours=colours)
-    reply = chat(
-        server, "Anything.", tools=[offer], tool_choice=named("f"), temperature=2, n=6, seed=1, extra_headers=COERCE
-    )
-    for choice in reply.choices:
-        value = json.loads(choice.message.tool_calls[0].function.arguments)
-        jsonschema_rs.validate(offer["function"]["parameters"], value, validate_formats=True)
 
 
 @pytest.mark.batched

@@ -31,40 +31,56 @@ SCHEMA = tool(
 )["function"]["parameters"]
 
 
+HARD = tool(
+    "f",
+    day={"type": "string", "format": "date"},
+    code={"type": "string", "pattern": "^(?!00)[0-9]{3}$"},
+    colours={"type": "array", "items": {"enum": ["red", "<tool_call>", "藍"]}, "uniqueItems": True, "minItems": 2},
+)["function"]["parameters"]
+ROOM = tool("f", room=SHORT)["function"]["parameters"]
+EXAMPLE = (
+    Message("user", "Light the attic."),
+    Message("assistant", "", (Call("a", "set_lamp", '{"room": "attic"}'),)),
+    Message("tool", "ok", call_id="a"),
+)
+
+
 def check_every_format(served, **where):
-    """Forces a call in each format at a high temperature, and one in tags under the lenient grammar."""
+    """A hot model under the exact grammar of each format, and a calm one under the lenient grammar for tags."""
     checkpoint = Checkpoint.load(served)
     config = ModelConfig(name=served, context_length=8192, **where)
-    asked = Request(
-        (Message("user", "Light the hall."),),
-        (Tool("set_lamp", "Set a lamp.", SCHEMA, ""),),
-        ToolChoice("named", ("set_lamp",)),
-        max_tokens=250,
-        sampling=Sampling(temperature=1.5, seed=1),
-    )
-    room = {"properties": {"room": {"type": "string", "maxLength": 6}}, "required": ["room"]}
-    calm = replace(asked, tools=(Tool("set_lamp", "Set a lamp.", room, ""),), sampling=Sampling(temperature=0))
+    prompters = {name: Prompter(checkpoint, name) for name in FORMATS}
 
-    async def turn(models, name, asked, exact):
-        prompter = Prompter(checkpoint, name)
-        model = replace(models.get(served), planner=Planner(prompter, models.schemas, lambda: 8192, config, 1))
-        return [event async for event in Turn(model, asked, await model.planner.plan(asked, exact)).events()]
+    async def calls(models, name, schema, temperature, seed=1, earlier=()):
+        asked = Request(
+            (*earlier, Message("user", "Light the hall.")),
+            (Tool("set_lamp", "Set a lamp.", schema, ""),),
+            ToolChoice("named", ("set_lamp",)),
+            max_tokens=250,
+            sampling=Sampling(temperature=temperature, seed=seed),
+        )
+        model = replace(models.get(served), planner=Planner(prompters[name], models.schemas, lambda: 8192, config, 1))
+        plan = await model.planner.plan(asked, exact=temperature > 0)
+        events = [event async for event in Turn(model, asked, plan).events()]
+        found = [json.loads(event.arguments) for event in events if isinstance(event, Call)]
+        assert (len(found), events[-1].reason) in ((1, "tool_calls"), (0, "length")), name
+        assert not any(isinstance(event, Text) for event in events), name
+        assert all(jsonschema_rs.is_valid(schema, value, validate_formats=True) for value in found), name
+        return found
 
     async def run():
         async with AsyncExitStack() as stack:
             await (models := Models(Config(models=[config]))).start(stack)
-            hot = (turn(models, name, asked, exact=True) for name in FORMATS)
-            return await asyncio.gather(turn(models, "qwen3-coder", calm, exact=False), *hot)
+            return await asyncio.gather(
+                asyncio.gather(*(calls(models, name, SCHEMA, 1.5) for name in FORMATS)),
+                asyncio.gather(*(calls(models, "hermes", HARD, 2, seed) for seed in range(1, 7))),
+                calls(models, "qwen3-coder", ROOM, 0, earlier=EXAMPLE),
+            )
 
-    lenient, *hot = asyncio.run(run())
-    assert [json.loads(event.arguments) for event in lenient if isinstance(event, Call)] == [{"room": "hall"}]
-    turns = dict(zip(FORMATS, hot, strict=True))
-    for name, events in turns.items():
-        calls = [event for event in events if isinstance(event, Call)]
-        assert (len(calls), events[-1].reason) in ((1, "tool_calls"), (0, "length")), name
-        assert not any(isinstance(event, Text) for event in events), name
-        assert all(jsonschema_rs.is_valid(SCHEMA, json.loads(call.arguments)) for call in calls), name
-    assert sum(events[-1].reason == "tool_calls" for events in turns.values()) >= len(FORMATS) - 2
+    formats, hard, tagged = asyncio.run(run())
+    assert sum(map(len, formats)) >= len(FORMATS) - 2
+    assert all(hard), hard
+    assert tagged == [{"room": "hall"}], tagged
 
 
 def run(page, server, typed=""):

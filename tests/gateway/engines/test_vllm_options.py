@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -76,6 +77,7 @@ def test_the_command_gives_vllm_what_the_gateway_would(run_vllm):
     managed = launch(GRANITE, args=args)
     ours = flags(managed, [managed], False, has_nvidia_gpu())
     assert line == ["/bin/vllm", "serve", GRANITE, "--host", "127.0.0.1", *ours]
+    assert (Path(env["PYTHONPATH"].split(":")[-1]) / "surecall_vllm.py").exists()
     assert (env["VLLM_NO_USAGE_STATS"], "SURECALL_API_KEY" in env) == ("1", False)
 
 

@@ -164,7 +164,7 @@ def test_under_auto_a_model_may_explain_instead(model, ask):
 
 
 def test_a_repair_does_not_send_another_call_of_the_turn_again(model):
-    model.say(f"{FAN_2}\n{call('set_fan', speed=9)}", FAN_2, FAN_2, "No.")
+    model.say(f"{FAN_2}\n{call('set_fan', speed=9)}", FAN_2, "No.")
     assert outcome(model.chat(tools=[FAN])) == ("No.", [("set_fan", {"speed": 2})], "tool_calls")
 
 

@@ -194,6 +194,13 @@ def test_a_raw_value_is_read_as_it_was_meant(turn, tokens, text, path):
             assert (got(outcome), outcome.repairs, outcome.steered) == ([{"path": path} | more], [], False)
 
 
+@pytest.mark.parametrize("tokens", [False, True])
+def test_a_turn_may_end_without_the_calls_last_tag(turn, tokens):
+    model = speaking("qwen3-coder", tokens)
+    outcome = turn(model, asking("Go.", FILE), call(model, path="a").removesuffix("\n</tool_call>"))
+    assert (got(outcome), outcome.repairs, outcome.steered) == ([{"path": "a"}], [], False)
+
+
 def test_in_doubt_about_where_a_value_ends_the_model_is_asked_again(turn):
     model, request = speaking("qwen3-coder", markers_as_tokens=True), asking("Go.", FILE, NAMED)
     invented = tagged("<parameter=path>\na\n</parameter>\n<parameter=owner>\nb\n</parameter>")
@@ -223,6 +230,12 @@ def test_a_repair_goes_on_from_what_was_sent(turn, size):
     outcome = turn(prompter("qwen3"), answering("Go.", REPORT), json.dumps(first), json.dumps(again))
     assert json.loads(outcome.text) == again | {"title": "t"}
     assert outcome.text.startswith(json.dumps(first).partition(f', "size": {size}')[0])
+
+
+def test_a_repair_goes_on_from_an_empty_list_and_from_long_decimals(turn):
+    schema, third = arguments(share={"type": "number"}, sizes={"type": "array", "items": PAGE}), "0." + "3" * 20
+    scripts = (f'{{"share": {third}, "sizes": [{size}]}}' for size in (7, 100))
+    assert turn(prompter("qwen3"), answering("Go.", schema), *scripts).text == f'{{"share": {third}, "sizes": [100]}}'
 
 
 @pytest.mark.parametrize("streamed", [False, True])

@@ -22,11 +22,8 @@ class Checked:
     problem: str | None = None
 
 
-async def check(schemas: Schemas, grammar: TurnGrammar, written: Written, before: Checked | None = None) -> Checked:
-    """The first valid reading of `written`, or else the likeliest and what is wrong with it.
-
-    `before` is what the model was asked to write again.
-    """
+async def check(schemas: Schemas, grammar: TurnGrammar, written: Written) -> Checked:
+    """The first valid reading of `written`, or else the likeliest and what is wrong with it."""
     schema = grammar.shape.answer if written.tool is None else grammar.tools.get(written.tool)
     if schema is None:
         text, _ = respell(written.json, grammar.language.any_arguments.outline)
@@ -38,11 +35,7 @@ async def check(schemas: Schemas, grammar: TurnGrammar, written: Written, before
         if readings[-1].problem is None:
             break
     best = readings[0] if readings[-1].problem else readings[-1]
-    if doubt := written.doubt:
-        repeated = before == Checked(best.tool, best.json, doubt.reason)
-        if not (doubt.stands_if_repeated and repeated):
-            return Checked(best.tool, best.json, doubt.reason)
-    return best
+    return Checked(best.tool, best.json, written.doubt.reason) if written.doubt else best
 
 
 async def _judge(schemas: Schemas, schema: CompiledSchema, text: str) -> tuple[str, str | None]:

@@ -115,11 +115,17 @@ class Repairer:
         async with aclosing(self._generation.run(plan, request.sampling)) as run:
             pieces = [piece async for piece in run]
         if written := next((piece for piece in pieces if isinstance(piece, Written)), None):
-            return await check(planner.schemas, plan.grammar, written, before)
+            checked = await check(planner.schemas, plan.grammar, written)
+            if checked == before and written.doubt and self._mentions(written.doubt.quoted):
+                return await check(planner.schemas, plan.grammar, replace(written, doubt=None))
+            return checked
         if self._generation.cut:
             return OutOfTokens()
         text = "".join(piece.text for piece in pieces if isinstance(piece, Prose)).strip()
         return Said(text) if text and not request.answer else None
+
+    def _mentions(self, markup: str | None) -> bool:
+        return markup is not None and any(markup in message.text for message in self._request.messages)
 
     async def _replaced(self, invalid: Checked, valid: Checked) -> str | None:
         if valid.tool is None and invalid.tool is not None:  # an answer, in place of the call

@@ -83,7 +83,7 @@ class KeyedReader:
                 text, _ = yield from _raw(scanner, spell(keyed.after_value))
                 self._add_raw(key, text)
                 if self._tags and len(self._types) > 1 and self._tags.separator.strip() in text:
-                    self.doubt = Doubt(f"it is not clear where {key!r} ends", stands_if_repeated=False)
+                    self.doubt = Doubt(f"it is not clear where {key!r} ends")
             else:
                 self._add(key, [(yield from self._member(scanner, 0))])
                 if keyed.after_value:

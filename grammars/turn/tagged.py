@@ -16,8 +16,9 @@ class Doubt:
     """Why a call's text can be read in two ways, in words for the model."""
 
     reason: str
-    stands_if_repeated: bool
-    """Whether the reading holds once the model, told of the doubt, has written the same again."""
+    quoted: str | None = None
+    """Markup that the value holds on this reading. The reading stands only if the conversation holds such markup
+    too, and the model, told of the doubt, writes the same again. With None it never does."""
 
 
 class TagReader:
@@ -68,7 +69,7 @@ class TagReader:
         line_end = self._tags.separator.removesuffix(self._tags.separator.lstrip())
         if following is None or (text and not text.endswith(line_end)):
             reason = f"it is not clear where {key!r} ends. Close each value, and write one that holds such tags last"
-            self.doubt = Doubt(reason, stands_if_repeated=False)
+            self.doubt = Doubt(reason)
         return self._checked(text.removesuffix(line_end), key)
 
     def _before_close(self, text: str, key: str, stop: bytes | None) -> str:
@@ -101,8 +102,8 @@ class TagReader:
                 depth -= 1
             elif found[1] and not self.doubt:
                 reason = (
-                    f"the tags after {key!r} name no other parameter of this tool, so they are part of its value. "
-                    "If that is meant, write the same call again"
+                    f"a tag after {key!r} names no other parameter of this tool. Leave it out. "
+                    f"Only if it is part of the value of {key!r}, write the same call again"
                 )
-                self.doubt = Doubt(reason, stands_if_repeated=True)
+                self.doubt = Doubt(reason, quoted=found[1].strip())
         return value

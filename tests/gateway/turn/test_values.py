@@ -205,7 +205,8 @@ def test_in_doubt_about_where_a_value_ends_the_model_is_asked_again(turn):
     model, request = speaking("qwen3-coder", markers_as_tokens=True), asking("Go.", FILE, NAMED)
     invented = tagged("<parameter=path>\na\n</parameter>\n<parameter=owner>\nb\n</parameter>")
     assert got(turn(model, request, invented, call(model, path="a"))) == [{"path": "a"}]
-    confirmed = turn(model, request, invented)
+    assert "names no other parameter" in str(turn(model, request, invented).error)
+    confirmed = turn(model, asking("The template has <parameter=name> in it.", FILE, NAMED), invented)
     assert (got(confirmed), confirmed.repairs[0].tries) == ([{"path": "a\n</parameter>\n<parameter=owner>\nb"}], 1)
     inline = tagged("<parameter=path>\nuse <parameter=body> here\n</parameter>")
     assert "not clear" in str(turn(model, request, inline).error)

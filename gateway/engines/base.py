@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from gateway.types import Sampling
+from grammars.drafting.hints import Hints
 from grammars.vocabulary import Vocabulary
 
 Finish = Literal["stop", "length"]
@@ -31,6 +32,8 @@ class Job:
     """These end the job as the model's end tokens do."""
     client: str = ""
     """A secret: jobs share cached prefixes only if it is the same."""
+    hints: Hints | None = None
+    """What an engine may draft the job's tokens from."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 from enum import Enum, auto
 
 from gateway.engines.base import Job, Step
@@ -9,6 +10,7 @@ from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineError
 from gateway.turn.plan import Plan
 from gateway.types import Sampling, Started
+from grammars.drafting.hints import Hints
 from grammars.turn.reader import GrammarViolation, Piece, Reader
 
 MAX_PREAMBLE = 64
@@ -44,12 +46,13 @@ class Attempt:
         self._early = grammar.next_to_last if plan.stops_early else frozenset()
         self._preamble = min(MAX_PREAMBLE, budget // 4) if grammar.shape.answer else budget
         lark, stops = grammar.after_head if self._head else grammar.lark, grammar.last_tokens | self._early
-        self._job = Job(plan.prompt + self._head, lark, budget - len(self._head), sampling, stops, client)
+        hints = Hints(grammar.sketch, replace(plan.cues, head=len(self._head)).json)
+        self.job = Job(plan.prompt + self._head, lark, budget - len(self._head), sampling, stops, client, hints)
 
     async def pieces(self, engine: Supervisor) -> AsyncGenerator[Started | Piece]:
         reader = self.reader
         try:
-            async with aclosing(engine.generate(self._job)) as steps:
+            async with aclosing(engine.generate(self.job)) as steps:
                 async for step in steps:
                     if not self.spent:
                         yield Started()

@@ -17,8 +17,10 @@ from gateway.prompt.selection import Selector
 from gateway.schemas.cache import COMPILE_SECONDS, Schemas
 from gateway.schemas.child import Source
 from gateway.schemas.pool import Overrun
+from gateway.turn.cues import cues
 from gateway.types import Request, Tool
 from grammars import CompiledSchema, SchemaError, Unsatisfiable
+from grammars.drafting.hints import Cues
 from grammars.schema.lenient import Mode
 from grammars.turn.grammar import GrammarError, TurnGrammar
 from grammars.turn.shape import TurnShape
@@ -41,6 +43,7 @@ class Plan:
     grammar: TurnGrammar
     max_tokens: int
     thinking_budget: int
+    cues: Cues
     omitted: Mapping[str, int] = field(default_factory=dict)
     """How many tools and messages the prompt leaves out, and how many results it shortens."""
     stops_early: bool = True
@@ -80,7 +83,7 @@ class Planner:
         limit = min(request.max_tokens or room, room)
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
         budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
-        return Plan(encoded.ids, await self.grammar(shape), limit, budget, encoded.omitted)
+        return Plan(encoded.ids, await self.grammar(shape), limit, budget, cues(request.messages), encoded.omitted)
 
     async def count(self, request: Request) -> int:
         """The prompt's length before any fitting, however long."""
@@ -107,7 +110,7 @@ class Planner:
             prompt = prompt + thought + self.prompter.vocabulary.encode(thinking.close)
         closed = thought is not None or shape.thinking == "closed"
         grammar = await self.grammar(replace(shape, thinking="closed" if closed else None))
-        return Plan(prompt, grammar, min(plan.max_tokens, self._context() - len(prompt)), 0)
+        return Plan(prompt, grammar, min(plan.max_tokens, self._context() - len(prompt)), 0, plan.cues)
 
     def _check_tools(self, request: Request) -> None:
         if len(request.tools) > self._max_tools:
@@ -176,7 +179,7 @@ class Planner:
 
 
 def _size(grammar: TurnGrammar) -> int:
-    return len(grammar.lark) + _MATCHER_CHARACTERS
+    return len(grammar.lark) + len(grammar.sketch) + _MATCHER_CHARACTERS
 
 
 def _light(request: Request) -> bool:

@@ -1,4 +1,4 @@
-"""What a schema expects at each place in a value, in as much detail as respelling and streaming need."""
+"""What a schema expects at each place in a value, in as much detail as respelling, streaming and drafting need."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from grammars.schema import numbers
 from grammars.schema.layouts import Layouts
-from grammars.schema.shapes import ANYTHING, Array, Number, String, Term
+from grammars.schema.shapes import ANYTHING, Array, Keyword, Number, Object, String, Term
 
 
 class Slot(NamedTuple):
@@ -14,6 +14,7 @@ class Slot(NamedTuple):
 
     integers: bool
     fractions: bool
+    booleans: bool
     choices: frozenset[str]
     """The strings that it lists..."""
     other_strings: bool
@@ -23,6 +24,8 @@ class Slot(NamedTuple):
     """The format of each kind of string that it takes."""
     objects: tuple[tuple[Mapping[str, int], tuple[int, ...]], ...]
     """For each case, its named keys and what its other keys may hold."""
+    required: frozenset[str]
+    """The keys that any of those cases requires."""
     arrays: tuple[tuple[int, ...], ...]
     """For each case, its items. The last one repeats."""
 
@@ -44,6 +47,7 @@ def _slot(layouts: Layouts, term: Term, indexes: Mapping[Term, int]) -> Slot:
     return Slot(
         integers=any(whole),
         fractions=not all(whole),
+        booleans=any(isinstance(shape, Keyword) and shape.values != {"null"} for shape in cases),
         choices=frozenset().union(*(shape.values or () for shape in texts)),
         other_strings=any(shape.values is None for shape in texts),
         bounded_strings=any(shape != String() for shape in texts),
@@ -52,6 +56,7 @@ def _slot(layouts: Layouts, term: Term, indexes: Mapping[Term, int]) -> Slot:
             ({key: indexes[part] for key, part in named.items()}, tuple(indexes[part] for _, part in others))
             for named, others in layouts.keys(term)
         ),
+        required=frozenset().union(*(shape.required for shape in cases if isinstance(shape, Object))),
         arrays=tuple(tuple(indexes.get(part, indexes[ANYTHING]) for part in items) for items in arrays),
     )
 

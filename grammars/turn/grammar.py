@@ -4,6 +4,7 @@ import re
 
 from llguidance import LLMatcher, LLParserLimits
 
+from grammars.drafting.sketching import sketch
 from grammars.formats import ID, NAME
 from grammars.turn.language import Language
 from grammars.turn.shape import TurnShape
@@ -34,6 +35,8 @@ class TurnGrammar:
         """A token that only ever ends the turn's one call. An engine that stops on it saves the step for EOS."""
         self.next_to_last = self._next_to_last()
         """Tokens after which, as a rule, only that last token can come. Stopping on them saves its step too."""
+        self.sketch = sketch(shape, language)
+        """What an engine drafts from, as JSON."""
         limits = LLParserLimits(verbose_errors=False)
         self._matcher = LLMatcher(language.vocabulary.tokenizer, self.lark, log_level=0, limits=limits)
         self._matcher.compute_bitmask()

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from scripts.benchmarks import accuracy, embedded, many_tools, overhead, report, speed, values
+from scripts.benchmarks import accuracy, drafts, embedded, many_tools, overhead, report, speed, values
 from scripts.benchmarks.servers import Sides
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench", formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     option = parser.add_argument
-    option("runs", nargs="*", default=["speed", "accuracy", "overhead"], help="also: values, embedded, tools")
+    option("runs", nargs="*", default=["speed", "accuracy", "overhead"], help="also: drafts, values, embedded, tools")
     option("--model", default=overhead.MODEL, help="a hub id or a folder")
     option("--parser", default="hermes", help="the tool parser that vLLM alone needs for this model")
     option("--context", type=int, default=8192, help="context length")
@@ -35,6 +35,7 @@ def main() -> None:
     runs: dict[str, Callable[[], report.Table]] = {
         "speed": lambda: speed.run(sides, args.concurrency, args.repeats),
         "accuracy": lambda: accuracy.run(sides, args.cases),
+        "drafts": lambda: drafts.run(sides, min(args.cases, 100)),
         "values": lambda: values.run(sides),
         "overhead": lambda: overhead.run(args.schemas, args.repeats),
         "embedded": lambda: embedded.run(args.model, args.repeats),

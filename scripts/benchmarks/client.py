@@ -15,7 +15,7 @@ import jsonschema_rs
 from rich.console import Console
 from rich.progress import Progress
 
-from scripts.benchmarks.servers import Server, headers
+from scripts.benchmarks.servers import Server
 
 Body = dict[str, Any]
 
@@ -63,9 +63,7 @@ def _send(requests: Sequence[tuple[Server, Body]], concurrency: int, label: str)
     async def run() -> list[Result]:
         slots, timeout = asyncio.Semaphore(concurrency), aiohttp.ClientTimeout(total=3600)
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
-        async with aiohttp.ClientSession(
-            headers=headers(), timeout=timeout, connector=connector, read_bufsize=2**22
-        ) as session:
+        async with aiohttp.ClientSession(timeout=timeout, connector=connector, read_bufsize=2**22) as session:
 
             async def one(server: Server, body: Body) -> Result:
                 async with slots:
@@ -88,7 +86,9 @@ async def _request(session: aiohttp.ClientSession, server: Server, body: Body) -
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body.get("tools", ())}
     calls: dict[int, dict[str, str]] = {}
     options = {"model": server.model, "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
-    async with session.post(f"{server.url}/v1/chat/completions", json=options | body) as response:
+    async with session.post(
+        f"{server.url}/v1/chat/completions", json=options | body, headers=server.headers
+    ) as response:
         if response.status != 200:
             result.error = await response.text()
         async for line in response.content:
@@ -124,6 +124,6 @@ def _valid(call: dict[str, str], schemas: dict[str, Any]) -> bool:
 
 def model_steps(server: Server) -> float | None:
     """How many steps vLLM has run, if this server is or has one."""
-    text = httpx.get(f"{server.engine_url}/metrics", headers=headers()).text if server.engine_url else ""
+    text = httpx.get(f"{server.engine_url}/metrics", headers=server.headers).text if server.engine_url else ""
     counts = re.findall(r"(?m)^vllm:iteration_tokens_total_count\S* (\S+)", text)
     return sum(map(float, counts)) if counts else None

@@ -17,6 +17,8 @@ from huggingface_hub import hf_hub_download
 from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer
 
+from gateway.engines.vllm.plugin.surecall_vllm import DRAFTING
+
 _PACE = 0.02
 
 
@@ -41,7 +43,8 @@ class Replay:
     async def completions(self, request: web.Request) -> web.StreamResponse:
         body = await request.json()
         if isinstance(body["prompt"], str):
-            return web.json_response({"choices": [{"prompt_token_ids": self.tokenizer.encode(body["prompt"]).ids}]})
+            choice = {"prompt_token_ids": self.tokenizer.encode(body["prompt"]).ids}
+            return web.json_response({"choices": [choice], "system_fingerprint": DRAFTING})
         wanted = re.search(r"(TEXT|CALL|PACED) (\d+)", self.tokenizer.decode(body["prompt"][-16:]))
         if not wanted:
             return web.Response(body=self._reply(self.forced(body["structured_outputs"]["grammar"])))

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import yaml
 
 from gateway.engines.hardware import has_nvidia_gpu
 from gateway.engines.vllm import options, process
+from gateway.engines.vllm.plugin.surecall_mends import CPU_BLOCK_SIZE
 
 SURECALL = str(Path(sys.executable).with_name("surecall"))
 GATEWAY, PLAIN_GATEWAY = "Surecall", "Surecall, speculation off"
@@ -31,6 +32,11 @@ class Server:
     pid: int | None = None
     engine_url: str | None = None
     """Where vLLM's metrics are."""
+    key: str = field(default_factory=lambda: os.environ.get("OPENAI_API_KEY", "unused"))
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.key}"}
 
 
 def free_port() -> int:
@@ -138,10 +144,13 @@ class Sides:
             command = [SURECALL, "vllm", self.model, "--speculation", "auto" if name == GATEWAY else "off"]
         else:
             command = [vllm, "serve", self.model, "--enable-auto-tool-choice", "--tool-call-parser", self._parser]
+            flags += ["--enable-prompt-tokens-details"]
+            if not has_nvidia_gpu():
+                flags += ["--block-size", str(CPU_BLOCK_SIZE)]
             if name != UNCONSTRAINED:
                 flags += ["--tool-strict-level", "parameter"]
             if name == SPECULATING:
-                flags += ["--speculative-config", options.speculation(has_nvidia_gpu())]
+                flags += ["--speculative-config", options.lookup(has_nvidia_gpu())]
         with program([*command, *flags, *local, *self._args], self.model, env) as engine:
             if not ours:
                 yield engine
@@ -152,8 +161,5 @@ class Sides:
 
 def _running(url: str) -> Server:
     url = url.rstrip("/").removesuffix("/v1")
-    return Server(url, httpx.get(f"{url}/v1/models", headers=headers()).json()["data"][0]["id"], None, url)
-
-
-def headers() -> dict[str, str]:
-    return {"authorization": f"Bearer {os.environ.get('OPENAI_API_KEY', 'unused')}"}
+    server = Server(url, "", None, url)
+    return replace(server, model=httpx.get(f"{url}/v1/models", headers=server.headers).json()["data"][0]["id"])

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gateway.types import AnswerFormat, ToolChoice
 from tests.support.processes import gateway
-from tests.support.real import check_every_format, check_readme
-from tests.support.tools import user
+from tests.support.real import asking, check_every_format, check_readme, drafted_and_plain
+from tests.support.tools import FAN, NOTE, WEATHER, user
 from tests.support.vllm import vllm_server, with_another_eos
 
 pytestmark = pytest.mark.vllm
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.vllm
 @pytest.fixture(scope="module")
 def engine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vllm")
-    with vllm_server(folder, model=with_another_eos(folder)) as engine:
+    with vllm_server(folder, "--max-num-batched-tokens", "512", model=with_another_eos(folder)) as engine:
         yield engine.ready()
 
 
@@ -43,3 +44,25 @@ def test_a_request_that_samples_does_not_disturb_its_batch(server):
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(copied, [0, 0.01] * 4)) == {copied(0)}
+
+
+def test_drafts_save_steps_and_change_no_token(engine, server):
+    city = AnswerFormat(WEATHER["function"]["parameters"], "")
+    requests = [
+        asking("What is the weather in Oslo?", FAN, WEATHER),
+        asking("Set the fan to 2.", FAN, WEATHER),
+        asking("Save this note: buy milk and call the dentist", NOTE, choice=ToolChoice("named", ("save_note",))),
+        asking("I live in Lima.", answer=city),
+    ]
+    (drafted, steps), (plain, plain_steps) = drafted_and_plain(engine, requests)
+    assert drafted == plain
+    assert steps <= 8 < 20 <= plain_steps
+    assert "drafts calls from their schemas" in server.log
+    assert "without drafts" not in engine.log
+
+
+def test_a_seeded_prompt_of_several_steps_is_cached_and_gives_the_same_reply(server):
+    options = {"model": "gpt-4o", "messages": user("Tell me a story. " * 120), "max_tokens": 6, "seed": 1}
+    first, second = (server.client().chat.completions.create(**options, temperature=1.5) for _ in range(2))
+    assert first.choices[0].message == second.choices[0].message
+    assert second.usage.prompt_tokens - second.usage.prompt_tokens_details.cached_tokens <= 32

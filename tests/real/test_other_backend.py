@@ -1,7 +1,8 @@
 import pytest
 
-from tests.support.processes import gateway, wait_until
-from tests.support.vllm import vllm_server
+from gateway.engines.vllm.options import STRUCTURED_OUTPUTS, lookup
+from tests.support.processes import GRANITE, Process, free_port, gateway, wait_until
+from tests.support.vllm import VLLM, VLLM_ARGS, VLLM_ENV, vllm_server
 
 
 @pytest.mark.vllm
@@ -13,3 +14,16 @@ def test_a_vllm_on_another_backend_is_refused(tmp_path):
         wait_until(lambda: server.popen.poll() is not None or server.health() == 200, 900)
         assert server.popen.poll() == 1
         assert "--structured-outputs-config" in server.log
+
+
+@pytest.mark.vllm
+@pytest.mark.slow
+@pytest.mark.parametrize("speculation", [[], ["--speculative-config", lookup(gpu=False)]], ids=["plain", "speculating"])
+def test_a_vllm_without_the_plug_in_may_not_speculate(tmp_path, speculation):
+    port = free_port()
+    line = [VLLM, "serve", GRANITE, "--host", "127.0.0.1", "--port", str(port), "--max-model-len", "2048", *VLLM_ARGS]
+    line += ["--structured-outputs-config", STRUCTURED_OUTPUTS, *speculation]
+    with Process(line, tmp_path, port, VLLM_ENV) as engine, gateway(tmp_path, url=engine.url) as server:
+        wait_until(lambda: server.popen.poll() is not None or server.health() == 200, 900)
+        assert server.popen.poll() == (1 if speculation else None)
+        assert "`surecall vllm`" in server.log

@@ -8,7 +8,8 @@ import pytest
 
 from gateway.engines.hardware import has_nvidia_gpu
 from tests.support.processes import ROOT, gateway
-from tests.support.tools import FAN, named, user
+from tests.support.real import asking, drafted_and_plain
+from tests.support.tools import FAN, WEATHER, named, user
 from tests.support.vllm import vllm_server, with_another_eos
 
 pytestmark = [pytest.mark.vllm, pytest.mark.slow]
@@ -16,19 +17,29 @@ ON_A_CPU = ["--max-num-seqs", "4", "--max-num-batched-tokens", "512", "--dtype",
 
 
 @pytest.fixture(scope="module")
-def ask(tmp_path_factory):
+def engine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shipped")
     args, env = ["--max-model-len", "1024"], {}
     if not has_nvidia_gpu():
         args, env = args + ON_A_CPU, {"PYTHONPATH": str(ROOT / ".venv-vllm-shipped"), "TRITON_INTERPRET": "1"}
-    with (
-        vllm_server(folder, *args, model=with_another_eos(folder), env=env) as engine,
-        gateway(folder, name=engine.model, url=engine.ready().url) as server,
-    ):
+    with vllm_server(folder, *args, model=with_another_eos(folder), env=env) as engine:
         shipped = re.search(r"vllm-openai:v(\S+)", (ROOT / "Dockerfile.gpu").read_text())[1]
-        assert httpx.get(f"{engine.url}/version").json()["version"].startswith(shipped)
+        assert httpx.get(f"{engine.ready().url}/version").json()["version"].startswith(shipped)
+        yield engine
+
+
+@pytest.fixture(scope="module")
+def ask(tmp_path_factory, engine):
+    with gateway(tmp_path_factory.mktemp("gateway"), name=engine.model, url=engine.url) as server:
         create = server.ready().client(timeout=1200).chat.completions.create
         yield lambda text, **options: create(model="gpt-4o", messages=user(text), max_tokens=60, **options)
+
+
+def test_drafts_save_steps_and_change_no_token(engine):
+    requests = [asking("What is the weather in Oslo?", FAN, WEATHER), asking("Set the fan to 2.", FAN, WEATHER)]
+    (drafted, steps), (plain, plain_steps) = drafted_and_plain(engine, requests)
+    assert drafted == plain
+    assert steps <= 8 < 20 <= plain_steps
 
 
 @pytest.mark.parametrize("choice", ["auto", named("set_fan")], ids=["auto", "forced"])

@@ -14,10 +14,13 @@ from gateway.config import Config, ModelConfig
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
 from gateway.service.models import Models
+from gateway.turn.attempt import Attempt
 from gateway.turn.loop import Turn
 from gateway.turn.plan import Planner
 from gateway.types import Call, Message, Request, Sampling, Text, Tool, ToolChoice
 from grammars.formats.known import FORMATS
+from scripts.benchmarks.client import model_steps
+from scripts.benchmarks.servers import Server
 from tests.support.processes import ROOT
 from tests.support.tools import tool
 
@@ -81,6 +84,34 @@ def check_every_format(served, **where):
     assert sum(map(len, formats)) >= len(FORMATS) - 2
     assert all(hard), hard
     assert tagged == [{"room": "hall"}], tagged
+
+
+def drafted_and_plain(engine, requests):
+    """The tokens of each request with hints and without, and the engine's steps for all of them at once."""
+
+    async def run():
+        async with AsyncExitStack() as stack:
+            await (models := Models(Config(models=[ModelConfig(name=engine.model, url=engine.url)]))).start(stack)
+            model = models.get(engine.model)
+            plans = [await model.planner.plan(request) for request in requests]
+            jobs = [Attempt(plan, Sampling(temperature=0), "", plan.max_tokens).job for plan in plans]
+
+            async def written(job):
+                return [token async for step in model.engine.generate(job) for token in step.tokens]
+
+            async def measured(jobs):
+                before = model_steps(metrics)
+                return await asyncio.gather(*map(written, jobs)), model_steps(metrics) - before
+
+            return await measured(jobs), await measured([replace(job, hints=None) for job in jobs])
+
+    metrics = Server(engine.url, engine.model, engine_url=engine.url)
+    return asyncio.run(run())
+
+
+def asking(text, *tools, **options):
+    offer = tuple(Tool(f["name"], f["description"], f["parameters"], "") for f in (t["function"] for t in tools))
+    return Request((Message("user", text),), offer, max_tokens=60, **options)
 
 
 def run(page, server, typed=""):

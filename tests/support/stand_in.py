@@ -10,6 +10,7 @@ import sys
 
 from aiohttp import web
 
+from gateway.engines.vllm.plugin.surecall_vllm import DRAFTING
 from scripts.benchmarks.replay import Replay, chunk
 
 CALL = '<tool_call>\n{"name": "set_fan", "arguments": {"speed": 2}}\n</tool_call>'
@@ -24,8 +25,11 @@ class StandIn(Replay):
     async def completions(self, request):
         body = self.last = await request.json()
         if isinstance(body["prompt"], str):
+            if "min_p" in body and self.options.fault == "speculation behind a router":
+                return web.json_response({"error": {"message": "not with speculative decoding"}}, status=400)
             ids = self.tokenizer.encode(body["prompt"]).ids[self.options.fault == "tokenizer" :]
-            return web.json_response({"choices": [{"prompt_token_ids": ids}]})
+            fingerprint = "vllm-0.32.0" + ("" if self.options.fault else DRAFTING)
+            return web.json_response({"choices": [{"prompt_token_ids": ids}], "system_fingerprint": fingerprint})
         if body["min_p"]:
             return web.json_response({"error": {"message": "min_p is not supported with speculation"}}, status=400)
         said = self.tokenizer.decode(body["prompt"][-40:])
@@ -56,6 +60,8 @@ class StandIn(Replay):
         return response
 
     async def status(self, request):
+        if request.path == "/metrics" and self.options.fault == "speculation":
+            return web.Response(text="vllm:spec_decode_num_drafts_total 0.0")
         state = {"last": self.last, "running": self.running}
         return web.json_response({"data": [{"id": self.options.model, "max_model_len": 8192}], **state})
 

@@ -17,10 +17,12 @@ from pydantic_core import from_json, to_json
 
 from gateway.engines.base import Finish, Job, ModelSpec, Step
 from gateway.engines.vllm.options import STRUCTURED_OUTPUTS
+from gateway.engines.vllm.plugin.surecall_vllm import DRAFTING, MENDED
 from gateway.engines.vllm.process import Child
 from gateway.errors import EngineError, EngineUnavailable, GatewayError, StartupError, Unsupported
 from gateway.types import Sampling
 from grammars import lark
+from grammars.drafting import hints
 from grammars.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -56,6 +58,7 @@ class VllmEngine:
         self._session = session
         self._served = served
         self._ends = ends
+        self._drafts = False
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         # Every sampling field is sent, or the server's own defaults would apply.
@@ -70,6 +73,8 @@ class VllmEngine:
             "return_token_ids": True,
             "stream": True,
         }
+        if job.hints and self._drafts:
+            body["vllm_xargs"] = {hints.FIELD: job.hints}
         if job.sampling.top_p == 0:  # OpenAI allows it and vLLM does not
             body |= {"top_p": 1, "temperature": 0}
         if job.sampling.seed is not None:
@@ -107,11 +112,13 @@ class VllmEngine:
         ) as response:
             if response.status != 200:
                 raise _refusal(response.status, await response.text(errors="replace"), Sampling())
-            if (await response.json())["choices"][0].get("prompt_token_ids") != sample.ids:
-                raise StartupError(
-                    "vLLM tokenizes text differently from this model's tokenizer. Check that it serves the same "
-                    "model and revision, with `--tokenizer-mode hf` and no other `--tokenizer`"
-                )
+            reply = await response.json()
+        if reply["choices"][0].get("prompt_token_ids") != sample.ids:
+            raise StartupError(
+                "vLLM tokenizes text differently from this model's tokenizer. Check that it serves the same "
+                "model and revision, with `--tokenizer-mode hf` and no other `--tokenizer`"
+            )
+        await self._check_speculation(reply.get("system_fingerprint") or "", body)
         head = sample.call_start + secrets.token_hex(3)
         # xgrammar reads plain Lark too, but not the intersections that real grammars hold.
         expected, rules = head + "y", {"LAST": "/[xy]/ & /[yz]/"}
@@ -127,6 +134,32 @@ class VllmEngine:
                 f"vLLM does not obey grammars. {problem} Start it with `surecall vllm`, which gives it "
                 f"`--structured-outputs-config '{STRUCTURED_OUTPUTS}' --tokenizer-mode hf`"
             )
+
+    async def _check_speculation(self, fingerprint: str, body: dict[str, Any]) -> None:
+        self._drafts = fingerprint.endswith(DRAFTING)
+        if self._drafts:
+            log.info("The vLLM of %s has Surecall's plug-in, and drafts calls from their schemas", self._served)
+        elif fingerprint.endswith(MENDED):
+            log.info("The vLLM of %s has Surecall's plug-in, and does not draft calls", self._served)
+        elif await self._speculates(body):
+            raise StartupError(
+                "vLLM speculates without Surecall's plug-in, so its masks can change what the model writes. "
+                "Start it with `surecall vllm`, which takes the same options, or turn its speculation off"
+            )
+        else:
+            log.warning(
+                "The vLLM of %s lacks Surecall's plug-in: it drafts no calls, and must not speculate. "
+                "`surecall vllm` starts one that has it",
+                self._served,
+            )
+
+    async def _speculates(self, body: dict[str, Any]) -> bool:
+        """vLLM's metrics tell. A router hides those, but 0.32 also refuses `min_p` while it speculates."""
+        async with self._session.get("metrics") as response:
+            if b"vllm:spec_decode_num_drafts" in await response.read():
+                return True
+        async with self._session.post("v1/completions", json=body | {"min_p": 0.5}) as response:
+            return response.status != 200 and b"speculative" in await response.read()
 
 
 def _read(data: bytes, sampling: Sampling) -> tuple[list[int], Finish | None]:

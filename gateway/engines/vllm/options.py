@@ -4,14 +4,20 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
+from gateway.engines.vllm.plugin.surecall_vllm import SCHEDULER
 from gateway.errors import StartupError
 from gateway.types import KEY_VARIABLE
 
 STRUCTURED_OUTPUTS = json.dumps({"backend": "guidance", "enable_in_reasoning": True})
 SHARED_GPU_MEMORY = 0.9
+DRAFT_SCHEDULE = ((1, 8, 32), (9, 32, 16), (33, 64, 8), (65, 65536, 0))
+"""From and to how many requests in a step, and the longest draft that each may then get."""
 
 _PLUGIN = Path(__file__).with_name("plugin")
 _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
@@ -34,31 +40,71 @@ class Launch:
 
     def option(self, *names: str) -> str | None:
         """The value that `args` give an option, in any of the spellings that vLLM reads."""
-        for arg, following in zip(self.args, [*self.args[1:], ""], strict=False):
-            name, equals, value = arg.partition("=")
-            if name.partition(".")[0].replace("_", "-") in names:
-                return value if equals else following
-        return None
+        args = [*self.args, *_from_file(_value(self.args, ["--config"]))]
+        return _value(args, names)
+
+
+def _value(args: Sequence[str], names: Sequence[str]) -> str | None:
+    for arg, following in zip(args, [*args[1:], ""], strict=False):
+        given, equals, value = arg.partition("=")
+        given = given.partition(".")[0].replace("_", "-")
+        abbreviates = len(given) > len("--") and any(name.startswith(given) for name in names)
+        if given in names or (given.startswith("--") and abbreviates):
+            return value if equals else following
+    return None
+
+
+def _from_file(path: str | None) -> list[str]:
+    """The options in vLLM's own YAML file. What is wrong with that file is for vLLM to say."""
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        if path and isinstance(settings := yaml.safe_load(Path(path).read_bytes()), dict):
+            return [f"--{name}={value}" for name, value in settings.items() if value not in (False, None)]
+    return []
 
 
 def flags(launch: Launch, managed: Sequence[Launch], recurrent: bool, gpu: bool = True) -> list[str]:
-    """vLLM's options for `launch`, one of the `managed` ones. The operator's own come last, and so win."""
+    """vLLM's options for `launch`, one of the `managed` ones. The operator's own come last, and so win.
+
+    Speculation is reported to corrupt the state of `recurrent` layers.
+    """
     ours = ["--structured-outputs-config", STRUCTURED_OUTPUTS, "--tokenizer-mode", "hf", "--generation-config", "vllm"]
     ours += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
     ours += ["--max-model-len", str(launch.context_length or "auto")]
     if launch.trust_remote_code:
         ours.append("--trust-remote-code")
-    # Speculation is reported to corrupt recurrent state, and data parallelism drops its schedule.
-    data_parallel = launch.option("--data-parallel-size", "-dp") not in (None, "1")
-    own_speculation = launch.option("--speculative-config", "-sc", "--spec-method") is not None
-    if launch.speculate and not (recurrent or data_parallel or own_speculation):
-        ours += ["--speculative-config", speculation(gpu)]
+    if launch.speculate and not recurrent and not _rules_out_speculation(launch):
+        ours += _drafting() if _can_draft(launch) else ["--speculative-config", lookup(gpu)]
     if share := _memory_share(launch, managed):
         ours += ["--gpu-memory-utilization", f"{share:.3f}"]
     return [*ours, *launch.args]
 
 
-def speculation(gpu: bool) -> str:
+def _rules_out_speculation(launch: Launch) -> bool:
+    return (
+        launch.option("--speculative-config", "-sc", "--spec-method", "--spec-model", "--spec-tokens") is not None
+        or launch.option("--data-parallel-size", "-dp") not in (None, "1")  # it drops the schedule by batch size
+        or launch.option("--enable-lora") is not None  # vLLM then wants room in each step for every draft slot
+    )
+
+
+def _can_draft(launch: Launch) -> bool:
+    """Our scheduler drafts from a step's tokens, so it must have them before it plans the next step."""
+    overlaps = launch.option("--pipeline-parallel-size", "-pp") not in (None, "1")
+    return not overlaps and launch.option("--async-scheduling", "--scheduler-cls") is None
+
+
+def _drafting() -> list[str]:
+    # The method only makes vLLM check drafts. Its own lookup is never run.
+    settings = {
+        "method": "ngram",
+        "num_speculative_tokens": max(tokens for _, _, tokens in DRAFT_SCHEDULE),
+        "num_speculative_tokens_per_batch_size": DRAFT_SCHEDULE,
+    }
+    return ["--scheduler-cls", SCHEDULER, "--no-async-scheduling", "--speculative-config", json.dumps(settings)]
+
+
+def lookup(gpu: bool) -> str:
+    """vLLM's own speculation, at its best."""
     settings = {
         "method": "ngram",
         "num_speculative_tokens": 8,

@@ -29,6 +29,17 @@ def test_the_request_leaves_nothing_to_the_servers_defaults(attached):
     assert sent["cache_salt"] == salts[0] != salts[1]
 
 
+def test_the_log_says_whether_vllm_drafts_and_only_then_is_it_sent_hints(attached, tmp_path):
+    server, engine = attached
+    chat(server, "Go on")
+    assert "drafts calls from their schemas" in server.log
+    assert "Go on" in str(state(engine)["last"]["vllm_xargs"])
+    with stand_in(tmp_path, None, "--fault", "no plug-in") as plain, gateway(tmp_path, url=plain.url) as server:
+        chat(server.ready(), "Go on")
+        assert "lacks Surecall's plug-in" in server.log
+        assert "vllm_xargs" not in state(plain)["last"]
+
+
 @pytest.mark.parametrize("fault", ["ERROR", "VANISH", "TRUNCATE", "ABORT"])
 def test_a_failure_mid_turn_is_never_a_finish(attached, fault):
     with pytest.raises(openai.InternalServerError):
@@ -57,6 +68,8 @@ def test_leaving_cancels_the_request_in_vllm(attached):
         ("start", "No available memory"),
         ("tokenizer", "--tokenizer-mode hf"),
         ("grammar", "--structured-outputs-config"),
+        ("speculation", "surecall vllm"),
+        ("speculation behind a router", "turn its speculation off"),
     ],
 )
 def test_a_failed_start_says_why(tmp_path, fault, says):

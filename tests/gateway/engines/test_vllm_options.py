@@ -29,17 +29,43 @@ def launch(name="a", **keys):
         ({"speculation": "off"}, {}, False),
         ({"args": ["--data_parallel_size=2"]}, {}, False),
         ({"args": ["-dp", "1"]}, {}, True),
+        ({"args": ["--enable-lora"]}, {}, False),
     ],
 )
 def test_speculation_is_on_only_where_it_is_safe(keys, layers, speculates):
     model = launch(**keys)
-    assert ("--speculative-config" in flags(model, [model], Checkpoint(None, layers, {}).recurrent)) == speculates
+    ours = flags(model, [model], Checkpoint(None, layers, {}).recurrent)
+    assert ("--speculative-config" in ours) == ("--scheduler-cls" in ours) == speculates
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--speculative-config", "{}"],
+        ["--speculative_config={}"],
+        ["--speculative-config.method", "mtp"],
+        ["-sc.method=mtp"],
+        ["--speculative", "{}"],
+        ["--spec-method", "mtp"],
+        ["--spec_model", "a/b"],
+        ["--spec-tokens=3"],
+        ["--config", "vllm.yaml"],
+    ],
+)
+def test_the_operators_own_speculation_stands_alone(tmp_path, monkeypatch, args):
+    monkeypatch.chdir(tmp_path)
+    Path("vllm.yaml").write_text("speculative_config:\n  method: mtp\n")
+    model, off = launch(args=args), launch(speculation="off")
+    assert flags(model, [model], False) == [*flags(off, [off], False), *args]
 
 
 @pytest.mark.parametrize(("gpu", "shortest"), [(True, 1), (False, 2)])
-def test_only_a_gpu_drafts_from_one_token(gpu, shortest):
-    model = launch()
-    assert json.loads(flags(model, [model], False, gpu)[-1])["prompt_lookup_min"] == shortest
+@pytest.mark.parametrize("args", [["--async-scheduling"], ["--scheduler-cls=a.B"], ["-pp=2"]])
+def test_with_another_scheduler_vllm_looks_up_its_own_drafts(args, gpu, shortest):
+    model = launch(args=args)
+    *others, settings, _ = flags(model, [model], False, gpu)
+    assert json.loads(settings)["prompt_lookup_min"] == shortest
+    assert not {"--scheduler-cls", "--no-async-scheduling"} & {*others}
 
 
 def test_models_that_share_a_gpu_split_its_memory():

@@ -1,44 +1,48 @@
-"""Runs in each of vLLM's processes, and mends two faults by which speculation changes what a model writes."""
+"""The plug-in's entry point, which runs in each of vLLM's processes."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+SCHEDULER = "surecall_scheduler.DraftingScheduler"
+MENDED, DRAFTING = "+surecall", "+surecall-drafts"
+"""The `system_fingerprint` of a reply ends in one of these. Unlike a route of our own, that passes any router."""
+
 
 def register() -> None:
+    import surecall_mends as mends
+    import surecall_worker as worker
+    from vllm.entrypoints.serve.utils import fingerprint
     from vllm.platforms import current_platform
     from vllm.v1.structured_output import StructuredOutputManager
+    from vllm.v1.worker.worker_base import WorkerWrapperBase
 
-    StructuredOutputManager.grammar_bitmask = forgetting_drafts(StructuredOutputManager.grammar_bitmask)
+    init_device = WorkerWrapperBase.init_device
+
+    def init_worker(wrapper: Any) -> None:
+        init_device(wrapper)
+        runner = wrapper.worker.model_runner
+        is_newer_runner = hasattr(runner, "req_states")
+        if is_newer_runner and _drafts(wrapper.vllm_config):
+            worker.take_drafts(runner)
+        if not is_newer_runner and current_platform.is_cpu():
+            mends.keep_seeds(runner)
+
+    WorkerWrapperBase.init_device = init_worker
+    StructuredOutputManager.grammar_bitmask = mends.forgetting_drafts(StructuredOutputManager.grammar_bitmask)
+    fingerprint.get_system_fingerprint = _signing(fingerprint.get_system_fingerprint)
     if current_platform.is_cpu():
+        cpu = type(current_platform)
+        cpu.check_and_update_config = staticmethod(mends.with_small_blocks(cpu.check_and_update_config))
         with suppress(ImportError):  # later releases have dropped this sampler, and its fault with it
             from vllm.v1.sample import rejection_sampler
 
-            rejection_sampler.expand_batch_to_tokens = expand_to_tokens
+            rejection_sampler.expand_batch_to_tokens = mends.expand_to_tokens
 
 
-def forgetting_drafts(fill_masks: Callable[..., Any]) -> Callable[..., Any]:
-    """vLLM walks a draft on the request's matcher and rolls it back, but llguidance keeps the draft's last mask.
-
-    It may later give that mask for another place. So the request goes on with a copy from before the walk.
-    """
-
-    def fill(manager: Any, requests: dict[str, Any], request_ids: list[str], drafts: dict[str, list[int]]) -> Any:
-        grammars = [requests[id_].structured_output_request.grammar for id_ in request_ids if drafts.get(id_)]
-        before = [(grammar, grammar.ll_matcher.deep_copy()) for grammar in grammars if hasattr(grammar, "ll_matcher")]
-        masks = fill_masks(manager, requests, request_ids, drafts)
-        for grammar, matcher in before:
-            grammar.ll_matcher = matcher
-        return masks
-
-    return fill
+def _signing(fingerprint: Callable[[Any], str | None]) -> Callable[[Any], str]:
+    return lambda config: (fingerprint(config) or "") + (DRAFTING if _drafts(config) else MENDED)
 
 
-def expand_to_tokens(values: Any, ends: Any, num_tokens: int, replace_from: int = 0, replace_to: int = 0) -> Any:
-    """Repeats each request's sampling setting for its draft tokens, which stop at `ends`.
-
-    vLLM 0.32's CPU kernel for this never writes its result (vllm-project/vllm#55005). One request that
-    samples then gives its whole batch temperatures from uninitialised memory.
-    """
-    counts = ends.diff(prepend=ends.new_zeros(1)).long()
-    return values.masked_fill(values == replace_from, replace_to).repeat_interleave(counts, output_size=num_tokens)
+def _drafts(config: Any) -> bool:
+    return bool(config.scheduler_config.scheduler_cls == SCHEDULER)

@@ -1,0 +1,81 @@
+"""The drafters of all the turns that an engine runs."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+from llguidance import LLTokenizer
+
+from grammars.drafting.drafter import Drafter
+from grammars.drafting.habits import Habits
+from grammars.drafting.hints import Hints
+
+log = logging.getLogger(__name__)
+
+MAX_CLIENTS = 256
+CPU_STEP, GPU_STEP = 16, 100
+"""A model step's fixed cost, in tokens: a CPU soon pays for each token, and a GPU mostly waits for its weights."""
+_TOKENS_A_STEP = 4
+
+
+def least_chance(load: int, step_cost: int) -> float:
+    """A draft token pays if its chance exceeds the share of the engine's time that goes into kept tokens.
+
+    That share grows with the `load`, the number of requests that share each step's fixed cost.
+    """
+    kept = load * _TOKENS_A_STEP
+    return kept / (step_cost + kept + load)
+
+
+@dataclass
+class Turn:
+    """`output` grows as the engine writes."""
+
+    hints: Sequence[str]
+    client: str
+    prompt: Sequence[int]
+    output: Sequence[int]
+    drafter: Drafter | None = None
+    followed: int = 0
+
+    def catch_up(self, drafter: Drafter) -> None:
+        drafter.follow(self.output[self.followed :])
+        self.followed = len(self.output)
+
+
+class Batch:
+    def __init__(self) -> None:
+        self._habits: LRUCache[str, Habits] = LRUCache(MAX_CLIENTS)
+        self._turns: dict[str, Turn] = {}
+
+    def add(self, id_: str, turn: Turn) -> None:
+        self._turns[id_] = turn
+
+    def draft(self, id_: str, tokenizer: LLTokenizer, most: int, least_chance: float) -> list[int]:
+        if turn := self._turns.get(id_):
+            with self._contained(id_):
+                if turn.drafter is None:
+                    habits = self._habits[turn.client] = self._habits.get(turn.client) or Habits()
+                    turn.drafter = Drafter(Hints(*turn.hints), turn.prompt, tokenizer, habits)
+                turn.catch_up(turn.drafter)
+                return turn.drafter.draft(most, least_chance)
+        return []
+
+    def finish(self, id_: str) -> None:
+        """Learns from the turn's last tokens, which no draft followed."""
+        if (turn := self._turns.pop(id_, None)) and turn.drafter:
+            with self._contained(id_):
+                turn.catch_up(turn.drafter)
+
+    @contextmanager
+    def _contained(self, id_: str) -> Iterator[None]:
+        """A fault costs this turn its drafts, and nothing else."""
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in llguidance is no Exception
+            log.warning("A request goes on without drafts after a %s", type(error).__name__)  # its text stays private
+            self._turns.pop(id_, None)

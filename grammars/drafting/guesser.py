@@ -1,0 +1,209 @@
+"""Guesses the choices in a turn: its tool, its next key and its values. It knows nothing of their markup."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from grammars.drafting import lookup
+from grammars.drafting.habits import Guess, Notes, Reason
+from grammars.drafting.hints import Cues, Node, Sketch
+from grammars.drafting.mentions import MINOR_WORDS, Mentions, plain_number, stems
+
+END = "\0"
+"""Stands for the end of an object among its keys, and for the end of a value after its text."""
+
+_MAX_USED = 256
+_MAX_OPTIONAL = 32
+_PAIR = re.compile(r'"([^"\\]{1,60})":\s*(?:"([^"\\]{1,120})"|([\w.+-]{1,30}))')
+_REST_OF_WORD = re.compile(r"\w*(?:[-'.@/]\w+)*")
+_NEXT_WORD = re.compile(r" \w+(?:[-'.@/]\w+)*")
+_LABELLED = re.compile(r"(?:\s*[:=]\s*| is | of | as | to )([^\n,;]{1,60}?)(?=[\n,;]|[.?!](?:\s|$)| and |$)")
+_REST_OF_QUOTATION = re.compile(r"""[^"'\\\n]{0,80}(?=["'])""")
+_LISTED = re.compile(r"\W{0,2}(?:,|,? and|,? or) ?\W{0,2}")
+
+
+class Spot(NamedTuple):
+    """Where a value stands. `path` is the same in every turn that writes this argument of this tool."""
+
+    node: Node
+    key: str
+    path: int
+    listed: bool = False
+
+    def member(self, key: str, sketch: Sketch) -> "Spot":
+        return Spot(sketch.node(self.node.members.get(key)), key, hash((self.path, key)))
+
+    def item(self, sketch: Sketch) -> "Spot":
+        return Spot(sketch.node(self.node.item), self.key, hash((self.path,)), listed=True)
+
+
+class Guesser:
+    def __init__(self, sketch: Sketch, cues: Cues, prompt: str, chances: Mapping[Reason, float]) -> None:
+        self.sketch = sketch
+        self.written = ""
+        self._cues = cues
+        self._prompt = prompt
+        self._chances = chances
+
+    def tool(self, begun: str, notes: Notes) -> Guess | None:
+        fitting = [name for name in self.sketch.tools if name.startswith(begun)]
+        if len(fitting) < 2:
+            return Guess(fitting[0], Reason.ONLY_NAME) if fitting else None
+        usual = notes.recall(("tool after", notes.tools[-1] if notes.tools else self._cues.last_tool))
+        if self._cues.last_tool and usual in fitting:
+            return Guess(usual, Reason.USUAL_TOOL)
+        *_, (second, _), (first, name) = sorted((self._relevance(name, notes), name) for name in fitting)
+        return Guess(name, Reason.NAMED_TOOL if first > second + 0.5 else Reason.SOME_NAME)
+
+    def saw_tool(self, name: str, notes: Notes) -> None:
+        notes.note(("tool after", notes.tools[-1] if notes.tools else self._cues.last_tool), name)
+        notes.tools = (*notes.tools[-7:], name)
+
+    def key(self, spot: Spot, written: tuple[str, ...], begun: str | None, notes: Notes) -> Guess | None:
+        """The next key, or `END`. Once `begun` is a string, the model has chosen to write a key."""
+        node = spot.node
+        fitting = [key for key in node.members if key not in written and key.startswith(begun or "")]
+        if begun is not None and len(fitting) == 1:
+            return Guess(fitting[0], Reason.ONLY_NAME)
+        usual = notes.recall(("key after", spot.path, written[-1:]))
+        if usual in fitting:
+            return Guess(usual, Reason.USUAL_KEY)
+        if required := next((key for key in node.required if key in fitting), None):
+            return Guess(required, Reason.REQUIRED_KEY)
+        for key in fitting[:_MAX_OPTIONAL]:
+            if self._mentioned(spot.member(key, self.sketch), notes):
+                return Guess(key, Reason.MENTIONED_KEY)
+        if begun is None:
+            return Guess(END, Reason.LAST_KEY if node.members and not fitting else Reason.ENOUGH_KEYS)
+        return Guess(fitting[0], Reason.SOME_NAME) if fitting else None
+
+    def saw_key(self, spot: Spot, written: tuple[str, ...], key: str, notes: Notes) -> None:
+        notes.note(("key after", spot.path, written[-1:]), key)
+
+    def lists_more(self, notes: Notes) -> bool:
+        """Whether the user's message goes on from the latest value as a list does."""
+        mentions, index = self._mentions.all, notes.used[-1] + 1 if notes.used else 0
+        if not 0 < index < len(mentions) or index in notes.used:
+            return False
+        latest, following = mentions[index - 1 : index + 1]
+        between = self._mentions.said[latest.end : following.start]
+        return latest.number == following.number and _LISTED.fullmatch(between) is not None
+
+    def value(self, spot: Spot, begun: str, notes: Notes) -> Guess | None:
+        """A whole value that starts with `begun`, from the likeliest source that has one."""
+        offers = [offer for offer in self._offers(spot, begun, notes) if offer.text.startswith(begun)]
+        best = max(offers, key=lambda offer: self._chances[offer.reason], default=None)
+        return Guess(best.text, Reason.BEGUN_MENTION) if best and begun else best
+
+    def saw_value(self, spot: Spot, text: str, notes: Notes) -> None:
+        indexes = self._mentions.by_text.get(plain_number(text), ())
+        if unused := [index for index in indexes if index not in notes.used]:
+            notes.used = (*notes.used[-_MAX_USED:], unused[0])
+            notes.note(("word before", spot.path), self._mentions.word_before(unused[0]))
+        notes.note(("usual value", spot.path), text if text == notes.recall(("value", spot.path)) else "")
+        notes.note(("value", spot.path), text)
+
+    def phrase(self, begun: str) -> Iterator[Guess]:
+        """The rest of a string that the user's message holds, in words, and then `END`. Nothing if it is not there."""
+        said = self._mentions.said
+        found = re.search(rf"(?<!\w){re.escape(begun.lower())}", self._mentions.lowered) if begun else None
+        if not found or len(said) != len(self._mentions.lowered):
+            return
+        rest = _REST_OF_WORD.match(said, found.end())
+        assert rest
+        yield Guess(rest[0], Reason.BEGUN_WORD)
+        at, is_sentence = rest.end(), begun.count(" ") > 2
+        while (word := _NEXT_WORD.match(said, at)) and (is_sentence or word[0][1:] not in MINOR_WORDS):
+            yield Guess(word[0], Reason.MORE_OF_PHRASE)
+            at = word.end()
+        yield Guess(END, Reason.END_OF_PHRASE)
+
+    def quotation(self, begun: str) -> str | None:
+        """The rest of a string that the prompt quotes, such as an example in a schema or an id in a result."""
+        for quote in "\"'" if len(begun) > 2 else ():
+            start = self._prompt.rfind(quote + begun)
+            if start >= 0 and (rest := _REST_OF_QUOTATION.match(self._prompt, start + 1 + len(begun))):
+                return rest[0]
+        return None
+
+    def sequel(self, tail: str, escaped: bool = False) -> tuple[str, int]:
+        """In a JSON string, a file that the prompt shows raw is copied with escapes."""
+        escaped_sources = (self._cues.earlier, self._escaped_prompt) if escaped else ()
+        return lookup.sequel(tail, (self.written, *escaped_sources, self._prompt))
+
+    def _offers(self, spot: Spot, begun: str, notes: Notes) -> Iterator[Guess]:
+        node = spot.node
+        if node.choices:
+            fitting = [choice for choice in node.choices if choice.startswith(begun)]
+            if mentioned := self._mentioned_choice(fitting):
+                yield Guess(mentioned, Reason.MENTIONED_CHOICE)
+                return
+            yield from (Guess(choice, Reason.SOME_CHOICE) for choice in fitting[:1])
+        elif node.kind == "boolean":
+            yield from (Guess(word, Reason.SOME_CHOICE) for word in ("true", "false", "True", "False"))
+        elif mention := self._mention(spot, begun, notes):
+            yield mention
+        if usual := notes.recall(("usual value", spot.path)):
+            yield Guess(usual, Reason.USUAL_VALUE)
+        if earlier := self._earlier_values.get(spot.key):
+            yield Guess(earlier, Reason.EARLIER_VALUE)
+        end = self._mentions.after(stems(spot.key)) if node.kind == "string" and not node.choices else None
+        if end and (found := _LABELLED.match(self._mentions.said, end)):
+            yield Guess(found[1], Reason.LABELLED_WORDS)
+
+    def _mention(self, spot: Spot, begun: str, notes: Notes) -> Guess | None:
+        """The unused mention that is nearest to the key's name, or else the one after the latest that was used."""
+        mentions, number, used = self._mentions.all, spot.node.kind == "number", set(notes.used)
+        any_kind = spot.node.kind == "unknown"
+        fitting = [i for i, m in enumerate(mentions) if (any_kind or m.number == number) and m.text.startswith(begun)]
+        unused = [index for index in fitting if index not in used]
+        if not (candidates := unused or fitting):
+            return None
+        if spot.listed and self.lists_more(notes) and notes.used[-1] + 1 in unused:
+            return Guess(mentions[notes.used[-1] + 1].text, Reason.LISTED_ITEM)
+        if number and len(unused) == 1:
+            return Guess(mentions[unused[0]].text, Reason.ONLY_NUMBER)
+        near = self._mentions.nearness({*stems(spot.key), notes.recall(("word before", spot.path))})
+        if scored := [index for index in candidates if index in near]:
+            best = max(scored, key=lambda index: near[index] - index / len(mentions) / 4)
+            return Guess(mentions[best].text, Reason.NEAR_NUMBER if number else Reason.NEAR_PHRASE)
+        if not unused and not begun:
+            return None
+        latest = notes.used[-1] if notes.used else -1
+        following = next((index for index in candidates if index > latest), candidates[0])
+        return Guess(mentions[following].text, Reason.NEXT_NUMBER if number else Reason.NEXT_PHRASE)
+
+    def _mentioned(self, spot: Spot, notes: Notes) -> bool:
+        """Whether the user seems to give this optional argument."""
+        if self._mentioned_choice(spot.node.choices) or not stems(spot.key).isdisjoint(self._mentions.stems):
+            return True
+        unused = (m for index, m in enumerate(self._mentions.all) if index not in notes.used)
+        return spot.node.kind == "number" and any(mention.number for mention in unused)
+
+    def _mentioned_choice(self, choices: Collection[str]) -> str | None:
+        mentioned = (choice for choice in choices if (words := stems(choice)) and words <= self._mentions.stems)
+        return max(mentioned, key=len, default=None)
+
+    def _relevance(self, name: str, notes: Notes) -> float:
+        said, keys = self._mentions.stems, self.sketch.node(self.sketch.tools[name]).members
+        score = len(stems(name) & said) - len(stems(name) - said) / 4
+        score += sum(0.5 for key in keys if not stems(key).isdisjoint(said))
+        return score / 2 if name in notes.tools else score
+
+    @cached_property
+    def _mentions(self) -> Mentions:
+        return Mentions(self._cues.said)
+
+    @cached_property
+    def _earlier_values(self) -> dict[str, str]:
+        return {key: text or word for key, text, word in _PAIR.findall(self._cues.earlier)}
+
+    @cached_property
+    def _escaped_prompt(self) -> str:
+        return escape(self._prompt)
+
+
+def escape(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]

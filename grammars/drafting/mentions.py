@@ -1,0 +1,106 @@
+"""The parts of a user's message that are apt to become values, and the words that stand near each."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+_NAME = r"[A-ZÀ-Þ](?:[\w&-]|['.](?=[A-Za-z]\w))*"
+_NUMBER = r"-?\d+(?:,\d{3}\b)*(?:\.\d+)?(?:e-?\d+)?"
+_MENTION = re.compile(
+    r"""(?<!\w)(?:"([^"\n]{1,200})"|'([^\n]{1,200}?)'|`([^`\n]{1,200})`|“([^”\n]{1,200})”)(?!\w)"""
+    rf"|(?<![\w.])(?P<number>{_NUMBER})(?![\d_@]|[-/:.]\d)"
+    r"|((?<![\w/])(?:~|\.{0,2})/[\w./-]*\w|\b[^\W_]+(?:(?:[_@./]|://|[-:](?=\d))[\w%?=&#+-]*\w)+)"
+    rf"|(?P<name>\b{_NAME}(?: (?:(?:of|the|de|da|van) )*{_NAME})*)"
+)
+_DECIMAL = re.compile(r"-?\d+\.\d+")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*")
+_SENTENCE_END = re.compile(r"(?:^|[.!?\n])\s*$")
+_BEFORE, _AFTER = (1.0, 0.9, 0.8, 0.6, 0.4), (0.95, 0.5, 0.3)
+"""How much a word says about a mention, by its distance."""
+MINOR_WORDS = frozenset(
+    {"a", "an", "and", "are", "as", "at", "be", "by", "for", "from", "i", "if", "in", "is", "it", "me", "my", "of"}
+    | {"on", "or", "please", "that", "the", "to", "using", "was", "which", "who", "with"}
+)
+
+
+class Mention(NamedTuple):
+    text: str
+    """As a value spells it."""
+    number: bool
+    start: int
+    end: int
+
+
+@lru_cache(maxsize=8192)
+def stems(name: str) -> frozenset[str]:
+    """`departureDates` has those of `departure` and `date`."""
+    return frozenset(map(_stem, _WORD.findall(name))) - MINOR_WORDS
+
+
+def plain_number(text: str) -> str:
+    """Models drop the zeros at the end of `74.50`. Other text stays as it is."""
+    return text.rstrip("0").removesuffix(".") if _DECIMAL.fullmatch(text) else text
+
+
+def _stem(word: str) -> str:
+    word = word.lower()
+    return word.removesuffix("s")[:5] if len(word) > 3 else word
+
+
+class Mentions:
+    def __init__(self, said: str) -> None:
+        self.said = said
+        self.lowered = said.lower()
+        self.all = [mention for found in _MENTION.finditer(said) if (mention := self._mention(found))]
+        self._words = list(_WORD.finditer(said))
+        self._stems = [_stem(word[0]) for word in self._words]
+        self._starts = [word.start() for word in self._words]
+        self.stems = frozenset(self._stems)
+        self._near: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        self.by_text: defaultdict[str, list[int]] = defaultdict(list)
+        for index, mention in enumerate(self.all):
+            self.by_text[mention.text].append(index)
+            self._index(index, mention)
+
+    def nearness(self, words: Iterable[str]) -> dict[int, float]:
+        """For the mentions that have any of these stems near them."""
+        scores: dict[int, float] = {}
+        for word in words:
+            for index, weight in self._near.get(word, {}).items():
+                scores[index] = scores.get(index, 0) + weight
+        return scores
+
+    def word_before(self, index: int) -> str:
+        at = bisect_left(self._starts, self.all[index].start)
+        return self._stems[at - 1] if at else ""
+
+    def after(self, words: frozenset[str]) -> int | None:
+        """Where the last run of these stems ends."""
+        if words.isdisjoint(self.stems):
+            return None
+        return next(w.end() for w, stem in zip(self._words[::-1], self._stems[::-1], strict=True) if stem in words)
+
+    def _mention(self, found: re.Match[str]) -> Mention | None:
+        assert found.lastindex
+        text, (start, end) = found[found.lastindex], found.span()
+        if found["number"]:
+            return Mention(plain_number(text.replace(",", "")), True, start, end)
+        if found["name"] and _SENTENCE_END.search(self.said[max(start - 3, 0) : start]):
+            text = text.partition(" ")[2].removeprefix("the ")  # any sentence starts with a capital
+        return Mention(text, False, end - len(text) if found["name"] else start, end) if text not in ("", "I") else None
+
+    def _index(self, index: int, mention: Mention) -> None:
+        """The words between two mentions speak of both, and no word reaches past another mention."""
+        first, last = bisect_left(self._starts, mention.start), bisect_left(self._starts, mention.end)
+        floor = bisect_left(self._starts, self.all[index - 1].end) if index else 0
+        ceiling = bisect_left(self._starts, self.all[index + 1].start) if index + 1 < len(self.all) else None
+        before = zip(self._stems[max(floor, first - len(_BEFORE)) : first][::-1], _BEFORE, strict=False)
+        follows = self._stems[last : ceiling or len(self._stems)][: len(_AFTER)]
+        if self.said[mention.end : mention.end + 1] in ",.;\n":
+            follows = []
+        within = ((stem, 0.7) for stem in self._stems[first:last])
+        for stem, weight in (*before, *within, *zip(follows, _AFTER, strict=False)):
+            self._near[stem][index] = max(weight, self._near[stem].get(index, 0))

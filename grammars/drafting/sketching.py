@@ -1,0 +1,42 @@
+"""Reduces a turn's compiled schemas to the sketch that a drafter works from."""
+
+from grammars.drafting.hints import SKETCH, UNKNOWN, Node, Sketch
+from grammars.schema import CompiledSchema
+from grammars.schema.outline import Slot
+from grammars.turn.language import Language
+from grammars.turn.shape import TurnShape
+
+_MAX_CHOICES = 200
+
+
+def sketch(shape: TurnShape, language: Language) -> str:
+    nodes: list[Node] = []
+
+    def add(schema: CompiledSchema) -> int:
+        root = len(nodes)
+        nodes.extend(_node(slot, root) for slot in schema.outline)
+        return root
+
+    tools = {name: add(schema) for name, schema in shape.tools}
+    answer = add(shape.answer) if shape.answer else None
+    format_ = language.format
+    markup = " ".join([*format_.markup, *(filter(None, vars(format_.keyed).values()) if format_.keyed else ())])
+    controls = {text: id_ for text, id_ in language.vocabulary.controls.items() if text in markup}
+    return SKETCH.dump_json(Sketch(format_, controls, tuple(nodes), tools, answer), exclude_defaults=True).decode()
+
+
+def _node(slot: Slot, root: int) -> Node:
+    """Of a union's cases it takes the richest. Most unions only add null."""
+    numbers = slot.integers or slot.fractions
+    if slot.objects and slot.arrays and numbers:
+        return UNKNOWN
+    if slot.objects:
+        members = {key: root + index for named, _ in slot.objects for key, index in named.items()}
+        return Node("object", members=members, required=tuple(key for key in members if key in slot.required))
+    if slot.arrays:
+        return Node("array", item=root + slot.arrays[0][-1])
+    if numbers:
+        return Node("number")
+    if slot.choices or slot.other_strings:
+        return Node("string", tuple(sorted(slot.choices)[:_MAX_CHOICES]))
+    return Node("boolean") if slot.booleans else UNKNOWN

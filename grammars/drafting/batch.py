@@ -15,7 +15,7 @@ from grammars.drafting.hints import Hints
 log = logging.getLogger(__name__)
 
 MAX_CLIENTS = 256
-CPU_STEP, GPU_STEP = 16, 100
+CPU_STEP, GPU_STEP = 12, 100
 """A model step's fixed cost, in tokens: a CPU soon pays for each token, and a GPU mostly waits for its weights."""
 _TOKENS_A_STEP = 4
 

@@ -47,7 +47,7 @@ class Drafter:
         """Takes what the model has written since the last call."""
         text = self._decoder.decode(self._tokenizer.decode_bytes(list(tokens)))
         self._score(text)
-        self._guesser.written = (self._guesser.written + text)[-lookup.WINDOW :]
+        self._guesser.lookup.follow(text)
         self._place, self._unread = self._walk.advance(self._place, self._unread + text, self._guesser, self._notes)
 
     def draft(self, most: int, least_chance: float) -> list[int]:

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from grammars.drafting import lookup
 from grammars.drafting.habits import Guess, Notes, Reason
 from grammars.drafting.hints import Cues, Node, Sketch
+from grammars.drafting.lookup import Lookup
 from grammars.drafting.mentions import MINOR_WORDS, Mentions, plain_number, stems
 
 END = "\0"
@@ -21,6 +21,7 @@ _REST_OF_WORD = re.compile(r"\w*(?:[-'.@/]\w+)*")
 _NEXT_WORD = re.compile(r" \w+(?:[-'.@/]\w+)*")
 _LABELLED = re.compile(r"(?:\s*[:=]\s*| is | of | as | to )([^\n,;]{1,60}?)(?=[\n,;]|[.?!](?:\s|$)| and |$)")
 _REST_OF_QUOTATION = re.compile(r"""[^"'\\\n]{0,80}(?=["'])""")
+_CODE = re.compile(r"[(={\n\\]|: ")
 _LISTED = re.compile(r"\W{0,2}(?:,|,? and|,? or) ?\W{0,2}")
 
 
@@ -42,7 +43,7 @@ class Spot(NamedTuple):
 class Guesser:
     def __init__(self, sketch: Sketch, cues: Cues, prompt: str, chances: Mapping[Reason, float]) -> None:
         self.sketch = sketch
-        self.written = ""
+        self.lookup = Lookup()
         self._cues = cues
         self._prompt = prompt
         self._chances = chances
@@ -104,6 +105,15 @@ class Guesser:
             notes.note(("word before", spot.path), self._mentions.word_before(unused[0]))
         notes.note(("usual value", spot.path), text if text == notes.recall(("value", spot.path)) else "")
         notes.note(("value", spot.path), text)
+        if text == self._earlier_values.get(spot.key):
+            origin = "earlier"
+        else:
+            origin = "said" if text.lower() in self._mentions.lowered or not _CODE.search(text) else "copied"
+        notes.note(("origin", spot.path), origin)
+
+    def is_copied(self, spot: Spot, notes: Notes) -> bool:
+        """Whether this argument last held code, or other text that is not the user's."""
+        return notes.recall(("origin", spot.path)) == "copied"
 
     def phrase(self, begun: str) -> Iterator[Guess]:
         """The rest of a string that the user's message holds, in words, and then `END`. Nothing if it is not there."""
@@ -131,7 +141,7 @@ class Guesser:
     def sequel(self, tail: str, escaped: bool = False) -> tuple[str, int]:
         """In a JSON string, a file that the prompt shows raw is copied with escapes."""
         escaped_sources = (self._cues.earlier, self._escaped_prompt) if escaped else ()
-        return lookup.sequel(tail, (self.written, *escaped_sources, self._prompt))
+        return self.lookup.sequel(tail, (*escaped_sources, self._prompt))
 
     def _offers(self, spot: Spot, begun: str, notes: Notes) -> Iterator[Guess]:
         node = spot.node
@@ -147,7 +157,7 @@ class Guesser:
             yield mention
         if usual := notes.recall(("usual value", spot.path)):
             yield Guess(usual, Reason.USUAL_VALUE)
-        if earlier := self._earlier_values.get(spot.key):
+        if notes.recall(("origin", spot.path), "earlier") == "earlier" and (earlier := self._earlier_values.get(spot.key)):
             yield Guess(earlier, Reason.EARLIER_VALUE)
         end = self._mentions.after(stems(spot.key)) if node.kind == "string" and not node.choices else None
         if end and (found := _LABELLED.match(self._mentions.said, end)):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from os.path import commonprefix
 
 from grammars.drafting.habits import Guess, Reason
 
@@ -12,14 +13,45 @@ WINDOW = 96_000
 
 ECHOES = (Reason.FAINT_ECHO, Reason.SHORT_ECHO, Reason.FAIR_ECHO, Reason.LONG_ECHO)
 COPIES = (Reason.FAINT_COPY, Reason.SHORT_COPY, Reason.FAIR_COPY, Reason.LONG_COPY)
-_AHEAD = 200
-_SHORTEST = 4
+_AHEAD = 400
+_SHORTEST, _SURE = 4, 16
 _WORD = re.compile(r"\s*(?:[A-Za-z]+|\\.|\S)|\s+")
 
 
-def sequel(tail: str, sources: Iterable[str]) -> tuple[str, int]:
-    """What follows the longest match of `tail`'s end, and that match's length. Of equals, the first source's last wins."""
-    tail = tail[-TAIL:]
+class Lookup:
+    """Searches a turn's own text first, and of equal matches takes the latest."""
+
+    def __init__(self) -> None:
+        self._written = ""
+        self._copying = ""
+        """The rest of the passage that the turn last copied at length."""
+        self._has_looked = False
+
+    def follow(self, text: str) -> None:
+        self._written = (self._written + text)[-WINDOW:]
+        self._copying = self._copying[len(commonprefix([self._copying, text])) :]
+        self._has_looked = False
+
+    def sequel(self, tail: str, sources: Iterable[str]) -> tuple[str, int]:
+        """What follows the best match of `tail`'s end, and that match's length."""
+        tail = tail[-TAIL:]
+        sequel, length = _longest_match(tail, (self._written, *sources))
+        if length < _SURE and (resumed := self._resumed(tail, length)):
+            sequel, length = resumed, _SURE
+        if length >= _SURE and not self._has_looked:  # later lookups of a step are for text that is only guessed
+            self._copying = sequel
+        self._has_looked = True
+        return sequel, length
+
+    def _resumed(self, tail: str, elsewhere: int) -> str:
+        """An edit changes a word or two, and then goes on with its passage."""
+        for length in range(min(len(tail), _SURE), max(elsewhere - _SHORTEST, 1), -1):
+            if (start := self._copying.find(tail[-length:], 0, 6 * length + 8)) >= 0:
+                return self._copying[start + length :]
+        return ""
+
+
+def _longest_match(tail: str, sources: Iterable[str]) -> tuple[str, int]:
     best, length = "", max(min(_SHORTEST, len(tail)) - 1, 0)
     for source in sources:
         end = len(source) - 1

@@ -112,8 +112,7 @@ class String:
 
     def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
         if (end := self._end(text)) >= 0:
-            if not self.long:
-                guesser.saw_value(self.spot, text[:end], notes)
+            guesser.saw_value(self.spot, text[:end], notes)
             return self.then, text[end + len(self.closer) :]
         if len(text) <= _SHORT_VALUE + lookup.TAIL:
             return None
@@ -126,7 +125,8 @@ class String:
         if closing:
             yield Guess(self.closer[len(closing) :], Reason.MARKUP)
             return
-        if not self.long:
+        is_copied = self.long or guesser.is_copied(self.spot, notes)
+        if not is_copied:
             if value := guesser.value(self.spot, text, notes):
                 rest = value.text[len(text) :]
                 yield Guess((escape(rest) if self.escaped else rest) + self.closer, value.reason)
@@ -142,7 +142,7 @@ class String:
             end = self._end(text + sequel)
             sequel = (text + sequel)[len(text) : end + len(self.closer)] if end >= 0 else sequel
             yield from lookup.word_by_word(sequel, matched, lookup.COPIES)
-        elif text and not self.long:
+        elif text and not is_copied:
             yield Guess(self.closer, Reason.END_OF_VALUE)
 
     def _end(self, text: str) -> int:

@@ -7,7 +7,7 @@ x-engine: &engine
   entrypoint: [surecall, vllm]
   command:
     - ${MODEL:-ibm-granite/granite-4.0-350m}
-    - --speculation=${SPECULATION:-off}
+    - --speculation=${SPECULATION:-auto}
     - --host=0.0.0.0
     - --max-model-len=${CONTEXT_LENGTH:-32768}
   environment:

@@ -20,6 +20,7 @@ from tests.support.processes import ROOT
         ("gateway/engines/base.py", "import gateway.config", "small record BROKEN"),
         ("gateway/api/chat/request.py", "import gateway.api.messages", "apart BROKEN"),
         ("gateway/loose.py", "", "below it BROKEN"),
+        ("grammars/drafting/walk.py", "import grammars.schema.outline", "vLLM has BROKEN"),
         ("grammars/lark.py", "import gateway.types", "pure library BROKEN"),
     ],
 )

@@ -36,7 +36,9 @@ class Wire(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: Any) -> Any:
-        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+        if isinstance(data, dict) and None in data.values():
+            return {key: value for key, value in data.items() if value is not None}
+        return data
 
     @property
     def extra(self) -> dict[str, Any]:
@@ -105,23 +107,31 @@ def parse(shape: type[M], body: bytes) -> M:
 
 
 def decode(body: bytes) -> Any:
-    too_deep = InvalidRequest(f"The request is nested more than {MAX_NESTING} levels deep.")
     try:
         data = json.loads(body.decode("utf-8-sig"))
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep() from None
     except ValueError as error:
         raise InvalidRequest(f"The request body is not valid JSON: {error}") from None
-    level, depth, values = [data], 0, 0
-    while level := [value for value in level if type(value) in (dict, list)]:
-        if (depth := depth + 1) > MAX_NESTING:
-            raise too_deep
-        if (values := values + sum(map(len, level))) > MAX_VALUES:
-            raise InvalidRequest(f"The request holds more than {MAX_VALUES:,} JSON values.")
-        level = [item for value in level for item in (value.values() if type(value) is dict else value)]
+    if len(body) > MAX_VALUES or body.count(b"{") + body.count(b"[") > MAX_NESTING:
+        _check_size(data)
     if _ESCAPED_SURROGATE.search(body):  # JavaScript clients cut emoji in half when they shorten a string
         data = json.loads(_SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)))
     return data
+
+
+def _check_size(data: Any) -> None:
+    level, depth, values = [data], 0, 0
+    while level := [value for value in level if type(value) in (dict, list)]:
+        if (depth := depth + 1) > MAX_NESTING:
+            raise _too_deep()
+        if (values := values + sum(map(len, level))) > MAX_VALUES:
+            raise InvalidRequest(f"The request holds more than {MAX_VALUES:,} JSON values.")
+        level = [item for value in level for item in (value.values() if type(value) is dict else value)]
+
+
+def _too_deep() -> InvalidRequest:
+    return InvalidRequest(f"The request is nested more than {MAX_NESTING} levels deep.")
 
 
 def validate(shape: type[M], data: Any, within: str = "") -> M:

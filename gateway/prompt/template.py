@@ -25,17 +25,11 @@ class Template:
     def render(
         self, chat: list[dict[str, Any]], tools: list[dict[str, Any]], generate: bool = True, /, **variables: Any
     ) -> str:
-        from transformers.utils.chat_template_utils import render_jinja_template
+        # The public function first copies all its data into plain JSON types. Ours are, and that doubles its time.
+        from transformers.utils.chat_template_utils import _compile_jinja_template
 
+        given = {"messages": chat, "tools": tools or None, "documents": None, "add_generation_prompt": generate}
         try:
-            result: Any = render_jinja_template(
-                [chat],
-                list(tools) or None,
-                None,
-                self.source,
-                add_generation_prompt=generate,
-                **self._special_tokens | variables,
-            )
+            return str(_compile_jinja_template(self.source).render(self._special_tokens | variables | given))
         except Exception as error:
             raise TemplateRefusal(str(error) or type(error).__name__) from None
-        return str(result[0][0])

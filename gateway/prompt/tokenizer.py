@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import marshal
 import re
 import secrets
 import threading
@@ -33,6 +34,7 @@ class PromptTokenizer:
         secret = secrets.token_hex(8)
         self._guard = f"q{secret}q"
         self._control = re.compile(any_of(controls))
+        self._control_bytes = re.compile(self._control.pattern.encode())
         self._names = {text: f"<{secret}:{id_}>" for text, id_ in controls.items()}
         state = json.loads(tokenizer.to_str()) | {"truncation": None, "padding": None, "post_processor": None}
         ids = {}
@@ -52,11 +54,15 @@ class PromptTokenizer:
 
     def protect(self, value: Any) -> Any:
         """Breaks up each control token in the strings and keys of a JSON value, until `encode` mends it as text."""
+        # marshal writes strings as plain UTF-8. Searching that is many times faster than walking a schema.
+        return self._protect(value) if self._control_bytes.search(marshal.dumps(value)) else value
+
+    def _protect(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._control.sub(lambda found: self._guard.join(found[0]), value)
         if isinstance(value, dict):
-            return {self.protect(key): self.protect(item) for key, item in value.items()}
-        return [self.protect(item) for item in value] if isinstance(value, list) else value
+            return {self._protect(key): self._protect(item) for key, item in value.items()}
+        return [self._protect(item) for item in value] if isinstance(value, list) else value
 
     def plain(self, rendered: str) -> str:
         return rendered.replace(self._guard, "")

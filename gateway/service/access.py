@@ -39,6 +39,8 @@ class Caller:
         return replace(request, tools=tools, choice=choice, client=self.identity)
 
     def _may_call(self, tool: Tool) -> bool:
+        if self.key.tools == ["*"] and not self.key.deny_tools:
+            return True
         names = (tool.name, tool.short_name)
         return any(matches(n, self.key.tools) for n in names) and not any(
             matches(n, self.key.deny_tools) for n in names

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-import pickle
+import marshal
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -184,7 +184,12 @@ def _size(grammar: TurnGrammar) -> int:
 
 def _light(request: Request) -> bool:
     """Whether its prompt takes a few milliseconds at most. Handing that to a thread costs more than it spares."""
-    return len(request.messages) + len(request.tools) <= _LIGHT_ENTRIES and len(pickle.dumps(request)) <= _LIGHT_BYTES
+    if len(request.messages) + len(request.tools) > _LIGHT_ENTRIES:
+        return False
+    tools = [(tool.description, tool.parameters) for tool in request.tools]
+    said = [(m.text, m.reasoning, [call.arguments for call in m.calls]) for m in request.messages]
+    others = request.answer.schema if request.answer else None, request.prefill, request.template_variables
+    return len(marshal.dumps((tools, said, others))) <= _LIGHT_BYTES
 
 
 def _offer(request: Request, callable_: Container[str]) -> list[Tool]:

@@ -24,6 +24,8 @@ class StopStrings:
         self.matched: str | None = None
 
     def feed(self, text: str) -> str:
+        if not self._stops:
+            return text
         text = self._held + text
         found = [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:

@@ -2,8 +2,8 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
+from cachetools import LRUCache, cached
 from llguidance import LLTokenizer
 
 from grammars.drafting import lookup
@@ -15,19 +15,21 @@ from grammars.drafting.walk import Walk
 from grammars.vocabulary import Vocabulary
 
 _CHARACTERS_A_TOKEN = 5
+_CACHE_CHARACTERS, _ENTRY_CHARACTERS = 4 * 2**20, 2000
 
 
-@lru_cache(maxsize=128)
-def _prepare(sketch: str, tokenizer: LLTokenizer) -> tuple[Walk, Vocabulary]:
+@cached(LRUCache(_CACHE_CHARACTERS, lambda prepared: prepared[2]))
+def _prepare(sketch: str, tokenizer: LLTokenizer) -> tuple[Walk, Vocabulary, int]:
+    """The number is what the other two count for in the cache."""
     parsed = SKETCH.validate_json(sketch)
-    return Walk(parsed), Vocabulary(tokenizer, parsed.controls, ())
+    return Walk(parsed), Vocabulary(tokenizer, parsed.controls, ()), len(sketch) + _ENTRY_CHARACTERS
 
 
 class Drafter:
     """`habits` belongs to the client that asks, and learns from this turn."""
 
     def __init__(self, hints: Hints, prompt: Sequence[int], tokenizer: LLTokenizer, habits: Habits) -> None:
-        self._walk, self._vocabulary = _prepare(hints.sketch, tokenizer)
+        self._walk, self._vocabulary, _ = _prepare(hints.sketch, tokenizer)
         self._tokenizer = tokenizer
         self._habits = habits
         self._notes = Notes(habits)

@@ -64,15 +64,15 @@ class Guesser:
 
     def key(self, spot: Spot, written: tuple[str, ...], begun: str | None, notes: Notes) -> Guess | None:
         """The next key, or `END`. Once `begun` is a string, the model has chosen to write a key."""
-        node = spot.node
-        fitting = [key for key in node.members if key not in written and key.startswith(begun or "")]
+        node, taken = spot.node, set(written)
+        fitting = [key for key in node.members if key not in taken and key.startswith(begun or "")]
         if begun is not None and len(fitting) == 1:
             return Guess(fitting[0], Reason.ONLY_NAME)
         usual = notes.recall(("key after", spot.path, written[-1:]))
         if usual in fitting:
             return Guess(usual, Reason.USUAL_KEY)
-        if required := next((key for key in node.required if key in fitting), None):
-            return Guess(required, Reason.REQUIRED_KEY)
+        if fitting and fitting[0] in node.required:  # those come first
+            return Guess(fitting[0], Reason.REQUIRED_KEY)
         for key in fitting[:_MAX_OPTIONAL]:
             if self._mentioned(spot.member(key, self.sketch), notes):
                 return Guess(key, Reason.MENTIONED_KEY)
@@ -157,7 +157,9 @@ class Guesser:
             yield mention
         if usual := notes.recall(("usual value", spot.path)):
             yield Guess(usual, Reason.USUAL_VALUE)
-        if notes.recall(("origin", spot.path), "earlier") == "earlier" and (earlier := self._earlier_values.get(spot.key)):
+        if notes.recall(("origin", spot.path), "earlier") == "earlier" and (
+            earlier := self._earlier_values.get(spot.key)
+        ):
             yield Guess(earlier, Reason.EARLIER_VALUE)
         end = self._mentions.after(stems(spot.key)) if node.kind == "string" and not node.choices else None
         if end and (found := _LABELLED.match(self._mentions.said, end)):
@@ -189,8 +191,7 @@ class Guesser:
         """Whether the user seems to give this optional argument."""
         if self._mentioned_choice(spot.node.choices) or not stems(spot.key).isdisjoint(self._mentions.stems):
             return True
-        unused = (m for index, m in enumerate(self._mentions.all) if index not in notes.used)
-        return spot.node.kind == "number" and any(mention.number for mention in unused)
+        return spot.node.kind == "number" and not self._mentions.numbers.issubset(notes.used)
 
     def _mentioned_choice(self, choices: Collection[str]) -> str | None:
         mentioned = (choice for choice in choices if (words := stems(choice)) and words <= self._mentions.stems)

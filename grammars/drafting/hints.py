@@ -27,7 +27,8 @@ class Node:
     kind: Kind = "unknown"
     choices: tuple[str, ...] = ()
     members: dict[str, int] = field(default_factory=dict)
-    required: tuple[str, ...] = ()
+    """Those that the first case of a union requires stand first."""
+    required: frozenset[str] = frozenset()
     item: int | None = None
 
 

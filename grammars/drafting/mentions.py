@@ -55,6 +55,7 @@ class Mentions:
         self.said = said
         self.lowered = said.lower()
         self.all = [mention for found in _MENTION.finditer(said) if (mention := self._mention(found))]
+        self.numbers = frozenset(index for index, mention in enumerate(self.all) if mention.number)
         self._words = list(_WORD.finditer(said))
         self._stems = [_stem(word[0]) for word in self._words]
         self._starts = [word.start() for word in self._words]

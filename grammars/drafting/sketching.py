@@ -1,5 +1,6 @@
 """Reduces a turn's compiled schemas to the sketch that a drafter works from."""
 
+from grammars.drafting.habits import MAX_FACT_LENGTH
 from grammars.drafting.hints import SKETCH, UNKNOWN, Node, Sketch
 from grammars.schema import CompiledSchema
 from grammars.schema.outline import Slot
@@ -32,11 +33,12 @@ def _node(slot: Slot, root: int) -> Node:
         return UNKNOWN
     if slot.objects:
         members = {key: root + index for named, _ in slot.objects for key, index in named.items()}
-        return Node("object", members=members, required=tuple(key for key in members if key in slot.required))
+        return Node("object", members=members, required=slot.required)
     if slot.arrays:
         return Node("array", item=root + slot.arrays[0][-1])
     if numbers:
         return Node("number")
     if slot.choices or slot.other_strings:
-        return Node("string", tuple(sorted(slot.choices)[:_MAX_CHOICES]))
+        short = sorted(choice for choice in slot.choices if len(choice) <= MAX_FACT_LENGTH)
+        return Node("string", tuple(short[:_MAX_CHOICES]))
     return Node("boolean") if slot.booleans else UNKNOWN

@@ -28,7 +28,7 @@ class Walk:
         self.prose = Prose(self)
         self.openings: dict[str, Place] = {}
         """Each way in which a call starts, up to its name."""
-        heads = [head.lstrip() for head in format_.first] if sketch.tools else []
+        heads = [head.lstrip() for head in format_.first if sketch.tools and not head.lstrip().startswith(NAME)]
         for head in heads:
             opening = head.partition(NAME)[0]
             tails = tuple(other.partition(NAME)[2] for other in heads if other.partition(NAME)[0] == opening)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from grammars.formats import ID, NAME, CallFormat, Keyed
@@ -16,6 +17,7 @@ def write_calls(format_: CallFormat, calls: Sequence[tuple[str, dict[str, Any]]]
     return "".join(written) + format_.end
 
 
+@lru_cache(maxsize=4096)
 def spell_name(head: str, name: str) -> str:
     return json.dumps(name, ensure_ascii=False)[1:-1] if f'"{NAME}"' in head else name
 

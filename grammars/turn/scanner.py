@@ -53,13 +53,13 @@ class Scanner:
 
     def until(self, stops: Collection[bytes], emit: Callable[[bytes], object]) -> Reading[bytes | None]:
         """Takes the first of `stops`, or everything if none comes. What precedes it goes to `emit` as it arrives."""
-        longest = max(map(len, stops), default=0)
+        longest, starts = max(map(len, stops), default=0), {stop[:1] for stop in stops}
         while True:
             found = [(at, -len(stop), stop) for stop in stops if (at := self.data.find(stop, self.at)) >= 0]
             end = len(self.data)
             if found:
                 end, _, stop = min(found)
-            elif not self.ended:
+            elif not self.ended and any(byte in self.data[max(self.at, end - longest) :] for byte in starts):
                 tails = range(max(self.at, end - longest + 1), end)
                 end = next((at for at in tails if any(stop.startswith(self.data[at:]) for stop in stops)), end)
             if end > self.at:

@@ -49,10 +49,9 @@ def send(server: Server, bodies: Sequence[Body], concurrency: int, label: str) -
 
 
 def send_in_turn(servers: Mapping[str, Server], bodies: Sequence[Body], label: str) -> dict[str, list[Result]]:
-    """One request at a time, two to each server in turn, so that a machine's slow spells hit all alike."""
-    names, turns = [*servers], []
-    for at in range(0, len(bodies), 2):
-        turns += [(name, body) for name in (names[::-1] if at % 4 else names) for body in bodies[at : at + 2]]
+    """One request at a time, each to every server in alternating order, so that slow spells hit all alike."""
+    names = [*servers]
+    turns = [(name, body) for at, body in enumerate(bodies) for name in (names[::-1] if at % 2 else names)]
     results, _ = _send([(servers[name], body) for name, body in turns], 1, label)
     return {name: [r for (to, _), r in zip(turns, results, strict=True) if to == name] for name in names}
 

@@ -78,10 +78,12 @@ def record(prompter: Prompter, request: Request, written: str) -> Recording:
 
 
 def replay(recordings: Sequence[Recording], tokenizer: LLTokenizer, load: int = 1) -> list[float]:
-    """Plays an engine that runs `load` turns at once. Gives the drafter's seconds for each turn's steps but the first."""
-    drafts, seconds = batch.Batch(), []
+    """Plays an engine that runs `load` turns at once. Gives the seconds that each draft took."""
+    drafts = batch.Batch()
+    seconds: list[float] = []
     least_chance = batch.least_chance(load, batch.CPU_STEP)
-    most = max(next(tokens for _, last, tokens in DRAFT_SCHEDULE if load <= last), 8)
+    # Past the schedule's end an engine drafts nothing. The drafter is timed there all the same.
+    most = next(tokens for _, last, tokens in DRAFT_SCHEDULE if load <= last) or 8
     waiting, running = iter(enumerate(recordings)), dict[str, tuple[list[int], list[int]]]()
     while True:
         for number, recording in islice(waiting, load - len(running)):

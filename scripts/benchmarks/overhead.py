@@ -3,9 +3,10 @@
 import sys
 import time
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, product
 from typing import Any
 
+import httpx
 import psutil
 
 from gateway.api.chat.request import ChatRequest
@@ -19,6 +20,7 @@ from scripts.benchmarks.servers import GATEWAY, Server, gateway, program
 MODEL = "ibm-granite/granite-4.0-350m"
 _WHOLE, _BESIDES = "CPU ms a request, 10 tools", "CPU ms a request, 10 tools, besides tokenizing"
 _STREAMED = "streamed tokens a CPU second"
+_PACED = f"{_STREAMED}, each token arriving alone"
 
 _serials = count()
 
@@ -38,19 +40,48 @@ def _body(tools: int = 10, turns: int = 0, reply: str = "CALL 10", variant: int 
     return {"messages": [*history, question], "tools": [tool(n) for n in range(tools)]}
 
 
+def _used(server: Server) -> float:
+    """CPU milliseconds, of the gateway and its workers."""
+    process = psutil.Process(server.pid)
+    return 1000 * sum(sum(member.cpu_times()[:2]) for member in (process, *process.children()))
+
+
 def _cpu(server: Server, bodies: Sequence[Body], label: str, concurrency: int = 8) -> float:
-    """Milliseconds a request, of the gateway and its workers."""
-
-    def used() -> float:
-        process = psutil.Process(server.pid)
-        return sum(sum(member.cpu_times()[:2]) for member in (process, *process.children()))
-
     send(server, bodies[:1], 1, f"{label}: warming up")
-    before = used()
+    before = _used(server)
     results, _ = send(server, bodies, concurrency, label)
     if failed := [result.error for result in results if result.error]:
         sys.exit(failed[0])
-    return 1000 * (used() - before) / len(bodies)
+    return (_used(server) - before) / len(bodies)
+
+
+def _in_each_api(chat: Body) -> dict[str, Body]:
+    functions, messages = [tool["function"] for tool in chat["tools"]], chat["messages"]
+    anthropic = [
+        {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions
+    ]
+    return {
+        "chat/completions": chat,
+        "responses": {"input": messages, "tools": [{"type": "function", **function} for function in functions]},
+        "messages": {"messages": messages, "tools": anthropic, "max_tokens": 10_000},
+    }
+
+
+def _every_api(table: Table, server: Server) -> None:
+    sizes: dict[str, tuple[int, dict[str, Any]]] = {
+        "10 tools": (300, {}),
+        "100 tools, 100 turns, 1,000 words": (30, {"tools": 100, "turns": 100, "reply": "CALL 1000"}),
+    }
+    with httpx.Client(base_url=f"{server.url}/v1/", timeout=60) as client:
+        for (size, (number, shape)), api, stream in product(sizes.items(), _in_each_api(_body()), (False, True)):
+            options = {"model": server.model, "stream": stream}
+            first, *bodies = (_in_each_api(body)[api] | options for body in _bodies(number + 1, **shape))
+            client.post(api, json=first).raise_for_status()
+            before = _used(server)
+            for body in bodies:
+                client.post(api, json=body).raise_for_status()
+            row = f"CPU ms a request alone, {size}, {'streamed' if stream else 'whole'}"
+            table.add(row, api, (_used(server) - before) / number)
 
 
 def _bodies(number: int, **shape: Any) -> list[Body]:
@@ -82,12 +113,14 @@ def run(schemas: int, repeats: int) -> Table:
             at_once = _cpu(server, _bodies(64, tools=0, reply="TEXT 5000"), "streaming")
             table.add(_STREAMED, GATEWAY, 1000 * 5000 / at_once)
             paced = _cpu(server, _bodies(64, tools=0, reply="PACED 300"), "streaming, paced", 64)
-            table.add(f"{_STREAMED}, each token arriving alone", GATEWAY, 1000 * 300 / paced)
+            table.add(_PACED, GATEWAY, 1000 * 300 / paced)
+            _every_api(table, server)
             for what, (small, large) in growths.items():
                 times = _cpu(server, _bodies(20, **large), what, 1) / _cpu(server, _bodies(100, **small), what, 1)
                 table.add(what, GATEWAY, times)
-        table.target(_BESIDES, table.rows[_BESIDES][GATEWAY], most=3)
+        table.target(_BESIDES, table.rows[_BESIDES][GATEWAY], most=2)
         table.target(_STREAMED, table.rows[_STREAMED][GATEWAY], least=10_000)
+        table.target(_PACED, table.rows[_PACED][GATEWAY], least=15_000)
         for what in growths:
             table.target(what, table.rows[what][GATEWAY], most=12)
         process, quarter, sizes = psutil.Process(server.pid), schemas // 40, []

@@ -46,7 +46,7 @@ def run(sides: Sides, concurrencies: Sequence[int], repeats: int) -> Table:
 
 
 class _Round:
-    """As in steady use, every side has seen a request's tools before: their prefix is cached and their grammar compiled.
+    """As in steady use, every side has cached a request's tools and compiled their grammar.
 
     No side has answered its question, or any other for those tools.
     """
@@ -63,13 +63,15 @@ class _Round:
         for count in (count for count in concurrencies if count > 1):
             bodies = self._calls(2 * count)
             for name, server in self._servers.items():
-                results, seconds = send(server, bodies, count, f"{name}: concurrency {count}")
+                results, _ = send(server, bodies, count, f"{name}: concurrency {count}")
                 calls = sum(len(result.calls) for result in results)
+                # Little's law. The run's own length is mostly that of its longest reply, which ends alone.
+                seconds = sum(result.seconds for result in results) / count
                 self._table.add(f"concurrency {count}: valid calls/s", name, calls / seconds)
                 self._latencies(f"concurrency {count}", name, results)
         self._whole(_AGENT, workloads.agent_turns(self._mark), per=1)
         self._whole(_ANSWER, answers := workloads.json_answers(self._mark), per=len(answers))
-        chats = [{"messages": [self._user(text)], "max_tokens": 64} for text in workloads.CHATS]
+        chats = [{"messages": [self._user(text)], "max_tokens": 48} for text in workloads.CHATS]
         for name, results in send_in_turn(self._servers, chats, "chat").items():
             self._table.add(_CHAT, name, _tokens(results) / sum(result.seconds for result in results))
             self._table.add("chat, alone: first text s", name, _percentile([r.first_text for r in results], 50))

@@ -7,6 +7,8 @@ from scripts.benchmarks.client import Body
 CHATS = (
     *("Explain how a heat pump works.", "Write a story about a lighthouse keeper.", "How do I plan a garden?"),
     *("Write a Python function that merges two lists.", "Why is the sky blue?", "Give me tips for sleeping better."),
+    *("What causes inflation?", "Summarize the plot of Hamlet.", "How do I boil an egg?", "What is a black hole?"),
+    *("Write a short cover letter for a baker.", "Show me a C program that prints a multiplication table."),
 )
 
 _CACHE = """import time

@@ -149,7 +149,7 @@ class ChatRequest(Wire):
     parallel_tool_calls: bool = True
     functions: list[Function] = Field(default_factory=list)
     function_call: Literal["auto", "none"] | Named | None = None
-    response_format: ResponseFormat = ResponseFormat()
+    response_format: ResponseFormat = Field(default_factory=ResponseFormat)
     stop: Stop | Stops = ""
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
@@ -159,7 +159,7 @@ class ChatRequest(Wire):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     verbosity: Verbosity = "medium"
     stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
+    stream_options: StreamOptions = Field(default_factory=StreamOptions)
 
     def neutral(self) -> types.Request:
         self.refuse(_UNSUPPORTED)

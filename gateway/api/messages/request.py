@@ -105,9 +105,9 @@ class MessagesRequest(Wire):
     messages: list[Message] = Field(min_length=1)
     system: str | list[Block] = ""
     tools: list[Tool] = Field(default_factory=list)
-    tool_choice: ToolChoice = ToolChoice()
-    thinking: Thinking = Thinking()
-    output_config: OutputConfig = OutputConfig()
+    tool_choice: ToolChoice = Field(default_factory=ToolChoice)
+    thinking: Thinking = Field(default_factory=Thinking)
+    output_config: OutputConfig = Field(default_factory=OutputConfig)
     output_format: OutputFormat | None = None
     stop_sequences: Stops = Field(default_factory=list)
     max_tokens: int | None = Field(default=None, ge=1)

@@ -111,5 +111,5 @@ def test_the_compose_file_runs_that_command(run_vllm):
     engine = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["engine-0"]
     assert engine["entrypoint"] == ["surecall", "vllm"]
     line, _ = run_vllm(*(re.sub(r"\$\{\w+:-(.*)\}", r"\1", arg) for arg in engine["command"]))
-    assert "--structured-outputs-config" in line
-    assert not {"127.0.0.1", "--speculative-config"} & {*line}
+    assert {"--structured-outputs-config", "--scheduler-cls"} <= {*line}
+    assert "127.0.0.1" not in line

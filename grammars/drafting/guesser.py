@@ -14,6 +14,8 @@ from grammars.drafting.mentions import MINOR_WORDS, Mentions, plain_number, stem
 END = "\0"
 """Stands for the end of an object among its keys, and for the end of a value after its text."""
 
+_SAID, _REPEATED, _COPIED = "said", "repeated", "copied"
+"""Where an argument's last value came from: the user, an earlier call or result, or a passage such as a file."""
 _MAX_USED = 256
 _MAX_OPTIONAL = 32
 _PAIR = re.compile(r'"([^"\\]{1,60})":\s*(?:"([^"\\]{1,120})"|([\w.+-]{1,30}))')
@@ -106,22 +108,23 @@ class Guesser:
         notes.note(("usual value", spot.path), text if text == notes.recall(("value", spot.path)) else "")
         notes.note(("value", spot.path), text)
         if text == self._earlier_values.get(spot.key):
-            origin = "earlier"
+            origin = _REPEATED
+        elif _CODE.search(text) and self._mentions.find(text) is None:
+            origin = _COPIED
         else:
-            origin = "said" if text.lower() in self._mentions.lowered or not _CODE.search(text) else "copied"
+            origin = _SAID
         notes.note(("origin", spot.path), origin)
 
     def is_copied(self, spot: Spot, notes: Notes) -> bool:
         """Whether this argument last held code, or other text that is not the user's."""
-        return notes.recall(("origin", spot.path)) == "copied"
+        return notes.recall(("origin", spot.path)) == _COPIED
 
     def phrase(self, begun: str) -> Iterator[Guess]:
         """The rest of a string that the user's message holds, in words, and then `END`. Nothing if it is not there."""
-        said = self._mentions.said
-        found = re.search(rf"(?<!\w){re.escape(begun.lower())}", self._mentions.lowered) if begun else None
-        if not found or len(said) != len(self._mentions.lowered):
+        said, start = self._mentions.said, self._mentions.find(begun)
+        if start is None:
             return
-        rest = _REST_OF_WORD.match(said, found.end())
+        rest = _REST_OF_WORD.match(said, start + len(begun))
         assert rest
         yield Guess(rest[0], Reason.BEGUN_WORD)
         at, is_sentence = rest.end(), begun.count(" ") > 2
@@ -157,9 +160,8 @@ class Guesser:
             yield mention
         if usual := notes.recall(("usual value", spot.path)):
             yield Guess(usual, Reason.USUAL_VALUE)
-        if notes.recall(("origin", spot.path), "earlier") == "earlier" and (
-            earlier := self._earlier_values.get(spot.key)
-        ):
+        tends_to_repeat = notes.recall(("origin", spot.path), _REPEATED) == _REPEATED
+        if tends_to_repeat and (earlier := self._earlier_values.get(spot.key)):
             yield Guess(earlier, Reason.EARLIER_VALUE)
         end = self._mentions.after(stems(spot.key)) if node.kind == "string" and not node.choices else None
         if end and (found := _LABELLED.match(self._mentions.said, end)):

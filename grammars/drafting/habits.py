@@ -68,6 +68,8 @@ class Guess(NamedTuple):
 
 
 class Habits:
+    """`facts` are about an argument or a piece of markup, such as the key that followed it or its last value."""
+
     def __init__(self) -> None:
         self.facts: LRUCache[Hashable, str] = LRUCache(MAX_FACTS)
         self.chances = {reason: reason.prior for reason in Reason}

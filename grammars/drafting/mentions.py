@@ -53,7 +53,7 @@ def _stem(word: str) -> str:
 class Mentions:
     def __init__(self, said: str) -> None:
         self.said = said
-        self.lowered = said.lower()
+        self._lowered = said.replace("İ", "I").lower()  # the one letter that is longer in lower case
         self.all = [mention for found in _MENTION.finditer(said) if (mention := self._mention(found))]
         self.numbers = frozenset(index for index, mention in enumerate(self.all) if mention.number)
         self._words = list(_WORD.finditer(said))
@@ -74,6 +74,14 @@ class Mentions:
                 scores[index] = scores.get(index, 0) + weight
         return scores
 
+    def find(self, text: str) -> int | None:
+        """Where `text` first stands from the start of a word, in any case."""
+        text = text.lower()
+        start = self._lowered.find(text) if text else -1
+        while start > 0 and self._lowered[start - 1].isalnum():
+            start = self._lowered.find(text, start + 1)
+        return start if start >= 0 else None
+
     def word_before(self, index: int) -> str:
         at = bisect_left(self._starts, self.all[index].start)
         return self._stems[at - 1] if at else ""
@@ -91,7 +99,8 @@ class Mentions:
             return Mention(plain_number(text.replace(",", "")), True, start, end)
         if found["name"] and _SENTENCE_END.search(self.said[max(start - 3, 0) : start]):
             text = text.partition(" ")[2].removeprefix("the ")  # any sentence starts with a capital
-        return Mention(text, False, end - len(text) if found["name"] else start, end) if text not in ("", "I") else None
+            start = end - len(text)
+        return None if text in ("", "I") else Mention(text, False, start, end)
 
     def _index(self, index: int, mention: Mention) -> None:
         """The words between two mentions speak of both, and no word reaches past another mention."""

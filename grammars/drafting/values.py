@@ -216,23 +216,29 @@ class Members:
         return None
 
     def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
-        style, found = self.style, _BEGUN_MEMBER.fullmatch(text)
-        quote = "" if style.raw else '"'
-        lead = notes.recall(style.habit("{"), "{" + quote)
-        if self.written:  # an object that opens on a new line gives each key one
-            lead = notes.recall(style.habit(","), "," + (lead[1:] if "\n" in lead else style.space + lead[1:]))
-        chosen = found and (self.written or text.strip() != "{")
-        if self.written and text.isspace():
+        lead, found = self._usual_lead(notes), _BEGUN_MEMBER.fullmatch(text)
+        if text.isspace():  # only a closing brace has space before it
             key: Guess | None = Guess(END, Reason.MARKUP)
+        elif found and text.strip() != "{":
+            key = guesser.key(self.spot, self.written, found[2], notes)
         else:
-            key = guesser.key(self.spot, self.written, found[2] if found and chosen else None, notes)
+            key = guesser.key(self.spot, self.written, None, notes)
         if key and key.text == END:
-            close = notes.recall(style.habit("}"), "\n}" if "\n" in lead else "}")
+            close = notes.recall(self.style.habit("}"), "\n}" if "\n" in lead else "}")
             yield Guess(rest_of(close, text) if self.written else "}", key.reason)
         elif key:
-            lead = found[1] if found and (found[2] or found[1][-1] in "\"'") else text + rest_of(lead, text)
+            key_has_begun = found and (found[2] or found[1][-1] in "\"'")
+            lead = found[1] if found and key_has_begun else text + rest_of(lead, text)
             quote = lead[-1] if lead[-1] in "\"'" else ""
             yield Guess(rest_of(f"{lead}{key.text}{quote}:", text), key.reason)
+
+    def _usual_lead(self, notes: Notes) -> str:
+        """What stands before the next key. An object that opens on a new line gives each key one."""
+        style = self.style
+        first = notes.recall(style.habit("{"), "{" if style.raw else '{"')
+        if not self.written:
+            return first
+        return notes.recall(style.habit(","), "," + ("" if "\n" in first else style.space) + first[1:])
 
 
 @dataclass(slots=True)

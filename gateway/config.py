@@ -55,6 +55,7 @@ class ModelConfig(_Section):
     max_calls_per_turn: int = Field(default=128, ge=1, le=256)
     repairs: int = Field(default=2, ge=0, le=10)
     out_of_bounds: Annotated[OutOfBounds, _ANY_CASE] = "refuse"
+    stream_arguments: bool = False
     sampling: Sampling = Sampling()
     select_tools: SelectionConfig | None = None
     fit_context: bool = False

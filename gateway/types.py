@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,8 +10,11 @@ KEY_VARIABLE = "SURECALL_API_KEY"
 """Holds clients' keys, so no engine may inherit it."""
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Role = Literal["system", "user", "assistant", "tool"]
 OutOfBounds = Literal["refuse", "coerce"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
+ANY_OBJECT = {"type": "object"}
+"""The schema of plain JSON mode."""
 
 
 class Sampling(BaseModel):
@@ -42,9 +45,13 @@ class Tool:
     param: str
     """Where the client's request holds this tool's schema, for error messages."""
     namespace: str | None = None
-    custom: bool = False
-    """It takes one string, `input`, which matches `grammar` (a syntax and a definition) if there is one."""
+    kind: str = "function"
+    """A `custom` tool takes one string, `input`, which matches any `grammar` (a syntax and a definition)."""
     grammar: tuple[str, str] | None = None
+    deferred: bool = False
+    """It stays hidden until a search finds it."""
+    eager: bool | None = None
+    """Whether its arguments are sent as they are written. None leaves it to the model's configuration."""
 
     @property
     def short_name(self) -> str:
@@ -63,16 +70,27 @@ class Call:
     name: str
     arguments: str
     repairs: int = 0
+    sent: int = 0
+    """How many characters of `arguments` have already left as `Arguments`."""
+
+
+class Omission(NamedTuple):
+    """Something that a client sent and the model does not get. `name` is a tool's name or a type, and never text."""
+
+    kind: str
+    name: str = ""
+    param: str = ""
 
 
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     text: str
     calls: tuple[Call, ...] = ()
     call_id: str | None = None
     name: str | None = None
     reasoning: str = ""
+    omitted: tuple[Omission, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -80,6 +98,8 @@ class AnswerFormat:
     schema: Any
     param: str
     description: str | None = None
+    grammar: tuple[str, str] | None = None
+    """With a syntax and a definition, the answer is text that matches them, and there is no schema."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +122,7 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     effort: Effort | None = None
     thinking_budget: int | None = None
+    shows_reasoning: bool = True
     template_variables: dict[str, Any] = field(default_factory=dict)
     prefill: str = ""
     fit: bool = False
@@ -109,6 +130,10 @@ class Request:
     out_of_bounds: OutOfBounds | None = None
     """None leaves it to the model's configuration."""
     streamed: bool = False
+    stream_arguments: bool | None = None
+    """None leaves it to each tool."""
+    omitted: tuple[Omission, ...] = ()
+    """Beside those of its messages."""
     client: str = ""
     """Who asks. Different clients share no prefix cache."""
 
@@ -125,6 +150,15 @@ class Text:
 
 @dataclass(frozen=True)
 class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The next piece of a call that is yet to be checked. Its `Call` follows, or else an error."""
+
+    id: str
+    name: str
     text: str
 
 
@@ -160,4 +194,4 @@ class End:
     """What the model wrote and the reply leaves out."""
 
 
-Event = Started | Reasoning | Text | Repair | Call | End
+Event = Started | Reasoning | Text | Arguments | Repair | Call | End

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from gateway.api import APIS, wire
 from gateway.api.base import Api
+from gateway.api.notes import Notes
 from gateway.config import Config, ModelConfig
 from gateway.errors import ModelNotFound
 from gateway.service.models import Models, load_prompter, load_selector
@@ -35,6 +36,9 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
         plan = await planner.plan(request)
     deferred = [f"{name}: {what}" for name, schema in plan.grammar.shape.tools for what in schema.deferred]
     deferred += [f"answer: {what}" for what in plan.grammar.shape.answer.deferred] if plan.grammar.shape.answer else []
+    notes = Notes()
+    notes.omitted.update(plan.omitted)
+    notes.leave_out(plan.left_out)
     sections = {
         "Model": entry.name,
         "Format": prompter.summary,
@@ -42,6 +46,7 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
             plan.prompt, clean_up_tokenization_spaces=False
         ),
         "Grammar": plan.grammar.lark.rstrip(),
+        "Left out": notes.texts().get("omitted", "nothing"),
         "Left to the validator": "\n".join(deferred) or "nothing",
     }
     return "\n\n".join(f"== {title}\n{text}" for title, text in sections.items())

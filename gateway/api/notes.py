@@ -1,14 +1,14 @@
 """What a reply says beside its content: what was repaired, and what was left out."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
-from gateway.types import Repair
+from gateway.types import Omission, Repair
 
 HEADER_PREFIX = "x-surecall-"
 NAMES = ("omitted", "repairs")
-_MAX_LISTED = 8
+_MAX_LISTED, _MAX_NAMED = 8, 3
 _MAX_NAME = 100
 """These keep a header well within the 4 kB that a proxy may allow."""
 
@@ -16,15 +16,27 @@ _MAX_NAME = 100
 class Notes:
     def __init__(self) -> None:
         self.omitted: Counter[str] = Counter()
+        self._names: dict[str, list[str]] = {}
         self.repairs: list[Repair] = []
+
+    def leave_out(self, omissions: Iterable[Omission]) -> None:
+        for kind, name, _ in omissions:
+            self.omitted[kind] += 1
+            names = self._names.setdefault(kind, [])
+            if name and name not in names and len(names) < _MAX_NAMED:
+                names.append(name)
 
     def texts(self) -> dict[str, str]:
         """By name, those that have something to say."""
         repairs = list(map(_describe, self.repairs[:_MAX_LISTED]))
         if unlisted := Counter(repair.outcome for repair in self.repairs[_MAX_LISTED:]):
             repairs += (f"more={count}; outcome={outcome}" for outcome, count in unlisted.items())
-        entries = {"omitted": [f"{kind}={count}" for kind, count in self.omitted.items()], "repairs": repairs}
+        entries = {"omitted": list(map(self._omission, self.omitted)), "repairs": repairs}
         return {name: ", ".join(entries[name]) for name in NAMES if entries[name]}
+
+    def _omission(self, kind: str) -> str:
+        names = (f"name={_escaped(name)}" for name in self._names.get(kind, ()))
+        return "; ".join([f"{kind}={self.omitted[kind]}", *names])
 
 
 def late(texts: Mapping[str, str]) -> dict[str, object]:

@@ -1,19 +1,22 @@
 """What Chat Completions and Responses have in common."""
 
 import json
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field
 
 from gateway import types
+from gateway.api import tools, wire
 from gateway.api.base import KeyHeader
 from gateway.api.errors import KINDS
+from gateway.api.placing import schema_in
+from gateway.api.tools import Described
 from gateway.api.wire import Wire
 from gateway.errors import GatewayError
 from grammars import custom
 
 KEY_HEADER = KeyHeader("Authorization", "Bearer")
-Verbosity = Literal["low", "medium", "high"]
 
 
 def error_body(error: GatewayError) -> dict[str, Any]:
@@ -23,18 +26,6 @@ def error_body(error: GatewayError) -> dict[str, Any]:
 
 def model_card(name: str, created: int) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": created, "owned_by": "surecall"}
-
-
-class Named(Wire):
-    name: str = Field(min_length=1, max_length=256)
-
-
-class Function(Named):
-    description: str | None = None
-    parameters: Any = None
-
-    def neutral(self, param: str) -> types.Tool:
-        return types.Tool(self.name, self.description, self.parameters, f"{param}.parameters")
 
 
 class Grammar(Wire):
@@ -49,17 +40,21 @@ class InputFormat(Grammar):
     grammar: Grammar | None = None
 
 
-class Custom(Named):
-    description: str | None = None
-    format: InputFormat = InputFormat()
+class Custom(Described):
+    format: InputFormat = Field(default_factory=InputFormat)
 
-    def neutral(self, param: str) -> types.Tool:
-        """To the model, a custom tool is a function of one string."""
-        given = self.format.grammar or self.format
-        grammar = (given.syntax, given.definition or "") if self.format.type == "grammar" else None
-        about = f"Text that matches this {grammar[0]} grammar:\n{grammar[1]}" if grammar else "Free text."
-        schema = custom.SCHEMA | {"properties": {"input": {"type": "string", "description": about}}}
-        return types.Tool(self.name, self.description, schema, f"{param}.format", custom=True, grammar=grammar)
+
+def custom_tool(entry: dict[str, Any], param: str) -> types.Tool:
+    """To the model, a custom tool is a function of one string. Anthropic calls a plain function `custom`."""
+    fields, param = tools.flattened(entry, "custom", param)
+    if schema_in(fields, param):
+        return tools.function(fields, param)
+    spec = wire.validate(Custom, fields, param)
+    given = spec.format.grammar or spec.format
+    grammar = (given.syntax, given.definition or "") if spec.format.type == "grammar" else None
+    about = f"Text that matches this {grammar[0]} grammar:\n{grammar[1]}" if grammar else "Free text."
+    schema = custom.SCHEMA | {"properties": {"input": {"type": "string", "description": about}}}
+    return replace(spec.tool(schema, f"{param}.format"), kind="custom", grammar=grammar)
 
 
 def custom_arguments(text: str) -> str:
@@ -73,11 +68,3 @@ def custom_input(call: types.Call) -> str:
 def as_text(arguments: Any) -> str:
     """Some clients put an object where the protocol has its JSON text."""
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-
-
-class JsonSchema(Wire):
-    description: str | None = None
-    schema_: Any = Field(default={"type": "object"}, alias="schema")
-
-    def answer(self, param: str) -> types.AnswerFormat:
-        return types.AnswerFormat(self.schema_, f"{param}.schema", self.description)

@@ -1,10 +1,10 @@
 """Runs a request's turns and sends their events, whole or as server-sent events, until the client leaves."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from fastapi import Response
 from starlette.datastructures import Headers
@@ -17,11 +17,15 @@ from gateway.errors import GatewayError, InvalidRequest, TimedOut
 from gateway.service.exchange import Exchange
 from gateway.turn.loop import Turn
 from gateway.turn.model import Model
-from gateway.types import End, Event, OutOfBounds, Repair, Request, Started
+from gateway.types import End, Event, OutOfBounds, Repair, Request, Sampling, Started
 
 KEEP_ALIVE = 5.0
 """A stream that was silent through a whole period of this many seconds gets a keep-alive."""
 
+T = TypeVar("T")
+
+_OUT_OF_BOUNDS: dict[str, OutOfBounds] = {"refuse": "refuse", "coerce": "coerce"}
+_SWITCH = {"true": True, "false": False, "on": True, "off": False, "1": True, "0": False}
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -32,7 +36,7 @@ _STREAM_HEADERS = [
 class Encoder(Protocol):
     """One API's way to write one reply. `choice` numbers the request's turns."""
 
-    def opening(self, model: str, prompt_tokens: int) -> Iterable[str]:
+    def opening(self, model: str, prompt_tokens: int, sampling: Sampling) -> Iterable[str]:
         """Comes first, also where the reply is not streamed."""
 
     def add(self, choice: int, event: Event) -> Iterable[str]:
@@ -69,7 +73,12 @@ class Reply(Response):
         self._news = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._request = replace(self._request, out_of_bounds=_out_of_bounds(Headers(scope=scope)))
+        headers = Headers(scope=scope)
+        self._request = replace(
+            self._request,
+            out_of_bounds=_setting(headers, "out-of-bounds", _OUT_OF_BOUNDS),
+            stream_arguments=_setting(headers, "stream-arguments", _SWITCH),
+        )
         self._tasks = [asyncio.create_task(self._send(send)), asyncio.create_task(_disconnect(receive))]
         try:
             await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -98,9 +107,10 @@ class Reply(Response):
     async def _begin(self, model: Model) -> None:
         plan = await model.planner.plan(self._request)
         self._notes.omitted.update(plan.omitted)
+        self._notes.leave_out(plan.left_out)
         self._set_headers()
-        self._frames += self._encoder.opening(model.name, len(plan.prompt))
         sampling = self._request.sampling.over(model.sampling)
+        self._frames += self._encoder.opening(model.name, len(plan.prompt), sampling)
         for choice in range(self._running):
             seeded = sampling if sampling.seed is None else sampling.model_copy(update={"seed": sampling.seed + choice})
             turn = Turn(model, replace(self._request, sampling=seeded), plan)
@@ -167,16 +177,12 @@ class Reply(Response):
         await _write(send, [*self._frames, *self._encoder.closing(late(self._notes.texts()))], more=False)
 
 
-def _out_of_bounds(headers: Headers) -> OutOfBounds | None:
-    match headers.get(name := f"{HEADER_PREFIX}out-of-bounds", "").strip().lower():
-        case "":
-            return None
-        case "refuse":
-            return "refuse"
-        case "coerce":
-            return "coerce"
-        case other:
-            raise InvalidRequest(f"The header {name} is `refuse` or `coerce`, not {other!r:.40}.", name)
+def _setting(headers: Headers, name: str, values: Mapping[str, T]) -> T | None:
+    given = headers.get(name := HEADER_PREFIX + name, "").strip().lower()
+    if given and given not in values:
+        first, second, *_ = values
+        raise InvalidRequest(f"The header {name} is `{first}` or `{second}`, not {given!r:.40}.", name)
+    return values.get(given)
 
 
 async def _write(send: Send, frames: Iterable[str], more: bool = True) -> None:

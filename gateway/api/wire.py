@@ -2,30 +2,22 @@
 
 import asyncio
 import json
-import logging
 import re
-from collections.abc import Collection, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from gateway.errors import InvalidRequest, Unsupported
-from gateway.types import Message, Sampling
-
-log = logging.getLogger(__name__)
+from gateway.errors import InvalidRequest
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_NESTING = 256
 MAX_VALUES = 1_000_000
-Stop = Annotated[str, Field(max_length=1000)]
-Stops = Annotated[list[Stop], Field(max_length=64)]
 
 _SMALL_BODY = 32_000
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_VERBOSITY = {"low": "Keep your answers brief.", "high": "Give thorough, detailed answers."}
 
 
 class Wire(BaseModel):
@@ -43,59 +35,6 @@ class Wire(BaseModel):
     @property
     def extra(self) -> dict[str, Any]:
         return self.model_extra or {}
-
-    def sampling(self) -> Sampling:
-        return validate(Sampling, {key: value for key, value in self.extra.items() if key in Sampling.model_fields})
-
-    def refuse(self, unsupported: Mapping[str, Collection[object]]) -> None:
-        """`unsupported` gives parameters that would change the output, and the values at which they do not."""
-        for name, value in self.extra.items():
-            if name in unsupported and value not in unsupported[name]:
-                raise Unsupported(f"This server does not support {name}.", name)
-
-
-class Part(Wire):
-    """A content part, in either of OpenAI's APIs."""
-
-    type: str = "text"
-    text: str = ""
-    refusal: str = ""
-
-
-Content = str | list[Part | str]
-
-
-def text_of(content: Content, param: str, result: bool) -> str:
-    texts = []
-    for index, part in enumerate([content] if isinstance(content, str) else content):
-        if isinstance(part, str):
-            texts.append(part)
-        elif part.type in ("text", "input_text", "output_text", "refusal"):
-            texts.append(part.text or part.refusal)
-        else:
-            texts.append(not_text(part.type, f"{param}[{index}]", result))
-    return "\n".join(filter(None, texts))
-
-
-def not_text(kind: str, param: str, result: bool) -> str:
-    """In a tool's result a placeholder, so that an agent's run survives a screenshot; elsewhere a refusal."""
-    if not result:
-        raise Unsupported(f"{param}: this server reads text only, not {kind!r:.40} content.", param)
-    return f"[{'image' if 'image' in kind else 'file'} omitted: this server reads text only]"
-
-
-def leave_out(hosted: str) -> None:
-    log.info("The hosted tool %.40r is left out: this server runs no tools", hosted)
-
-
-def cannot_force(hosted: str) -> Unsupported:
-    return Unsupported(
-        f"tool_choice forces the hosted tool {hosted!r:.40}, but this server runs no tools.", "tool_choice"
-    )
-
-
-def verbosity_rule(verbosity: str) -> tuple[Message, ...]:
-    return (Message("system", _VERBOSITY[verbosity]),) if verbosity in _VERBOSITY else ()
 
 
 async def read(shape: type[M], body: bytes) -> M:

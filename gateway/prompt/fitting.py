@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from gateway.prompt.pairing import paired
 from gateway.types import Message
 
 SHORTEST_RESULT = 200
@@ -52,17 +53,22 @@ def _selections(messages: Sequence[Message], step: int) -> Iterator[list[int]]:
     latest = users[-1] if users else -1
     # An earlier turn goes whole. The current one loses its oldest calls, each with its results.
     starts = [0, *users, *(i for i, message in enumerate(messages) if i > latest and message.role == "assistant")]
-    starts = [index for index in starts if not _parts_a_call(messages, index)]
+    starts = sorted(_whole_before(messages).intersection(starts))
     offsets = [0, *accumulate(map(_size, messages))]
     cuts = {offsets[index] // step: index for index in reversed(starts)}
     for cut in sorted({*cuts.values(), starts[-1]}, reverse=True):
         yield [i for i, message in enumerate(messages) if i >= cut or i == latest or message.role == "system"]
 
 
-def _parts_a_call(messages: Sequence[Message], index: int) -> bool:
-    """Whether a result follows before any call does, as where a user spoke between a call and its result."""
-    following = (messages[i].role for i in range(index, len(messages)) if messages[i].role in ("tool", "assistant"))
-    return index > 0 and next(following, None) == "tool"
+def _whole_before(messages: Sequence[Message]) -> set[int]:
+    """The indexes before which every call has its results, so that a cut there parts none."""
+    position = {id(message): index for index, message in enumerate(messages)}
+    whole, reach = {0}, -1
+    for message, results in paired(messages):
+        if (index := position[id(message)]) > reach:
+            whole.add(index)
+        reach = max([reach, *(position[id(result)] for own in results for result in own)])
+    return whole
 
 
 def _size(message: Message) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Literal
 
+from gateway.prompt.pairing import paired
 from gateway.types import Call, Message, Tool
 from grammars.formats import CallFormat
 from grammars.formats.writing import write_calls
@@ -67,44 +68,22 @@ def arrange(
 
 
 def _exchanges(messages: Sequence[Message], style: Style) -> Iterator[Message]:
-    """Matches results to calls, and puts them in the calls' order: most templates show no ids."""
-    runs = [list(run) for _, run in groupby(messages, lambda message: message.role == "tool")]
-    for number, (run, following) in enumerate(zip(runs, [*runs[1:], []], strict=False)):
-        if run[0].role == "tool":
-            yield from run if number == 0 else ()
+    """Each message, and then the results of its calls in their order."""
+    for number, (message, results) in enumerate(paired(messages)):
+        if not message.calls:
+            yield message
             continue
-        yield from run[:-1]
-        last, results = run[-1], _results(run[-1].calls, following)
-        calls = [replace(call, id=_id(call, f"{number}.{index}", style)) for index, call in enumerate(last.calls)]
+        calls = [replace(call, id=_id(call, f"{number}.{index}", style)) for index, call in enumerate(message.calls)]
         answers = [
-            [replace(r, call_id=call.id, name=call.name) for r in rs] for call, rs in zip(calls, results, strict=False)
+            [replace(r, call_id=call.id, name=call.name) for r in rs] for call, rs in zip(calls, results, strict=True)
         ]
         if style.one_call_each and len(calls) > 1:
             for index, (call, own) in enumerate(zip(calls, answers, strict=True)):
-                yield replace(last, calls=(call,)) if index == 0 else Message("assistant", "", (call,))
+                yield replace(message, calls=(call,)) if index == 0 else Message("assistant", "", (call,))
                 yield from own
         else:
-            yield replace(last, calls=tuple(calls))
+            yield replace(message, calls=tuple(calls))
             yield from (result for own in answers for result in own)
-        yield from results[-1]
-
-
-def _results(calls: Sequence[Call], results: Sequence[Message]) -> list[list[Message]]:
-    """The results of each call, then those of none. Where ids do not decide, order does."""
-    own: list[list[Message]] = [[] for _ in range(len(calls) + 1)]
-    places: dict[str | None, list[int]] = {}
-    for index, call in enumerate(calls):
-        places.setdefault(call.id, []).append(index)
-    unknown = []
-    for result in results:
-        if waiting := places.get(result.call_id):
-            own[waiting.pop(0) if len(waiting) > 1 else waiting[0]].append(result)
-        else:
-            unknown.append(result)
-    free = (index for index in range(len(calls)) if not own[index])
-    for result in unknown:
-        own[next(free, -1)].append(result)
-    return own
 
 
 def _id(call: Call, place: str, style: Style) -> str:

@@ -11,7 +11,7 @@ from gateway.prompt.history import arrange
 from gateway.prompt.probing import probe
 from gateway.prompt.template import RESERVED, Template, TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
-from gateway.types import EFFORTS, AnswerFormat, Effort, Message, Request, Tool
+from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, Effort, Message, Request, Tool
 from grammars.vocabulary import Vocabulary
 
 
@@ -52,6 +52,15 @@ class Prompter:
             except (TemplateRefusal, RecursionError) as error:
                 problem = self.tokenizer.plain(str(error))
         raise InvalidRequest(f"The model's chat template refused the request: {problem}", "messages")
+
+    def unseen_thoughts(self, messages: Sequence[Message], prompt: Prompt) -> int:
+        """How many messages' reasoning the template left out. Most keep none, or only that of the latest turn."""
+        thoughts = [message.reasoning.strip() for message in messages if message.reasoning.strip()]
+        text = self.tokenizer.plain(prompt.rendered) if thoughts else ""
+        end = len(text)
+        while thoughts and (end := text.rfind(thoughts[-1], 0, end)) >= 0:
+            thoughts.pop()
+        return len(thoughts)
 
     def _steer(self, rendered: str, request: Request) -> Prompt:
         """Sees where the template left the thinking block, and closes it if the request allows no thinking."""
@@ -102,7 +111,11 @@ class Prompter:
 def _answer_instruction(answer: AnswerFormat | None, with_tools: bool) -> list[Message]:
     if answer is None:
         return []
+    if answer.grammar:
+        return [Message("system", answer.description or "")]
     lead = "When you need no more tools, give your final answer" if with_tools else "Give your answer"
-    schema = json.dumps(answer.schema, ensure_ascii=False)
-    text = f"{lead} as JSON only, matching this JSON Schema:\n{schema}\n{answer.description or ''}"
+    form = f"JSON only, matching this JSON Schema:\n{json.dumps(answer.schema, ensure_ascii=False)}"
+    if answer.schema == ANY_OBJECT:  # shown that schema, a small model answers with it
+        form = "one JSON object only."
+    text = f"{lead} as {form}\n{answer.description or ''}"
     return [Message("system", text.rstrip())]

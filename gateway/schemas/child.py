@@ -11,8 +11,9 @@ from typing import NamedTuple
 from llguidance import LLMatcher, LLParserLimits
 
 from gateway import logs
+from gateway.schemas.looks import only_holds_schemas
 from grammars import CompiledSchema, SchemaError, compile_arguments, compile_schema
-from grammars.custom import compile_custom
+from grammars.custom import compile_custom, compile_text
 from grammars.schema.lenient import Mode
 from grammars.schema.notation import Notation
 
@@ -20,7 +21,7 @@ MAX_MEMORY = 2 * 2**30
 
 
 class Source(NamedTuple):
-    """A schema as JSON text. A tool's has a notation, and a custom tool's may have a grammar."""
+    """A schema as JSON text. A tool's has a notation, and a custom tool's or an answer's may have a grammar."""
 
     schema: str
     mode: Mode
@@ -35,7 +36,11 @@ def compile_all(schemas: list[Source]) -> list[CompiledSchema | SchemaError]:
 def _compile(source: Source) -> CompiledSchema | SchemaError:
     schema = json.loads(source.schema)
     try:
-        if source.notation is None:
+        if only_holds_schemas(schema):
+            raise SchemaError("it holds schemas, but is none itself. Fields go under `properties`")
+        if source.notation is None and source.grammar:
+            compiled = compile_text(*source.grammar)
+        elif source.notation is None:
             compiled = compile_schema(schema, source.mode)
         elif source.grammar:
             compiled = compile_custom(*source.grammar, source.notation)

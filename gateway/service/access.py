@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from gateway.config import Config, KeyConfig
 from gateway.errors import Forbidden
-from gateway.types import KEY_VARIABLE, Request, Tool
+from gateway.types import KEY_VARIABLE, Omission, Request, Tool
 
 _ANYONE = KeyConfig(name="anonymous", sha256="0" * 64)
 
@@ -36,7 +36,8 @@ class Caller:
         if choice.names is not None:
             choice = replace(choice, names=tuple(name for name in choice.names if name not in denied))
         tools = tuple(tool for tool in request.tools if tool.name not in denied)
-        return replace(request, tools=tools, choice=choice, client=self.identity)
+        omitted = (*request.omitted, *(Omission("denied_tools", name) for name in sorted(denied)))
+        return replace(request, tools=tools, choice=choice, omitted=omitted, client=self.identity)
 
     def _may_call(self, tool: Tool) -> bool:
         if self.key.tools == ["*"] and not self.key.deny_tools:

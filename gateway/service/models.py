@@ -66,7 +66,14 @@ class Models:
         planner = Planner(prompter, self.schemas, context, config, self._config.limits.tools, selector)
         sampling = config.sampling.over(checkpoint.sampling)
         return Model(
-            config.name, planner, engine, sampling, config.repairs, config.out_of_bounds, config.max_calls_per_turn
+            config.name,
+            planner,
+            engine,
+            sampling,
+            config.repairs,
+            config.out_of_bounds,
+            config.max_calls_per_turn,
+            config.stream_arguments,
         )
 
     def resolve(self, name: str, preferred: Sequence[str] = ()) -> ModelConfig:

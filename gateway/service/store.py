@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from gateway.types import Message
+from gateway.types import Message, Tool
 
 _OVERHEAD = 400
 
@@ -16,9 +16,11 @@ class Stored:
     """The response, as JSON."""
     history: tuple[Message, ...]
     """The whole conversation with this response at its end, so that no entry needs another."""
+    tools: tuple[Tool, ...] = ()
+    """Those that the conversation has loaded, as by a search."""
 
     def size(self) -> int:
-        texts = [self.body]
+        texts = [self.body, *map(repr, self.tools)]
         for message in self.history:
             texts += [message.text, message.reasoning, message.call_id or "", message.name or ""]
             texts += (text for call in message.calls for text in (call.id, call.name, call.arguments))

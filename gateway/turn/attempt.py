@@ -38,12 +38,12 @@ class Attempt:
 
     def __init__(self, plan: Plan, sampling: Sampling, client: str, budget: int) -> None:
         grammar = plan.grammar
-        self.reader = Reader(grammar)
+        self.reader = Reader(grammar, plan.eager)
         self.spent = 0
         self.cached = 0
         self._plan = plan
         self._head = grammar.head if len(grammar.head) < budget else []
-        self._early = grammar.next_to_last if plan.stops_early else frozenset()
+        self._early = grammar.next_to_last if plan.stops_early and not plan.eager else frozenset()
         self._preamble = min(MAX_PREAMBLE, budget // 4) if grammar.shape.answer else budget
         lark, stops = grammar.after_head if self._head else grammar.lark, grammar.last_tokens | self._early
         hints = Hints(grammar.sketch, replace(plan.cues, head=len(self._head)).json)

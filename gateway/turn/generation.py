@@ -80,7 +80,8 @@ class Generation:
             opening = language.thinking.open if shape.thinking == "optional" else ""
             thought = language.vocabulary.encode(opening + "\n\n")
         # With tools still on offer it would only call again.
-        return await self._planner.resume(plan, TurnShape(answer=shape.answer, thinking=shape.thinking), thought)
+        reply = TurnShape(answer=shape.answer, thinking=shape.thinking, text=shape.text)
+        return await self._planner.resume(plan, reply, thought)
 
     async def _closing_calls(self, shape: TurnShape, tokens: list[int]) -> list[Piece]:
         """The calls with which a thought ends, if the grammar would have allowed them after it."""

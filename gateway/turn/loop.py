@@ -1,19 +1,19 @@
 """The turn loop: generate under the plan's grammar, read, validate, and let out only what is valid."""
 
-import secrets
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 
 from gateway.turn.answer import AnswerStream
 from gateway.turn.checking import Checked, check
+from gateway.turn.eager import EagerCall, call_id
 from gateway.turn.generation import Generation
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
 from gateway.turn.repair import OutOfTokens, Refused, Repairer, Result, Said, failure
 from gateway.turn.stops import StopStrings, one_too_many
-from gateway.types import Call, End, Event, Reasoning, Request, Started, Text
-from grammars.turn.reader import AnswerText, Prose, Thought, Written
+from gateway.types import Call, End, Event, Reasoning, Request, Started, Text, Tool
+from grammars.turn.reader import AnswerText, ArgumentText, Prose, Thought, Written
 
 
 class Turn:
@@ -22,7 +22,9 @@ class Turn:
     def __init__(self, model: Model, request: Request, plan: Plan) -> None:
         self._model = model
         self._request = request
-        self._plan = plan
+        self._eager_tools = _eager_tools(model, request)
+        self._eager: EagerCall | None = None
+        self._plan = replace(plan, eager=True) if self._eager_tools else plan
         self._schemas = model.planner.schemas
         self._generation = Generation(model, request.client, plan.max_tokens)
         self._stops = StopStrings(request.stop)
@@ -52,13 +54,18 @@ class Turn:
                 match piece:
                     case Started():
                         yield piece
-                    case Thought(text):
+                    case Thought(text) if self._request.shows_reasoning:
                         yield Reasoning(text)
                     case Prose(text) if not self._answer and (text := self._stops.feed(text)):
                         self._spoke = True
                         yield Text(text)
                     case AnswerText(text) if self._answer and (text := await self._answer.feed(text)):
                         yield Text(text)
+                    case ArgumentText(tool, text):
+                        if held := self._stops.flush():
+                            yield Text(held)
+                        if arguments := self._send_early(tool, text):
+                            yield arguments
                     case Written():
                         if text := self._stops.flush():
                             yield Text(text)
@@ -66,16 +73,30 @@ class Turn:
                             yield event
                 if self._stops.matched or self._omitted:
                     return
+        if self._eager and self._eager.has_begun:
+            raise self._eager.broken("was cut short by the token limit")
         self._cut = self._generation.cut
         if text := await self._answer.flush() if self._answer and not self._written else self._stops.flush():
             yield Text(text)
 
+    def _send_early(self, tool: str, text: str) -> Event | None:
+        """A call that may turn out to be one too many is not begun, nor one that must wait for a repair before it."""
+        if self._eager is None and tool in self._eager_tools and tool in self._plan.grammar.tools and not self._held:
+            written, limit = self._written, self._model.max_calls
+            if not any(one_too_many([*written, again], limit) for again in set(written)):
+                self._eager = EagerCall(tool, self._plan.grammar.tools[tool])
+        return self._eager.feed(text) if self._eager else None
+
     async def _send_or_hold(self, written: Written) -> Event | None:
+        eager, self._eager = self._eager, None
         self._written.append(written)
         if one_too_many(self._written, self._model.max_calls):
             self._cut, self._omitted = True, {"calls": 1}
             return None
         checked = await check(self._schemas, self._plan.grammar, written)
+        if eager and eager.has_begun:
+            self._calls.append(checked)
+            return eager.finish(checked)
         if checked.problem or self._held:
             self._held.append(checked)
             return None
@@ -125,7 +146,7 @@ class Turn:
     def _let_out(self, valid: Checked, repairs: int) -> Call:
         assert valid.tool
         self._calls.append(valid)
-        return Call(f"call_{secrets.token_hex(12)}", valid.tool, valid.json, repairs)
+        return Call(call_id(), valid.tool, valid.json, repairs)
 
     def _end(self) -> End:
         usage = self._generation.usage
@@ -134,3 +155,13 @@ class Turn:
         if stop := self._stops.matched:
             return End("stop_string", usage, stop)
         return End("tool_calls" if self._calls else "stop", usage)
+
+
+def _eager_tools(model: Model, request: Request) -> set[str]:
+    """The request's header wins over a tool's own setting, and that over the model's."""
+
+    def is_eager(tool: Tool) -> bool:
+        settings = (request.stream_arguments, tool.eager, model.stream_arguments)
+        return next(setting for setting in settings if setting is not None)
+
+    return {tool.name for tool in request.tools if request.streamed and tool.kind == "function" and is_eager(tool)}

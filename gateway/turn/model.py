@@ -16,3 +16,4 @@ class Model:
     repairs: int
     out_of_bounds: OutOfBounds
     max_calls: int
+    stream_arguments: bool = False

@@ -18,8 +18,8 @@ from gateway.schemas.cache import COMPILE_SECONDS, Schemas
 from gateway.schemas.child import Source
 from gateway.schemas.pool import Overrun
 from gateway.turn.cues import cues
-from gateway.types import Request, Tool
-from grammars import CompiledSchema, SchemaError, Unsatisfiable
+from gateway.types import AnswerFormat, Omission, Request, Tool
+from grammars import CompiledSchema, SchemaError
 from grammars.drafting.hints import Cues
 from grammars.schema.lenient import Mode
 from grammars.turn.grammar import GrammarError, TurnGrammar
@@ -46,6 +46,10 @@ class Plan:
     cues: Cues
     omitted: Mapping[str, int] = field(default_factory=dict)
     """How many tools and messages the prompt leaves out, and how many results it shortens."""
+    left_out: Sequence[Omission] = ()
+    """All else of the request that the model does not get."""
+    eager: bool = False
+    """Whether a call's arguments are read while they are written."""
     stops_early: bool = True
     """Whether the engine may stop on a token that, as a rule, only the call's closing marker can follow."""
 
@@ -74,7 +78,9 @@ class Planner:
         if any(id_ >= size for id_ in request.sampling.logit_bias):
             raise InvalidRequest(f"logit_bias: this model's token ids are below {size}.", "logit_bias")
         self._check_tools(request)
-        shape = await self._shape(request, exact)
+        shape, broken = await self._shape(request, exact)
+        if broken:
+            request = replace(request, tools=tuple(tool for tool in request.tools if tool.name not in broken))
         if self._selector is None and _light(request):
             shape, encoded = self._encode(request, shape)
         else:
@@ -83,7 +89,11 @@ class Planner:
         limit = min(request.max_tokens or room, room)
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
         budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
-        return Plan(encoded.ids, await self.grammar(shape), limit, budget, cues(request.messages), encoded.omitted)
+        left_out = [*request.omitted, *(omission for message in request.messages for omission in message.omitted)]
+        left_out += (Omission("invalid_tools", name) for name in broken)
+        left_out += [Omission("reasoning")] * self.prompter.unseen_thoughts(request.messages, encoded.prompt)
+        grammar = await self.grammar(shape)
+        return Plan(encoded.ids, grammar, limit, budget, cues(request.messages), encoded.omitted, left_out)
 
     async def count(self, request: Request) -> int:
         """The prompt's length before any fitting, however long."""
@@ -110,7 +120,9 @@ class Planner:
             prompt = prompt + thought + self.prompter.vocabulary.encode(thinking.close)
         closed = thought is not None or shape.thinking == "closed"
         grammar = await self.grammar(replace(shape, thinking="closed" if closed else None))
-        return Plan(prompt, grammar, min(plan.max_tokens, self._context() - len(prompt)), 0, plan.cues)
+        return Plan(
+            prompt, grammar, min(plan.max_tokens, self._context() - len(prompt)), 0, plan.cues, eager=plan.eager
+        )
 
     def _check_tools(self, request: Request) -> None:
         if len(request.tools) > self._max_tools:
@@ -119,13 +131,16 @@ class Planner:
             if self.prompter.vocabulary.split_text(tool.name)[1]:
                 raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
 
-    async def _shape(self, request: Request, exact: bool) -> TurnShape:
+    async def _shape(self, request: Request, exact: bool) -> tuple[TurnShape, list[str]]:
+        """With it, the tools whose schema is unusable. They are refused only if no other could be called."""
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
-        notation = self.prompter.language.notation
+        notation, form = self.prompter.language.notation, request.answer
         choosing: Mode = "exact" if exact else "choosing"
         mode: Mode = choosing if exact or required else "lenient"
+        if form and form.grammar and wanted:
+            raise InvalidRequest(f"{form.param} cannot be combined with tools.", form.param)
         sources = [Source(json.dumps(tool.parameters), mode, notation, tool.grammar) for tool in request.tools]
-        sources += [Source(json.dumps(request.answer.schema), choosing)] if request.answer else []
+        sources += [Source(json.dumps(form.schema), choosing, None, form.grammar)] if form else []
         try:
             outcomes = await self.schemas.compile(sources)
         except Overrun:
@@ -133,27 +148,19 @@ class Planner:
                 f"The request's schemas take too much memory, or over {COMPILE_SECONDS} s, to compile."
             ) from None
         tools: dict[str, CompiledSchema] = {}
-        impossible = []
+        refusals: dict[str, InvalidSchema] = {}
         for tool, outcome in zip(request.tools, outcomes, strict=False):
             if isinstance(outcome, SchemaError):
-                refusal = InvalidSchema(f"Invalid schema for tool {tool.name!r} {outcome}", tool.param)
-                if not isinstance(outcome, Unsatisfiable):
-                    raise refusal
-                log.warning("Tool %r is left out: no arguments can match its schema", tool.name)
-                if tool.name in wanted:
-                    impossible.append(refusal)
+                log.warning("Tool %r is left out: its schema is not usable", tool.name)
+                refusals[tool.name] = InvalidSchema(f"Invalid schema for tool {tool.name!r} {outcome}", tool.param)
             elif tool.name in wanted:
                 tools[tool.name] = outcome
-        if required and not tools:
-            raise impossible[0]
-        answer = outcomes[-1] if request.answer else None
-        if isinstance(answer, SchemaError):
-            raise InvalidSchema(
-                f"Invalid schema for the answer {answer}", request.answer.param if request.answer else None
-            )
+        if wanted and not tools:
+            raise next(refusal for name, refusal in refusals.items() if name in wanted)
         # One more than is sent, so that a turn that wanted more is known to be cut.
         max_calls = self._config.max_calls_per_turn + 1 if request.parallel and request.choice.mode != "named" else 1
-        return TurnShape(tuple(tools.items()), required, max_calls, None if required else answer)
+        shape = TurnShape(tuple(tools.items()), required, max_calls)
+        return _with_answer(shape, form, outcomes[-1]) if form else shape, list(refusals)
 
     def _encode(self, request: Request, shape: TurnShape) -> tuple[TurnShape, Encoded]:
         """The prompt, and `shape` as that prompt leaves it."""
@@ -176,6 +183,14 @@ class Planner:
             return TurnGrammar(shape, self.prompter.language)
         except GrammarError as error:
             raise InvalidSchema(f"The request's schemas are too large for one grammar: {error}", "tools") from None
+
+
+def _with_answer(shape: TurnShape, form: AnswerFormat, outcome: CompiledSchema | SchemaError) -> TurnShape:
+    if isinstance(outcome, SchemaError):
+        raise InvalidSchema(f"Invalid {'grammar' if form.grammar else 'schema'} for the answer {outcome}", form.param)
+    if form.grammar:
+        return replace(shape, text=outcome)
+    return shape if shape.required else replace(shape, answer=outcome)
 
 
 def _size(grammar: TurnGrammar) -> int:

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 
 from llguidance import LLMatcher, LLParserLimits
 
-from grammars import lark
 from grammars.custom.syntax import parse
 from grammars.custom.writer import Writer
-from grammars.schema import CompiledSchema, SchemaError, Unsatisfiable, Validator, compile_arguments
-from grammars.schema.notation import RAW_ALPHABET, Notation, Quoting
+from grammars.schema import CompiledSchema, SchemaError, Unsatisfiable, Validator, compile_arguments, compile_schema
+from grammars.schema.notation import JSON, RAW_ALPHABET, Notation, Quoting
 from grammars.schema.rules import Rules
 from grammars.schema.terminals import byte_tokenizer
 
@@ -44,17 +43,27 @@ class InputValidator(Validator):
 
 
 def compile_custom(syntax: str, definition: str, notation: Notation) -> CompiledSchema:
+    parsed, plain = parse(syntax, definition), compile_text(syntax, definition)
+    compiled = compile_arguments(
+        SCHEMA, notation, (_prefix(syntax, definition), lambda rules, quoting: Writer(parsed, rules, quoting).write())
+    )
+    return replace(compiled, validator=InputValidator(compiled.validator.schema, plain.lark))
+
+
+def compile_text(syntax: str, definition: str) -> CompiledSchema:
+    """The client's grammar over plain text, as for an answer that must match it."""
     parsed = parse(syntax, definition)
     if len(parsed.definitions) > _MAX_DEFINITIONS:
         raise SchemaError(f"the grammar has more than {_MAX_DEFINITIONS} definitions")
-    prefix = "c" + hashlib.sha256(f"{syntax}:{definition}".encode(errors="replace")).hexdigest()[:16]
-    rules = Rules(prefix, notation, str, set())
-    plain = lark.program(Writer(parsed, rules, Quoting(RAW_ALPHABET)).write(), rules.written)
-    matcher = LLMatcher(byte_tokenizer(), plain, log_level=0)
+    rules = Rules(_prefix(syntax, definition), JSON, str, set())
+    root = Writer(parsed, rules, Quoting(RAW_ALPHABET)).write()
+    compiled = replace(compile_schema({"type": "string"}), root=root, rules=rules.written)
+    matcher = LLMatcher(byte_tokenizer(), compiled.lark, log_level=0)
     matcher.compute_bitmask()
     if problem := matcher.get_error().partition("\n")[0]:
         raise Unsatisfiable("no text matches the grammar") if "NoExtension" in problem else SchemaError(problem[:200])
-    compiled = compile_arguments(
-        SCHEMA, notation, (prefix, lambda rules, quoting: Writer(parsed, rules, quoting).write())
-    )
-    return replace(compiled, validator=InputValidator(compiled.validator.schema, plain))
+    return compiled
+
+
+def _prefix(syntax: str, definition: str) -> str:
+    return "c" + hashlib.sha256(f"{syntax}:{definition}".encode(errors="replace")).hexdigest()[:16]

@@ -10,6 +10,7 @@ from grammars.schema.lenient import NUMBER_TAIL
 from grammars.schema.notation import PYTHON_WORDS
 from grammars.schema.shapes import Array, Keyword, Number, Object, Shape, String
 from grammars.turn.language import Language
+from grammars.turn.progress import OpenString, Progress, quoted
 from grammars.turn.scanner import Reading, Scanner, Unreadable
 from grammars.turn.tagged import Doubt, TagReader
 
@@ -62,6 +63,12 @@ class KeyedReader:
         self._tags = listing.tags
         self._tolerant = schema.mode != "exact"
         self._members: list[list[str]] = []
+        self._progress = Progress()
+        self._key_at_hand = ""
+
+    def news(self, scanner: Scanner) -> str:
+        """While `read` waits: the JSON that has become sure since this was last asked."""
+        return self._progress.news(self._members, scanner.data, scanner.at)
 
     def read(self, scanner: Scanner) -> Reading[tuple[str, ...]]:
         """The arguments and the call's closing markup. Raw text can be read in several ways, the likeliest first."""
@@ -79,7 +86,9 @@ class KeyedReader:
         openers = {spell(markup): markup for markup in (keyed.before_value, keyed.before_string or keyed.before_value)}
         while more:
             key, opener = yield from _raw(scanner, *openers)
+            self._key_at_hand = key
             if self._is_raw(key, openers[opener]):
+                self._open_raw(scanner, key)
                 text, _ = yield from _raw(scanner, spell(keyed.after_value))
                 self._add_raw(key, text)
                 if self._tags and len(self._types) > 1 and self._tags.separator.strip() in text:
@@ -95,7 +104,9 @@ class KeyedReader:
         while more:
             key, opener = yield from tags.key(scanner)
             written.add(key)
+            self._key_at_hand = key
             if self._is_raw(key, opener):
+                self._open_raw(scanner, key)
                 text, more = yield from tags.text(scanner, key, written)
                 self._add_raw(key, text)
             else:
@@ -114,12 +125,22 @@ class KeyedReader:
     def _is_raw(self, key: str, opener: str) -> bool:
         return String in self._kinds(key) and opener == self._keyed.before_string
 
+    def _open_raw(self, scanner: Scanner, key: str) -> None:
+        """Text that may also be a number or an object has no JSON until it is whole."""
+        keyed = self._keyed
+        if self._kinds(key) == {String} or keyed.before_string != keyed.before_value:
+            markup = keyed.after_value + keyed.separator + keyed.before_value + self._close
+            longest_key = max(len(name or "") for name in self._types) if self._types else 0
+            margin = len(self._spell(markup)) + 4 * longest_key if self._tags else 0
+            self._progress.open = OpenString(key, scanner.at, margin)
+
     def _add(self, key: str, values: list[str]) -> None:
-        self._members.append([f"{_quoted(key)}: {value}" for value in values])
+        self._progress.open = None
+        self._members.append([f"{quoted(key)}: {value}" for value in values])
 
     def _add_raw(self, key: str, text: str) -> None:
         marked_as_string = self._keyed.before_string != self._keyed.before_value
-        self._add(key, [_quoted(text)] if marked_as_string else self._typed(text, self._kinds(key)))
+        self._add(key, [quoted(text)] if marked_as_string else self._typed(text, self._kinds(key)))
 
     def _typed(self, text: str, types: frozenset[type[Shape]]) -> list[str]:
         """Where the schema allows `7` as a number and as a string, the validator chooses."""
@@ -137,7 +158,7 @@ class KeyedReader:
                     and (kind is not Number or _NUMBER.fullmatch(text))
                 ):
                     values.append(read.value)
-        return [*values, _quoted(text)]
+        return [*values, quoted(text)]
 
     def _member(self, scanner: Scanner, depth: int) -> Reading[str]:
         """A key's value. Here `2,500` is one value."""
@@ -162,12 +183,15 @@ class KeyedReader:
             if word not in _WORDS and not word.lstrip("+-.")[:1].isdigit():
                 raise Unreadable
             return _WORDS.get(word, word)
+        is_argument = depth == 0 and self._keyed.before_string is None
+        if is_argument and opener not in (b"[", b"{"):
+            self._progress.open = OpenString(self._key_at_hand, scanner.at, 0, None if self._quote else _unescaped)
         if opener == self._quote:
-            return _quoted((yield from _raw(scanner, opener))[0])
+            return quoted((yield from _raw(scanner, opener))[0])
         if opener in _QUOTED:
             start = scanner.at
             yield from _skip_string(scanner, opener)
-            return _quoted(_ESCAPE.sub(_unescape, scanner.data[start : scanner.at - 1].decode()))
+            return quoted(_unescaped(scanner.data[start : scanner.at - 1].decode()))
         closer = b"]" if opener == b"[" else b"}"
         items: list[str] = []
         yield from scanner.run(SPACE)
@@ -186,7 +210,7 @@ class KeyedReader:
 
     def _key(self, scanner: Scanner, depth: int) -> Reading[str]:
         if self._quote:
-            key = _quoted((yield from _raw(scanner, b":"))[0])
+            key = quoted((yield from _raw(scanner, b":"))[0])
         else:
             key = yield from self._value(scanner, depth + 1)
             yield from scanner.expect(b":")
@@ -199,8 +223,8 @@ def _raw(scanner: Scanner, *stops: bytes) -> Reading[tuple[str, bytes]]:
     return text.decode(), stop
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(_unescape, text)
 
 
 def _unescape(found: re.Match[str]) -> str:

@@ -3,8 +3,9 @@
 import codecs
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from grammars.formats import ID, NAME
 from grammars.formats.writing import spell_name
@@ -44,6 +45,14 @@ class AnswerText:
 
 
 @dataclass(frozen=True)
+class ArgumentText:
+    """The next part of the JSON of a call of `tool`, which comes again whole as `Written`."""
+
+    tool: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Written:
     """JSON as the model wrote it, not yet validated: the arguments of `tool`, or without one the answer."""
 
@@ -54,13 +63,17 @@ class Written:
     doubt: Doubt | None = None
 
 
-Piece = Thought | Prose | AnswerText | Written
+Piece = Thought | Prose | AnswerText | ArgumentText | Written
 
 
 class Reader:
     """Follows the grammar token by token, so it only ever reads output that the grammar allows."""
 
-    def __init__(self, grammar: TurnGrammar) -> None:
+    def __init__(self, grammar: TurnGrammar, eager: bool = False) -> None:
+        """An `eager` one also gives the parts of a call that is not complete."""
+        self._eager = eager
+        self._told = 0
+        self._news: Callable[[], ArgumentText] | None = None
         self.tokens: list[int] = []
         self.thinking = grammar.shape.thinking == "open"
         self.calls = 0
@@ -152,6 +165,8 @@ class Reader:
             next(self._reading, None)
         except (Unreadable, ValueError):
             raise GrammarViolation("it wrote a call that cannot be read") from None
+        if self._eager and self._news and (news := self._news()).text:
+            self._pieces.append(news)
         return self._take()
 
     def _take(self) -> list[Piece]:
@@ -249,16 +264,27 @@ class Reader:
         while name := (yield from self._head(heads)):
             if format_.keyed:
                 keyed = KeyedReader(language, self._grammar.tools.get(name) or language.any_arguments)
+                self._news = partial(self._keyed_news, name, keyed)
                 first, *others = yield from keyed.read(self._scanner)
                 self._pieces.append(Written(name, first, tuple(others), keyed.doubt))
             else:
+                self._news, self._told = partial(self._json_news, name), self._scanner.at
                 arguments = yield from json_object(self._scanner)
+                self._news = None
                 yield from self._markup(format_.close, ["-"])
                 self._pieces.append(Written(name, arguments))
-            self.calls += 1
+            self.calls, self._news = self.calls + 1, None
             heads = [format_.next] if format_.next else []
         if not self.calls:
             raise Unreadable
+
+    def _keyed_news(self, tool: str, keyed: KeyedReader) -> ArgumentText:
+        return ArgumentText(tool, keyed.news(self._scanner))
+
+    def _json_news(self, tool: str) -> ArgumentText:
+        text, used = codecs.utf_8_decode(self._scanner.data[self._told : self._scanner.at], "replace", False)
+        self._told += used
+        return ArgumentText(tool, text)
 
     def _head(self, spellings: Sequence[str]) -> Reading[str | None]:
         """Takes the markup before a call's arguments. The name in it may run on past that of a tool."""

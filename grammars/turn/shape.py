@@ -18,3 +18,5 @@ class TurnShape:
     """Where the prompt leaves the thinking block. None says that there is none to come."""
     prefilled: bool = False
     """The prompt ends inside the reply's text."""
+    text: CompiledSchema | None = None
+    """A client's own grammar, in place of free text."""

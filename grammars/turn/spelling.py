@@ -14,6 +14,7 @@ from decimal import Context, Decimal
 from grammars.schema.errors import child, shorten
 from grammars.schema.limits import MAX_NUMBER
 from grammars.schema.outline import Outline, Place
+from grammars.turn.progress import quoted
 from grammars.turn.words import respell_string
 
 _SCALAR = r'[^\s{}\[\]:,"][^\s{}\[\],"]*'
@@ -70,7 +71,9 @@ def quotient(fraction: re.Match[str]) -> Decimal:
 
 
 class Speller:
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, eager: bool = False) -> None:
+        """A string passes as it arrives if any string is valid there or, with `eager`, if none would be respelled."""
+        self._eager = eager
         self.problem: str | None = None
         self._root = Place(outline)
         self._open: list[_Open] = []
@@ -102,7 +105,7 @@ class Speller:
                 self._next_item()
             case '"':
                 self._string = []
-                self._passing = not self._at_key() and self._place().any_string
+                self._passing = not self._at_key() and self._passes(self._place())
                 if self._passing:
                     self._emit('"', '""')
             case "{" | "[":
@@ -118,6 +121,9 @@ class Speller:
                 self._lead += mark
                 self._plain_lead += mark
         return True
+
+    def _passes(self, place: Place) -> bool:
+        return place.any_string or (self._eager and not (place.choices or place.format))
 
     def _read_string(self, pieces: list[str]) -> bool:
         found = _CONTENT.match(self._text, self._at)
@@ -148,10 +154,10 @@ class Speller:
             inside.key = value
             inside.keys.add(value)
             self._lead += text
-            self._plain_lead += _quoted(value)
+            self._plain_lead += quoted(value)
             return
         meant = respell_string(value, self._place())
-        self._emit(text if meant == value else _quoted(meant), _quoted(meant))
+        self._emit(text if meant == value else quoted(meant), quoted(meant))
         self._next_item()
 
     def _scalar(self, text: str) -> tuple[str, str]:
@@ -161,13 +167,13 @@ class Speller:
             text = f"{quotient(fraction):f}"
         if not (found := _NUMBER.fullmatch(text)) or len(text) > MAX_NUMBER:
             self._refuse(f"{shorten(text, 60)} is not a JSON number")
-            return _quoted(text), _quoted(text)
+            return quoted(text), quoted(text)
         sign, whole, decimals, exponent = found.groups("")
         text = f"{sign}{whole or 0}{f'.{decimals}' if decimals else ''}{exponent}"
         value = Decimal(text)
         if abs(value.adjusted()) > MAX_NUMBER:
             self._refuse(f"{shorten(text, 60)} is outside the range of a number")
-            return _quoted(text), _quoted(text)
+            return quoted(text), quoted(text)
         if value == value.to_integral_value():
             plain = str(int(value))
             return plain if (decimals or exponent) and self._place().integers_only else text, plain
@@ -209,7 +215,3 @@ class Speller:
 def _escaped(found: re.Match[str]) -> str:
     """As in Python, a backslash that starts no escape stands for itself."""
     return found[0] if found[1] is None else "'" if found[1] == "\\'" else json.dumps(found[1])[1:-1]
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

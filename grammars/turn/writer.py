@@ -75,7 +75,7 @@ class Writer:
 
     def _replies(self) -> list[str]:
         shape, format_ = self._shape, self._format
-        text = None if shape.required or (shape.answer and not shape.tools) else self._text()
+        text = None if shape.required or shape.text or (shape.answer and not shape.tools) else self._text()
         replies = []
         if self._rest_of_head is not None:
             return [self._calls([self._rest_of_head])]
@@ -86,9 +86,9 @@ class Writer:
         if text:
             owed = shape.thinking == "closed" and not shape.tools  # see `Generation.run`
             said.append(self._terminal(rf"{text} & /\s*\S(?s:.*)/") if owed else self._terminal(text) + "?")
-        if shape.answer and self._direct_answer:
-            self._rules.update(shape.answer.rules)
-            said.append(f"{self._terminal(self._gap)}? {shape.answer.root}" if self._gap else shape.answer.root)
+        if form := shape.answer if self._direct_answer else shape.text:
+            self._rules.update(form.rules)
+            said.append(f"{self._terminal(self._gap)}? {form.root}" if self._gap else form.root)
         if said and format_.framed:
             opening, closing = map(self._vocabulary.lark, (format_.text_open, format_.text_close))
             if shape.prefilled:

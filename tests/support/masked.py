@@ -15,7 +15,7 @@ from gateway.schemas.pool import Workers
 from gateway.turn.loop import Turn
 from gateway.turn.model import Model
 from gateway.turn.plan import Planner
-from gateway.types import Call, End, Repair, Text
+from gateway.types import Arguments, Call, End, Repair, Text
 
 CONTEXT = 100_000
 WORDS = "That cannot be done."
@@ -72,6 +72,7 @@ class Masked:
 @dataclass
 class Outcome:
     calls: list = field(default_factory=list)
+    pieces: list = field(default_factory=list)
     texts: list = field(default_factory=list)
     repairs: list = field(default_factory=list)
     end: End | None = None
@@ -95,7 +96,7 @@ def turns():
             config.name, planner, engine, config.sampling, config.repairs, "refuse", config.max_calls_per_turn
         )
         request = replace(request, effort="none", max_tokens=request.max_tokens or 5000)
-        kinds = {Call: outcome.calls, Repair: outcome.repairs}
+        kinds = {Call: outcome.calls, Arguments: outcome.pieces, Repair: outcome.repairs}
         try:
             async for event in Turn(model, request, await planner.plan(request)).events():
                 if isinstance(event, Text):

@@ -26,7 +26,10 @@ def call(name, **arguments):
 
 
 class Scripted:
-    """A script is text, or a list of text, token ids, pauses (seconds or events) and exceptions. The last repeats."""
+    """A script is text, or a list of text, token ids, pauses (seconds or events) and exceptions. The last repeats.
+
+    A function gives a script for each prompt.
+    """
 
     context_length = CONTEXT
 
@@ -40,6 +43,7 @@ class Scripted:
     async def generate(self, job):
         self.jobs.append(job)
         script = self.scripts.pop(0) if len(self.scripts) > 1 else self.scripts[0]
+        script = script(self.prompt()) if callable(script) else script
         self.running, spent = self.running + 1, 0
         # The prompt may hold the head of a forced call, which a script repeats.
         head = self.tokenizer.decode(job.prompt[-30:]).rpartition("<tool_call>")
@@ -89,8 +93,9 @@ class Scripted:
 
 
 @contextmanager
-def serving(settings=None, **model):
+def serving(settings=None, context=CONTEXT, **model):
     engine, listener = Scripted(), socket.create_server(("127.0.0.1", 0), backlog=1024)
+    engine.context_length = context
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = Config(models=[{"name": GRANITE, "aliases": ["gpt-*", "claude-*"], **model}], **settings or {})
     service = engine.service = Service(config)

@@ -10,7 +10,7 @@ from gateway.api.chat.request import ChatRequest
 from gateway.api.openai_types import custom_input, error_body
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
-from gateway.types import Call, End, Event, Reasoning, Text, Tool, Usage
+from gateway.types import Arguments, Call, End, Event, Reasoning, Sampling, Text, Tool, Usage
 
 
 @dataclass
@@ -19,12 +19,14 @@ class _Choice:
     text: list[str] = field(default_factory=list)
     calls: list[dict[str, Any]] = field(default_factory=list)
     finish: str | None = None
+    begun: str | None = None
+    """The id of the call whose arguments are being sent."""
 
 
 class ChatEncoder:
     def __init__(self, request: ChatRequest, tools: Sequence[Tool]) -> None:
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
-        self._custom = {tool.name for tool in tools if tool.custom}
+        self._custom = {tool.name for tool in tools if tool.kind == "custom"}
         self._choices = [_Choice() for _ in range(request.n)]
         self._older_shape = bool(request.functions)
         self._stream_usage = request.stream_options.include_usage
@@ -40,11 +42,18 @@ class ChatEncoder:
             case Text(text):
                 state.text.append(text)
                 yield self._chunk(choice, {"content": text})
+            case Arguments(call_id, name, text):
+                call: dict[str, Any] = {"function": {"arguments": text}}
+                if state.begun != call_id:
+                    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+                state.begun = call_id
+                yield self._chunk(choice, self._calls([{"index": len(state.calls), **call}]))
             case Call(call_id, name, arguments):
                 call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
                 if name in self._custom:
                     call = {"id": call_id, "type": "custom", "custom": {"name": name, "input": custom_input(event)}}
-                yield self._chunk(choice, self._calls([{"index": len(state.calls), **call}]))
+                unsent = {"function": {"arguments": arguments[event.sent :]}} if event.sent else call
+                yield self._chunk(choice, self._calls([{"index": len(state.calls), **unsent}]))
                 state.calls.append(call)
             case End(reason):
                 renamed = {"stop_string": "stop", "tool_calls": "function_call" if self._older_shape else "tool_calls"}
@@ -64,7 +73,7 @@ class ChatEncoder:
             choices.append({"index": index, "message": message, "logprobs": None, "finish_reason": state.finish})
         return {**self._head, "object": "chat.completion", "choices": choices, "usage": self._usage()}
 
-    def opening(self, model: str, prompt_tokens: int) -> Iterator[str]:
+    def opening(self, model: str, prompt_tokens: int, sampling: Sampling) -> Iterator[str]:
         self._head["model"] = model
         for choice in range(len(self._choices)):
             yield self._chunk(choice, {"role": "assistant", "content": None})

@@ -3,80 +3,85 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from gateway import types
-from gateway.api import wire
-from gateway.api.wire import Stops, Wire
+from gateway.api import implied, tools, wire
+from gateway.api.content import Content
+from gateway.api.options import Options
+from gateway.api.tools import Described, Offer
+from gateway.api.wire import Wire
 from gateway.errors import InvalidRequest
 
 _BILLING_LINE = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IGNORECASE)
 """Claude Code starts its system prompt with this, different in each request, which would defeat the prefix cache."""
 
 
-class Block(Wire):
-    type: str = "text"
-    text: str = ""
-    thinking: str = ""
+class ToolUse(Wire):
     id: str = ""
     name: str = ""
     input: Any = None
+
+
+class ToolResult(Wire):
     tool_use_id: str | None = None
     is_error: bool = False
-    content: Any = ""
-    tool_name: str = ""
+    content: Any = None
 
 
-class _Blocks(Wire):
-    content: str | list[Block] = ""
-
-    def blocks(self, param: str) -> list[tuple[Block, str]]:
-        listed = [Block(text=self.content)] if isinstance(self.content, str) else self.content
-        return [(block, f"{param}.content[{index}]") for index, block in enumerate(listed)]
-
-
-class Message(_Blocks):
+class Message(Wire):
     role: Literal["user", "assistant", "system"]
+    content: str | list[dict[str, Any] | str] = ""
 
-    def neutral(self, param: str) -> Iterator[types.Message]:
-        texts, thoughts, calls, results = [], [], [], []
-        for block, where in self.blocks(param):
-            if block.type == "thinking":
-                thoughts.append(block.thinking)
-            elif block.type == "tool_use":
-                calls.append(types.Call(block.id, block.name, json.dumps(block.input or {}, ensure_ascii=False)))
-            elif block.type == "tool_result":
-                text = _nested_text(block, where, result=True)
-                if block.is_error:
-                    text = f"Error: {text}"
-                results.append(types.Message("tool", text, call_id=block.tool_use_id))
-            elif block.type == "text" or self.role != "assistant":  # an assistant's other blocks are hosted tools' work
-                texts.append(_text(block, where, result=False))
-        yield from results
-        if texts or not results:
-            yield types.Message(self.role, "\n".join(filter(None, texts)), tuple(calls), reasoning="\n".join(thoughts))
-
-
-def _text(block: Block, param: str, result: bool) -> str:
-    if block.type == "search_result":
-        return f"{block.extra.get('title')} ({block.extra.get('source')})\n{_nested_text(block, param, result)}"
-    if block.type == "tool_reference":
-        return f"[tool: {block.tool_name}]"
-    return block.text if block.type == "text" else wire.not_text(block.type, param, result)
-
-
-def _nested_text(block: Block, param: str, result: bool) -> str:
-    inner = wire.validate(_Blocks, {"content": block.content}, param)
-    return "\n".join(filter(None, (_text(*entry, result) for entry in inner.blocks(param))))
+    def neutral(self, param: str, offer: Offer) -> Iterator[types.Message]:
+        """Its results come first. Blocks that find, add or remove tools change `offer`."""
+        content, calls, has_results = Content(), [], False
+        for index, block in enumerate([self.content] if isinstance(self.content, str) else self.content):
+            where = f"{param}.content[{index}]"
+            match block:
+                case {"type": "tool_use"}:
+                    use = wire.validate(ToolUse, block, where)
+                    calls.append(types.Call(use.id, use.name, json.dumps(use.input or {}, ensure_ascii=False)))
+                case {"type": "tool_result"}:
+                    has_results = True
+                    yield _result(wire.validate(ToolResult, block, where), where, offer)
+                case {"type": "tool_search_tool_result", "content": {"tool_references": list(found)}}:
+                    offer.reveal(Content().add(found, where).found_tools)
+                case {"type": "tool_addition", "tool": {"definition": dict(definition)}}:
+                    offer.load(_add_tool(Offer(hosted=offer.hosted), definition, f"{where}.tool.definition").tools)
+                case {"type": "tool_addition", "tool": {"type": "tool_reference", "name": str(name)}}:
+                    offer.reveal([name])
+                case {"type": "tool_removal", "tool": {"type": "tool_reference", "name": str(name)}}:
+                    offer.tools = [tool for tool in offer.tools if tool.name != name]
+                case _:
+                    content.add(block, where)
+        if calls and self.role != "assistant":
+            raise InvalidRequest(f"{param}: only an assistant's message can hold calls.", f"{param}.content")
+        if calls or content != Content() or not has_results:
+            yield content.message(self.role, tuple(calls))
 
 
-class Tool(Wire):
-    type: str = "custom"
-    name: str = Field(default="", max_length=256)
-    description: str | None = None
-    input_schema: Any = None
+def _result(block: ToolResult, param: str, offer: Offer) -> types.Message:
+    content = Content().add_result(block.content, f"{param}.content")
+    offer.reveal(content.found_tools)
+    if block.is_error:
+        content.texts = [f"Error: {content.text}"]
+    return content.message("tool", call_id=block.tool_use_id)
+
+
+def _add_tool(offer: Offer, entry: dict[str, Any], param: str) -> Offer:
+    kind = str(entry.get("type") or "custom")
+    if kind in ("custom", "function"):
+        offer.tools.append(tools.function(entry, param))
+    elif known := implied.anthropic(kind):
+        described = {"description": known.description} | {key: value for key, value in entry.items() if value}
+        offer.tools.append(wire.validate(Described, described, param).tool(known.schema, param))
+    else:
+        offer.hosted.append(kind)
+    return offer
 
 
 class ToolChoice(Wire):
@@ -85,71 +90,46 @@ class ToolChoice(Wire):
     disable_parallel_tool_use: bool = False
 
 
-class Thinking(Wire):
-    type: str = "disabled"
-    budget_tokens: int | None = Field(default=None, ge=0)
-
-
-class OutputFormat(Wire):
-    type: Literal["json_schema"] = "json_schema"
-    schema_: Any = Field(alias="schema")
-
-
 class OutputConfig(Wire):
     effort: types.Effort = "high"
-    format: OutputFormat | None = None
 
 
-class MessagesRequest(Wire):
-    model: str
+class MessagesRequest(Options):
     messages: list[Message] = Field(min_length=1)
-    system: str | list[Block] = ""
-    tools: list[Tool] = Field(default_factory=list)
+    tools: list[dict[str, Any]] = Field(default_factory=list)
     tool_choice: ToolChoice = Field(default_factory=ToolChoice)
-    thinking: Thinking = Field(default_factory=Thinking)
-    output_config: OutputConfig = Field(default_factory=OutputConfig)
-    output_format: OutputFormat | None = None
-    stop_sequences: Stops = Field(default_factory=list)
-    max_tokens: int | None = Field(default=None, ge=1)
-    stream: bool = False
+
+    @field_validator("system")
+    @classmethod
+    def _without_billing_line(cls, system: Any) -> Any:
+        match system:
+            case str():
+                return _BILLING_LINE.sub("", system)
+            case [{"text": str(text)} as first, *others]:
+                return [first | {"text": _BILLING_LINE.sub("", text)}, *others]
+        return system
 
     def neutral(self) -> types.Request:
-        system = "".join(message.text for message in Message(role="system", content=self.system).neutral("system"))
-        rules = _BILLING_LINE.sub("", system)
-        messages = [types.Message("system", rules)] if rules else []
-        messages += (m for index, message in enumerate(self.messages) for m in message.neutral(f"messages[{index}]"))
-        prefill = messages.pop().text if messages[-1].role == "assistant" and not messages[-1].calls else ""
-        answer = self.output_config.format or self.output_format
-        return types.Request(
-            messages=tuple(messages),
-            tools=tuple(self._tools()),
-            choice=self._choice(),
-            parallel=not self.tool_choice.disable_parallel_tool_use,
-            answer=types.AnswerFormat(answer.schema_, "output_config.format.schema") if answer else None,
-            stop=tuple(filter(None, self.stop_sequences)),
-            max_tokens=self.max_tokens,
-            sampling=self.sampling(),
-            effort="none" if self.thinking.type == "disabled" else self.output_config.effort,
-            thinking_budget=self.thinking.budget_tokens,
-            prefill=prefill,
-        )
+        offer = Offer()
+        for index, entry in enumerate(self.tools):
+            _add_tool(offer, entry, f"tools[{index}]")
+        messages = [m for index, given in enumerate(self.messages) for m in given.neutral(f"messages[{index}]", offer)]
+        prefilled = messages[-1].role == "assistant" and not messages[-1].calls
+        request = self.request(messages, offer, self._choice(offer), prefilled=prefilled)
+        parallel = request.parallel and not self.tool_choice.disable_parallel_tool_use
+        return replace(request, parallel=parallel, effort=request.effort or self._effort(request))
 
-    def _tools(self) -> Iterator[types.Tool]:
-        for index, tool in enumerate(self.tools):
-            if tool.type != "custom":
-                wire.leave_out(tool.type)
-            elif not tool.name:
-                raise InvalidRequest(f"tools[{index}].name: Field required", f"tools[{index}].name")
-            else:
-                yield types.Tool(tool.name, tool.description, tool.input_schema, f"tools[{index}].input_schema")
-        if self.extra.get("mcp_servers"):
-            wire.leave_out("mcp_servers")
+    def _effort(self, request: types.Request) -> types.Effort:
+        """Here a model thinks only if it is asked to."""
+        effort = wire.validate(OutputConfig, self.extra.get("output_config", {}), "output_config").effort
+        return effort if self.thinks() or request.template_variables.get("enable_thinking") else "none"
 
-    def _choice(self) -> types.ToolChoice:
+    def _choice(self, offer: Offer) -> types.ToolChoice:
         match self.tool_choice:
             case ToolChoice(type="tool", name=name):
-                if any(tool.name == name and tool.type != "custom" for tool in self.tools):
-                    raise wire.cannot_force(name)
+                is_declared = any(entry.get("name") == name for entry in self.tools)
+                if offer.hosted and is_declared and all(tool.name != name for tool in offer.tools):
+                    raise tools.cannot_force(name)
                 return types.ToolChoice("named", (name,))
             case ToolChoice(type="any"):
                 return types.ToolChoice("required")

@@ -9,7 +9,7 @@ from typing import Any
 from gateway.api.errors import KINDS
 from gateway.api.wire import frame
 from gateway.errors import ContextLengthExceeded, GatewayError
-from gateway.types import Call, End, Event, Reasoning, Text, Usage
+from gateway.types import Arguments, Call, End, Event, Reasoning, Sampling, Text, Usage
 
 _REASONS = {"stop": "end_turn", "stop_string": "stop_sequence", "tool_calls": "tool_use", "length": "max_tokens"}
 _KINDS = KINDS | {404: "not_found_error", 413: "request_too_large", 503: "overloaded_error", 504: "timeout_error"}
@@ -24,7 +24,7 @@ class MessagesEncoder:
         self._open: str | None = None
         self._parts: list[str] = []
 
-    def opening(self, model: str, prompt_tokens: int) -> Iterator[str]:
+    def opening(self, model: str, prompt_tokens: int, sampling: Sampling) -> Iterator[str]:
         self._message |= {
             "model": model,
             "stop_reason": None,
@@ -42,10 +42,11 @@ class MessagesEncoder:
                     yield from self._start({"type": kind, kind: ""} | ({"signature": ""} if kind == "thinking" else {}))
                 self._parts.append(text)
                 yield self._delta({"type": f"{kind}_delta", kind: text})
+            case Arguments(call_id, name, text):
+                yield from self._input(call_id, name, text)
             case Call(call_id, name, arguments):
-                yield from self._start({"type": "tool_use", "id": call_id, "name": name, "input": {}})
+                yield from self._input(call_id, name, arguments[event.sent :])
                 self._blocks[-1]["input"] = json.loads(arguments)
-                yield self._delta({"type": "input_json_delta", "partial_json": arguments})
                 yield from self._stop()
             case End(reason, usage, stop_string):
                 yield from self._stop()
@@ -70,6 +71,11 @@ class MessagesEncoder:
         yield _event("content_block_start", index=len(self._blocks), content_block=block)
         self._blocks.append(block)
         self._open = block["type"]
+
+    def _input(self, call_id: str, name: str, text: str) -> Iterator[str]:
+        if self._open != "tool_use":
+            yield from self._start({"type": "tool_use", "id": call_id, "name": name, "input": {}})
+        yield self._delta({"type": "input_json_delta", "partial_json": text})
 
     def _delta(self, delta: dict[str, Any]) -> str:
         return _event("content_block_delta", index=len(self._blocks) - 1, delta=delta)

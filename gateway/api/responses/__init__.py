@@ -9,7 +9,8 @@ from gateway import types
 from gateway.api import openai_types, wire
 from gateway.api.base import Api
 from gateway.api.reply import Reply
-from gateway.api.responses.items import Item, conversation
+from gateway.api.responses import compaction
+from gateway.api.responses.items import Conversation, Item
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.response import ResponsesEncoder
 from gateway.errors import ResponseNotFound
@@ -23,17 +24,39 @@ router = APIRouter()
 async def create(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(ResponsesRequest, exchange.body)
-    earlier = body.previous_response_id
-    history = _stored(exchange, earlier, "previous_response_id").history if earlier else ()
-    history += conversation([_resolved(exchange, item) for item in body.items()])
-    request = body.neutral(history)
+    items = body.items()
+    compacting = bool(items) and items[-1].kind == "compaction_trigger"
+    conversation = _conversation(exchange, body, items[:-1] if compacting else items)
+    request = body.neutral(conversation)
 
     def keep(response: dict[str, Any]) -> bool:
-        said = conversation([Item.model_validate(item) for item in response["output"]])
-        entry = Stored(json.dumps(response), history + said)
+        history = compaction.kept(conversation.messages) if compacting else conversation.messages
+        after = Conversation([*history]).add([Item.model_validate(item) for item in response["output"]])
+        entry = Stored(json.dumps(response), tuple(after.messages), tuple(conversation.loaded))
         return exchange.service.store.put(exchange.caller.identity, response["id"], entry)
 
-    return Reply(exchange, body.model, request, ResponsesEncoder(body, request.tools, keep), body.stream)
+    if compacting:
+        encoder = compaction.CompactionEncoder(body, request, keep)
+        return Reply(exchange, body.model, compaction.asking_for_summary(request), encoder, body.stream)
+    return Reply(exchange, body.model, request, ResponsesEncoder(body, request, keep), body.stream)
+
+
+@router.post("/v1/responses/compact")
+async def compact(http: Request) -> Response:
+    exchange: Exchange = http.scope["exchange"]
+    body = await wire.read(ResponsesRequest, exchange.body)
+    conversation = _conversation(exchange, body, body.items())
+    request = body.neutral(conversation)
+    encoder = compaction.CompactedEncoder(body, request, conversation.messages)
+    return Reply(exchange, body.model, compaction.asking_for_summary(request), encoder, stream=False)
+
+
+def _conversation(exchange: Exchange, body: ResponsesRequest, items: list[Item]) -> Conversation:
+    conversation = Conversation()
+    if body.previous_response_id:
+        earlier = _stored(exchange, body.previous_response_id, "previous_response_id")
+        conversation = Conversation([*earlier.history], [*earlier.tools])
+    return conversation.add([_resolved(exchange, item) for item in items])
 
 
 @router.get("/v1/responses/{response_id}")
@@ -72,7 +95,7 @@ def _resolved(exchange: Exchange, item: Item) -> Item:
 
 def _translate(data: Any) -> tuple[str, types.Request]:
     body = wire.validate(ResponsesRequest, data)
-    return body.model, body.neutral(conversation(body.items()))
+    return body.model, body.neutral(Conversation().add(body.items()))
 
 
 API = Api(

@@ -3,53 +3,39 @@
 import itertools
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gateway.api.openai_types import custom_input, error_body
+from gateway.api.responses import echo, tools
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
-from gateway.types import Call, End, Event, Reasoning, Text, Tool, Usage
+from gateway.types import Arguments, Call, End, Event, Reasoning, Request, Sampling, Text, Tool, Usage
 
-_ECHOED = (
-    "instructions",
-    "previous_response_id",
-    "max_output_tokens",
-    "truncation",
-    "metadata",
-    "temperature",
-    "top_p",
-)
+_CALL_ITEMS = {"function": ("fc", "function_call", "arguments"), "custom": ("ctc", "custom_tool_call", "input")}
+"""For each kind of tool whose call holds text: its item's id prefix and type, and that text's field."""
 
 
 class ResponsesEncoder:
     """`keep` stores the finished response, and says whether it could."""
 
-    def __init__(
-        self, request: ResponsesRequest, tools: Sequence[Tool], keep: Callable[[dict[str, Any]], bool]
-    ) -> None:
+    def __init__(self, body: ResponsesRequest, request: Request, keep: Callable[[dict[str, Any]], bool]) -> None:
         self._serial = secrets.token_hex(16)
-        self._tools = {tool.name: tool for tool in tools}
+        self._tools = {tool.name: tool for tool in request.tools}
         self._keep = keep
         self._sequence = itertools.count()
         self._output: list[dict[str, Any]] = []
         self._open: str | None = None
         self._parts: list[str] = []
-        sent = request.model_dump(
-            include={*_ECHOED, "tool_choice", "text", "reasoning"}, exclude_unset=True, by_alias=True
-        )
         self._response: dict[str, Any] = {
             **{"id": f"resp_{self._serial}", "object": "response", "created_at": int(time.time())},
-            **{"status": "in_progress", "error": None, "incomplete_details": None, "usage": None},
-            **dict.fromkeys(_ECHOED),
-            **{"tools": request.tools, "tool_choice": "auto", "text": {"format": {"type": "text"}}},
-            **{"parallel_tool_calls": request.parallel_tool_calls, "store": request.store},
-            **sent,
+            **{"status": "in_progress", "completed_at": None, "error": None, "incomplete_details": None, "usage": None},
+            **echo.settings(body, request),
         }
 
-    def opening(self, model: str, prompt_tokens: int) -> Iterator[str]:
-        self._response["model"] = model
+    def opening(self, model: str, prompt_tokens: int, sampling: Sampling) -> Iterator[str]:
+        self._response |= {"model": model} | {name: getattr(sampling, name) for name in echo.SAMPLING}
         yield self._event("response.created", response=self.whole())
         yield self._event("response.in_progress", response=self.whole())
 
@@ -61,6 +47,9 @@ class ResponsesEncoder:
                     yield from self._start_text(kind)
                 self._parts.append(text)
                 yield self._part_event(f"response.{kind}.delta", delta=text, logprobs=[])
+            case Arguments(call_id, name, text):
+                yield from self._start_call(self._tools[name], call_id)
+                yield self._item_event("response.function_call_arguments.delta", delta=text)
             case Call():
                 yield from self._call(event)
             case End(reason, usage):
@@ -68,6 +57,7 @@ class ResponsesEncoder:
                 yield from self._stop_text(status := "incomplete" if cut else "completed")
                 details = {"reason": "max_output_tokens"} if cut else None
                 self._response |= {"status": status, "incomplete_details": details, "usage": _usage(usage)}
+                self._response["completed_at"] = None if cut else int(time.time())
                 self._response["store"] = self._response["store"] and self._keep(self.whole())
 
     def whole(self) -> dict[str, Any]:
@@ -115,7 +105,7 @@ class ResponsesEncoder:
 
     def _part(self) -> dict[str, Any]:
         return {"type": self._open, "text": "".join(self._parts)} | (
-            {"annotations": []} if self._open == "output_text" else {}
+            {"annotations": [], "logprobs": []} if self._open == "output_text" else {}
         )
 
     def _stop_text(self, status: str) -> Iterator[str]:
@@ -126,17 +116,23 @@ class ResponsesEncoder:
             yield self._stop_item(status=status, content=[part])
         self._open, self._parts = None, []
 
+    def _start_call(self, tool: Tool, call_id: str) -> Iterator[str]:
+        if not self._output or self._output[-1].get("call_id") != call_id:
+            prefix, kind, field = _CALL_ITEMS[tool.kind]
+            yield from self._start_item(prefix, type=kind, call_id=call_id, **tools.names(tool), **{field: ""})
+
     def _call(self, call: Call) -> Iterator[str]:
         tool = self._tools[call.name]
-        prefix, kind, field = (
-            ("ctc", "custom_tool_call", "input") if tool.custom else ("fc", "function_call", "arguments")
-        )
-        text = custom_input(call) if tool.custom else call.arguments
-        names = {"name": tool.short_name} | ({"namespace": tool.namespace} if tool.namespace else {})
-        yield from self._start_item(prefix, type=kind, call_id=call.id, **names, **{field: ""})
-        yield self._item_event(f"response.{kind}_{field}.delta", delta=text)
-        yield self._item_event(f"response.{kind}_{field}.done", name=tool.short_name, **{field: text})
-        yield self._stop_item(status="completed", **{field: text})
+        if tool.kind in _CALL_ITEMS:
+            _, kind, field = _CALL_ITEMS[tool.kind]
+            text = custom_input(call) if tool.kind == "custom" else call.arguments
+            yield from self._start_call(tool, call.id)
+            yield self._item_event(f"response.{kind}_{field}.delta", delta=text[call.sent :])
+            yield self._item_event(f"response.{kind}_{field}.done", name=tool.short_name, **{field: text})
+            yield self._stop_item(status="completed", **{field: text})
+        else:
+            yield from self._start_item("tc", **tools.own_item(tool, call))
+            yield self._stop_item(status="completed")
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

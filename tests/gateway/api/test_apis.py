@@ -1,5 +1,7 @@
 """What holds on all three APIs."""
 
+import json
+import re
 from unittest.mock import patch
 
 import pytest
@@ -84,15 +86,15 @@ def test_a_cut_call_is_not_sent(model, api, stream):
     assert "call_" not in text
 
 
-def test_a_hosted_tool_is_left_out_and_cannot_be_forced(model, api, caplog):
-    caplog.set_level("INFO", "gateway")
+def test_a_hosted_tool_is_left_out_and_cannot_be_forced(model, api):
     body = wire.body(api, tools=[FAN])
     body["tools"].append(HOSTED)
-    assert post(model, api, body).status_code == 200
-    assert "web_search" in caplog.text
+    assert post(model, api, body).headers["x-surecall-omitted"] == "hosted_tools=1; name=web_search"
     assert "web_search" not in model.prompt()
     forced = post(model, api, body | {"tool_choice": HOSTED | ({"type": "tool"} if api == "messages" else {})})
     assert (forced.status_code, "hosted" in wire.error(api, forced)["message"]) == (400, True)
+    alone = post(model, api, body | {"tools": [HOSTED]})
+    assert (alone.status_code, "only hosted" in wire.error(api, alone)["message"]) == (400, True)
 
 
 def test_an_image_is_refused_from_the_user_and_replaced_in_a_result(model, api):
@@ -104,6 +106,62 @@ def test_an_image_is_refused_from_the_user_and_replaced_in_a_result(model, api):
     )
     assert post(model, api, body).status_code == 200
     assert "Saved.\n[image omitted" in model.prompt()
+
+
+@pytest.mark.parametrize("place", ["earlier", "after a result"])
+def test_an_image_that_is_not_the_question_is_replaced_and_reported(model, api, place):
+    picture, body = {"role": "user", "content": [IMAGES[api]]}, wire.body(api)
+    if place == "earlier":
+        wire.history(api, body).insert(0, picture)
+    else:
+        wire.history(api, body).extend([*wire.exchange(api, "c", "shot", {}, "See below."), picture])
+    assert post(model, api, body).headers["x-surecall-omitted"] == "images=1"
+    assert "[image omitted" in model.prompt()
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        [{"id": 7, "total": 12.5}],
+        [{"type": "invoice", "id": 7}, {"type": "image", "url": "a.png", "title": "Cat"}],
+        [{"type": "text", "text": "Hi", "author": "Ann"}],
+        [{"type": "file", "name": "a.txt", "source": "upload"}],
+        {"type": "error", "celsius": 19},
+        ["a", "b"],
+        [[1, 2], None],
+        [],
+        0,
+        False,
+    ],
+    ids=str,
+)
+def test_any_json_as_a_result_is_shown_as_its_text(model, api, result):
+    body = wire.body(api)
+    wire.history(api, body).extend(wire.exchange(api, "c", "find", {}, result))
+    assert "x-surecall-omitted" not in post(model, api, body).headers
+    assert f"<tool_response>\n{json.dumps(result)}\n</tool_response>" in model.prompt()
+
+
+def test_results_follow_their_calls_however_the_client_spread_them(model, api):
+    (a, of_a), (b, of_b), (c, of_c) = (wire.exchange(api, id_, f"tool_{id_}", {}, f"of {id_}") for id_ in "abc")
+    again, of_again = wire.exchange(api, "a", "tool_d", {}, "of d")
+    body = wire.body(api)
+    wire.history(api, body).extend([a, b, c, of_c, {"role": "user", "content": "Hurry."}, of_a, of_b, again, of_again])
+    wire.whole(api, post(model, api, body))
+    assert re.findall(r"tool_([a-d])\b", model.prompt()) == re.findall(r"of (\w)\n", model.prompt()) == [*"abcd"]
+    assert model.prompt().index("of c") < model.prompt().index("Hurry.")
+
+
+@pytest.mark.parametrize("schema", [{"properties": {"x": {"$ref": "#/no"}}}, {"city": {"type": "string"}}, False, 7])
+def test_a_broken_tool_is_left_out_unless_it_is_forced_or_alone(model, api, schema):
+    broken = {"type": "function", "function": {"name": "broken", "description": "", "parameters": schema}}
+    model.say(FAN_2)
+    for force in (None, "set_fan"):
+        reply = post(model, api, wire.body(api, tools=[broken, FAN], force=force))
+        assert reply.headers["x-surecall-omitted"] == "invalid_tools=1; name=broken"
+        assert "broken" not in model.prompt()
+    for tools, force in (([broken, FAN], "broken"), ([broken], None)):
+        assert wire.error(api, post(model, api, wire.body(api, tools=tools, force=force)))["code"] == "invalid_schema"
 
 
 @pytest.mark.parametrize("stream", [False, True])

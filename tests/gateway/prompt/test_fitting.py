@@ -25,7 +25,8 @@ def conversation(random, turns):
         messages.append(Message("user", text("ask")))
         for _ in range(random.randrange(4)):
             calls = tuple(Call(f"{len(messages)}.{n}", "f", "{}") for n in range(random.randint(1, 3)))
-            messages.append(Message("assistant", text("call"), calls))
+            for part in random.choice([[calls], [calls], [(call,) for call in calls]]):
+                messages.append(Message("assistant", text("call"), part))
             if random.random() < 0.05:
                 messages.append(Message("user", text("interruption")))
             for call in calls:

@@ -34,7 +34,11 @@ def shown(model, text, key="all", extra=(), **options):
     body["messages"] += extra
     response = model.http.post(wire.PATHS["chat"], json=body, headers={"x-api-key": key})
     names = sorted((name for name in TOOLS if f'"name": "{name}", "desc' in model.prompt()), key=model.prompt().index)
-    assert response.headers["x-surecall-omitted"] == f"tools={len(TOOLS) - (key == 'few') - len(names)}"
+    denied = ["denied_tools=1; name=get_weather"] if key == "few" else []
+    assert response.headers["x-surecall-omitted"].split(", ") == [
+        f"tools={len(TOOLS) - len(denied) - len(names)}",
+        *denied,
+    ]
     assert "force" in options or names == [name for name in TOOLS if name in model.jobs[-1].grammar]
     return names
 

@@ -1,0 +1,21 @@
+"""Tells a schema from what only holds one. A schema ignores keys that it does not know, and so would allow anything."""
+
+from typing import Any
+
+_KEYWORDS = frozenset(
+    {"properties", "required", "additionalProperties", "patternProperties", "items", "prefixItems", "enum", "const"}
+    | {"$ref", "anyOf", "oneOf", "allOf", "not", "if", "$defs", "definitions"}
+    | {"contains", "propertyNames", "unevaluatedProperties", "unevaluatedItems", "dependentSchemas"}
+)
+_FORMATS = ("json_schema", "json_object", "function", "text")
+
+
+def is_schema(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    return not _KEYWORDS.isdisjoint(value) or ("type" in value and value["type"] not in _FORMATS)
+
+
+def only_holds_schemas(value: Any) -> bool:
+    """As `{"city": {"type": "string"}}` does, which lacks the `properties` around it."""
+    return isinstance(value, dict) and not is_schema(value) and any(map(is_schema, value.values()))

@@ -4,6 +4,7 @@ Only the scheduler sees each request's grammar and the engine's load, and only i
 """
 
 import sys
+from concurrent.futures import Future, wait
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +22,9 @@ sys.modules.setdefault("grammars", _package)
 from grammars.drafting import batch  # noqa: E402
 from grammars.drafting.hints import FIELD  # noqa: E402
 
+_PATIENCE = 0.02
+"""Seconds. Most grammars compile in a few milliseconds."""
+
 
 class DraftingScheduler(Scheduler):  # type: ignore[misc, unused-ignore]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -34,6 +38,10 @@ class DraftingScheduler(Scheduler):  # type: ignore[misc, unused-ignore]
         if hints and request.use_structured_output:
             turn = batch.Turn(hints, request.cache_salt or "", request.prompt_token_ids, request.output_token_ids)
             self._batch.add(request.request_id, turn)
+        # An idle engine would run empty steps until the grammar is compiled, and then be late for the first real one.
+        compiling = request.structured_output_request and request.structured_output_request._grammar
+        if isinstance(compiling, Future) and not self.requests:
+            wait([compiling], _PATIENCE)
         super().add_request(request)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:

@@ -52,6 +52,8 @@ def _format(value: Any, param: str) -> AnswerFormat | None:
     if kind == "json_schema" and not found and "name" not in format_:
         where = f"{param}.json_schema" if param == "response_format" else f"{param}.schema"
         raise InvalidRequest(f"{where} is required when the type is json_schema.", where)
+    if kind == "json_object" and found and found.schema == {}:
+        found = None
     return found or (None if kind in (None, "text") else AnswerFormat(ANY_OBJECT, param))
 
 

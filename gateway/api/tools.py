@@ -81,8 +81,7 @@ class Offer:
         deferred = {tool.name for tool in self.tools if tool.deferred}
         if not deferred or len(deferred) == len(self.tools) or any("tool_search" in kind for kind in self.hosted):
             return set()
-        forced = choice.names or () if choice.mode in ("named", "required") else ()
-        return deferred.difference(forced, (call.name for message in messages for call in message.calls))
+        return deferred.difference(choice.names or (), (call.name for message in messages for call in message.calls))
 
 
 def cannot_force(hosted: str) -> Unsupported:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from gateway.types import Message
@@ -34,8 +35,9 @@ def paired(messages: Sequence[Message]) -> list[Answered]:
             moved.add(index)
         elif message.role == "tool":
             unknown.append((index, latest))
+    unanswered = {id(candidates): filterfalse(None, candidates) for _, candidates in unknown}
     for index, candidates in unknown:
-        if unanswered := [own for own in candidates if not own]:
-            unanswered[0].append(messages[index])
+        for own in islice(unanswered[id(candidates)], 1):
+            own.append(messages[index])
             moved.add(index)
     return [entry for index, entry in enumerate(entries) if index not in moved]

@@ -181,11 +181,8 @@ class Reader:
             self.thinking = yield from self._starts_with(self._grammar.language.thinking.open)
         if self.thinking and not (yield from self._think()):
             return
-        if (
-            self._thought_end is not None
-            or shape.thinking == "closed"
-            or (format_.text_open.isspace() and not shape.prefilled)
-        ):
+        after_thought = self._thought_end is not None or shape.thinking == "closed"
+        if not shape.text and (after_thought or (format_.text_open.isspace() and not shape.prefilled)):
             yield from self._skip_gap()
         if format_.framed:
             calling = not (shape.prefilled or (yield from scanner.choose([self._spell(format_.text_open)])))

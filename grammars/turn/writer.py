@@ -86,9 +86,12 @@ class Writer:
         if text:
             owed = shape.thinking == "closed" and not shape.tools  # see `Generation.run`
             said.append(self._terminal(rf"{text} & /\s*\S(?s:.*)/") if owed else self._terminal(text) + "?")
-        if form := shape.answer if self._direct_answer else shape.text:
-            self._rules.update(form.rules)
-            said.append(f"{self._terminal(self._gap)}? {form.root}" if self._gap else form.root)
+        if shape.answer and self._direct_answer:
+            self._rules.update(shape.answer.rules)
+            said.append(f"{self._terminal(self._gap)}? {shape.answer.root}" if self._gap else shape.answer.root)
+        if shape.text:  # with no gap before it, which could not be told from its own spaces
+            self._rules.update(shape.text.rules)
+            said.append(shape.text.root)
         if said and format_.framed:
             opening, closing = map(self._vocabulary.lark, (format_.text_open, format_.text_close))
             if shape.prefilled:

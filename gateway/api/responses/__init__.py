@@ -24,18 +24,16 @@ router = APIRouter()
 async def create(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(ResponsesRequest, exchange.body)
-    items = body.items()
-    compacting = bool(items) and items[-1].kind == "compaction_trigger"
-    conversation = _conversation(exchange, body, items[:-1] if compacting else items)
+    conversation = _conversation(exchange, body)
     request = body.neutral(conversation)
 
     def keep(response: dict[str, Any]) -> bool:
-        history = compaction.kept(conversation.messages) if compacting else conversation.messages
+        history = compaction.kept(conversation.messages) if body.compacts else conversation.messages
         after = Conversation([*history]).add([Item.model_validate(item) for item in response["output"]])
         entry = Stored(json.dumps(response), tuple(after.messages), tuple(conversation.loaded))
         return exchange.service.store.put(exchange.caller.identity, response["id"], entry)
 
-    if compacting:
+    if body.compacts:
         encoder = compaction.CompactionEncoder(body, request, keep)
         return Reply(exchange, body.model, compaction.asking_for_summary(request), encoder, body.stream)
     return Reply(exchange, body.model, request, ResponsesEncoder(body, request, keep), body.stream)
@@ -45,18 +43,18 @@ async def create(http: Request) -> Response:
 async def compact(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(ResponsesRequest, exchange.body)
-    conversation = _conversation(exchange, body, body.items())
+    conversation = _conversation(exchange, body)
     request = body.neutral(conversation)
     encoder = compaction.CompactedEncoder(body, request, conversation.messages)
     return Reply(exchange, body.model, compaction.asking_for_summary(request), encoder, stream=False)
 
 
-def _conversation(exchange: Exchange, body: ResponsesRequest, items: list[Item]) -> Conversation:
+def _conversation(exchange: Exchange, body: ResponsesRequest) -> Conversation:
     conversation = Conversation()
     if body.previous_response_id:
         earlier = _stored(exchange, body.previous_response_id, "previous_response_id")
         conversation = Conversation([*earlier.history], [*earlier.tools])
-    return conversation.add([_resolved(exchange, item) for item in items])
+    return conversation.add([_resolved(exchange, item) for item in body.items()])
 
 
 @router.get("/v1/responses/{response_id}")
@@ -95,7 +93,8 @@ def _resolved(exchange: Exchange, item: Item) -> Item:
 
 def _translate(data: Any) -> tuple[str, types.Request]:
     body = wire.validate(ResponsesRequest, data)
-    return body.model, body.neutral(Conversation().add(body.items()))
+    request = body.neutral(Conversation().add(body.items()))
+    return body.model, compaction.asking_for_summary(request) if body.compacts else request
 
 
 API = Api(

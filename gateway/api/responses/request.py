@@ -49,9 +49,13 @@ class ResponsesRequest(Options):
         self.verbosity = wire.validate(TextOptions, self.extra.get("text", {}), "text").verbosity or self.verbosity
         return self
 
+    @property
+    def compacts(self) -> bool:
+        return isinstance(self.input, list) and any(item.kind == "compaction_trigger" for item in self.input[-1:])
+
     def items(self) -> list[Item]:
         if isinstance(self.input, list):
-            return self.input
+            return self.input[:-1] if self.compacts else self.input
         return [Item.model_validate({"content": self.input})] if self.input else []
 
     def neutral(self, conversation: Conversation) -> types.Request:
@@ -60,8 +64,6 @@ class ResponsesRequest(Options):
         offer = tools.read(self.tools, "tools")
         offer.load(conversation.loaded)
         offer.hosted += conversation.hosted
-        if all(tool.kind != "tool_search" for tool in offer.tools):
-            offer.reveal([tool.name for tool in offer.tools])
         request = self.request(conversation.messages, offer, self._choice(offer.tools), conversation.omitted)
         return replace(request, fit=self.truncation == "auto", effort=conversation.effort or request.effort)
 

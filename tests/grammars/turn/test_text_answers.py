@@ -1,0 +1,32 @@
+import pytest
+
+from grammars.custom import compile_text
+from grammars.turn.grammar import TurnGrammar
+from grammars.turn.reader import GrammarViolation, Prose, Reader
+from grammars.turn.shape import TurnShape
+from tests.support.templates import prompter
+
+
+@pytest.mark.parametrize(
+    ("template", "thinking", "before"),
+    [
+        ("qwen3", None, ""),
+        ("qwen3", "closed", ""),
+        ("qwen3", "optional", ""),
+        ("qwen3", "optional", "<think>Hmm.</think>"),
+        ("qwen3", "open", "Hmm.</think>"),
+        ("gptoss", None, "<|channel|>final<|message|>"),
+    ],
+)
+def test_a_text_answer_keeps_its_own_spaces_and_gets_no_others(template, thinking, before):
+    language = prompter(template).language
+    grammar = TurnGrammar(TurnShape(thinking=thinking, text=compile_text("regex", r" ?\d+\n")), language)
+
+    def read(text):
+        reader = Reader(grammar)
+        pieces = reader.feed(language.vocabulary.encode(before + text)) + reader.finish(cut=False)
+        return "".join(piece.text for piece in pieces if isinstance(piece, Prose))
+
+    assert read(" 12\n") == " 12\n"
+    with pytest.raises(GrammarViolation):
+        read("\n12\n")

@@ -19,9 +19,12 @@ _CUT = "\n[The summary was cut short here.]"
 
 def asking_for_summary(request: Request) -> Request:
     """A conversation is compacted when it fills the context, so it may have to be fitted first."""
-    messages = (*request.messages, Message("user", _ASK))
+    # As a user's message it would be the latest turn, and fitting could drop all the work before it.
+    messages = (*request.messages, Message("system", _ASK))
     omitted = tuple(omission for omission in request.omitted if not omission.kind.endswith("_tools"))
-    return Request(messages, sampling=request.sampling, effort="none", fit=True, omitted=omitted)
+    return Request(
+        messages, max_tokens=request.max_tokens, sampling=request.sampling, effort="none", fit=True, omitted=omitted
+    )
 
 
 def kept(messages: list[Message]) -> list[Message]:

@@ -125,6 +125,16 @@ def test_a_trigger_gives_one_compaction_item_even_for_a_full_context(model):
     assert ("Summary." in model.prompt(), "word word" in model.prompt()) == (True, False)
 
 
+def test_one_turn_that_outgrows_the_context_is_summarized_from_its_question_and_latest_calls(model):
+    model.say("Summary.")
+    rounds = (wire.exchange("responses", f"c{n}", "read", {}, f"result {n}: " + "word " * 30) for n in range(60))
+    body = {"model": "gpt-4o", "input": [*HISTORY, *(item for items in rounds for item in items)]}
+    reply = model.http.post("/v1/responses/compact", json=body | {"max_output_tokens": 50})
+    assert reply.headers["x-surecall-omitted"].startswith("messages=")
+    assert all(text in model.prompt() for text in ("Set the fan.", "result 50:", "result 59:", "write a summary"))
+    assert model.jobs[0].max_tokens == 50
+
+
 def test_no_summary_is_an_error(model):
     model.say("")
     assert model.http.post("/v1/responses/compact", json={"model": "gpt-4o", "input": HISTORY}).status_code == 422

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from llguidance import LLMatcher, LLParserLimits
 
-from grammars.custom.syntax import parse
+from grammars.custom.syntax import Syntax, parse
 from grammars.custom.writer import Writer
 from grammars.schema import CompiledSchema, SchemaError, Unsatisfiable, Validator, compile_arguments, compile_schema
 from grammars.schema.notation import JSON, RAW_ALPHABET, Notation, Quoting
@@ -43,19 +43,23 @@ class InputValidator(Validator):
 
 
 def compile_custom(syntax: str, definition: str, notation: Notation) -> CompiledSchema:
-    parsed, plain = parse(syntax, definition), compile_text(syntax, definition)
+    parsed, prefix = parse(syntax, definition), _prefix(syntax, definition)
+    plain = _over_plain_text(parsed, prefix)
     compiled = compile_arguments(
-        SCHEMA, notation, (_prefix(syntax, definition), lambda rules, quoting: Writer(parsed, rules, quoting).write())
+        SCHEMA, notation, (prefix, lambda rules, quoting: Writer(parsed, rules, quoting).write())
     )
     return replace(compiled, validator=InputValidator(compiled.validator.schema, plain.lark))
 
 
 def compile_text(syntax: str, definition: str) -> CompiledSchema:
     """The client's grammar over plain text, as for an answer that must match it."""
-    parsed = parse(syntax, definition)
+    return _over_plain_text(parse(syntax, definition), _prefix(syntax, definition))
+
+
+def _over_plain_text(parsed: Syntax, prefix: str) -> CompiledSchema:
     if len(parsed.definitions) > _MAX_DEFINITIONS:
         raise SchemaError(f"the grammar has more than {_MAX_DEFINITIONS} definitions")
-    rules = Rules(_prefix(syntax, definition), JSON, str, set())
+    rules = Rules(prefix, JSON, str, set())
     root = Writer(parsed, rules, Quoting(RAW_ALPHABET)).write()
     compiled = replace(compile_schema({"type": "string"}), root=root, rules=rules.written)
     matcher = LLMatcher(byte_tokenizer(), compiled.lark, log_level=0)

@@ -21,7 +21,7 @@ def sketch(shape: TurnShape, language: Language) -> str:
     tools = {name: add(schema) for name, schema in shape.tools}
     answer = add(shape.answer) if shape.answer else None
     format_ = language.format
-    markup = " ".join([*format_.markup, *(filter(None, vars(format_.keyed).values()) if format_.keyed else ())])
+    markup = " ".join([*format_.markup, *format_.argument_markup])
     controls = {text: id_ for text, id_ in language.vocabulary.controls.items() if text in markup}
     return SKETCH.dump_json(Sketch(format_, controls, tuple(nodes), tools, answer), exclude_defaults=True).decode()
 

@@ -74,6 +74,10 @@ class CallFormat:
         return [*self.first, *self.close, self.next or "", self.end, self.text_open, self.text_close]
 
     @cached_property
+    def argument_markup(self) -> list[str]:
+        return list(filter(None, vars(self.keyed).values())) if self.keyed else []
+
+    @cached_property
     def markers(self) -> frozenset[str]:
         """Call markup, which text may not contain."""
         parts = (part for markup in self.markup for part in markup.replace(ID, NAME).split(NAME))

@@ -50,7 +50,7 @@ class TurnGrammar:
         format_, pieces = self.language.format, self.language.vocabulary.pieces
         closing = pieces(format_.close[0] + format_.end)[-1:]
         single = self.tools and self.max_calls == 1 and self.shape.thinking not in ("open", "optional")
-        elsewhere = pieces("".join([*format_.first, *map(str, vars(format_.keyed).values() if format_.keyed else ())]))
+        elsewhere = pieces("".join([*format_.first, *format_.argument_markup]))
         return frozenset(p for p in closing if single and isinstance(p, int) and p not in elsewhere)
 
     def _next_to_last(self) -> frozenset[int]:

@@ -65,8 +65,8 @@ class Writer:
         """Free text, where calls may be drafted. The turn may end in it: the reader looks for a call at its end."""
         text = f"/(?s:.+)/ & {lark.without([self._thinking.close])}"
         pieces = self._vocabulary.pieces
-        keyed = vars(self._format.keyed).values() if self._format.keyed else ()
-        drafts = {p for markup in (*self._format.markup, *keyed) for p in pieces(markup or "") if isinstance(p, int)}
+        markups = (*self._format.markup, *self._format.argument_markup)
+        drafts = {p for markup in markups for p in pieces(markup) if isinstance(p, int)}
         drafts -= {*pieces(self._thinking.close), *self._vocabulary.ends}
         free = self._terminal(text)
         before = f"({free}? {lark.tokens(drafts)})* " if drafts and not self._format.framed else ""

@@ -71,8 +71,7 @@ def vllm(
         raise typer.BadParameter("the model comes before vLLM's options", param_hint="MODEL")
     launch = options.Launch(model, args or (), speculate=speculation == "auto")
     with _reported():
-        recurrent = checkpoint.is_recurrent(checkpoint.read_config(model))
-        process.become(launch, options.flags(launch, [launch], recurrent, has_nvidia_gpu()))
+        process.become(launch, options.flags(launch, [launch], checkpoint.read_config(model), has_nvidia_gpu()))
 
 
 @app.command()

@@ -10,6 +10,7 @@ from grammars import lark
 
 CONTROL = b"\xff"
 """Starts a control token in decoded output. UTF-8 never holds this byte, so no text can pass for one."""
+ANY_CONTROL = re.compile(re.escape(CONTROL) + rb"\[(\d+)\]")
 
 
 class Vocabulary:
@@ -19,7 +20,7 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self.controls = {text: id_ for text, id_ in added.items() if tokenizer.is_special_token(id_)}
         self.ends = frozenset(ends)
-        self._control_ids = frozenset(self.controls.values())
+        self._control_ids = {id_: text.encode() for text, id_ in self.controls.items()}
         self._split = re.compile(f"({any_of(self.controls)})").split
         self.spell = lru_cache(maxsize=256)(self._spell)
         self.ending_in = lru_cache(maxsize=8)(self._ending_in)
@@ -52,6 +53,10 @@ class Vocabulary:
     def decode(self, ids: Iterable[int]) -> bytes:
         decode = self.tokenizer.decode_bytes
         return b"".join(b"%b[%d]" % (CONTROL, id_) if id_ in self._control_ids else decode([id_]) for id_ in ids)
+
+    def visible(self, decoded: bytes | bytearray) -> bytes:
+        """`decoded`, with each control token as a template writes it."""
+        return ANY_CONTROL.sub(lambda found: self._control_ids[int(found[1])], decoded)
 
 
 def any_of(texts: Iterable[str]) -> str:

@@ -41,7 +41,7 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
     notes.leave_out(plan.left_out)
     sections = {
         "Model": entry.name,
-        "Format": prompter.summary,
+        "Format": "\n".join([prompter.summary, *(f"Passed over: {failure}" for failure in prompter.failures)]),
         f"Prompt ({len(plan.prompt)} tokens)": checkpoint.tokenizer.decode(
             plan.prompt, clean_up_tokenization_spaces=False
         ),

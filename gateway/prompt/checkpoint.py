@@ -8,9 +8,6 @@ from typing import Any, Self
 from gateway.errors import StartupError
 from gateway.types import Sampling
 
-_RECURRENT_LAYERS = ("mamba", "linear", "conv", "recurrent", "hybrid")
-_RECURRENT_KEYS = ("mamba", "ssm_", "state_size", "linear_attn", "linear_conv", "conv_L_cache", "hybrid_override")
-
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -25,7 +22,8 @@ class Checkpoint:
 
         config = read_config(name)
         with _loading(name):
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+            # Mistral's own tokenizer class, the default where it is installed, has no template and no grammar support.
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code, mistral_format=False)
             found = cached_file(name, "generation_config.json", _raise_exceptions_for_missing_entries=False)
             generation = GenerationConfig.from_pretrained(name).to_diff_dict() if found else {}
         if not tokenizer.is_fast:
@@ -47,8 +45,9 @@ class Checkpoint:
         return {id_ for id_ in ids if id_ is not None}
 
     @property
-    def recurrent(self) -> bool:
-        return is_recurrent(self.config)
+    def vocabulary_size(self) -> int:
+        """A tokenizer may have tokens that the model has not."""
+        return min(len(self.tokenizer), int(self.config.get("vocab_size") or len(self.tokenizer)))
 
 
 def read_config(name: str) -> dict[str, Any]:
@@ -58,13 +57,6 @@ def read_config(name: str) -> dict[str, Any]:
     with _loading(name):
         config, _ = PreTrainedConfig.get_config_dict(name)
     return dict(config | (config.get("text_config") or {}))
-
-
-def is_recurrent(config: dict[str, Any]) -> bool:
-    """Whether some layers keep a running state in place of a KV cache."""
-    if layers := config.get("layer_types") or config.get("layers_block_type"):
-        return any(kind in layer for layer in layers for kind in _RECURRENT_LAYERS)
-    return any(key.startswith(_RECURRENT_KEYS) for key in config)
 
 
 @contextmanager

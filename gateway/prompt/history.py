@@ -4,27 +4,35 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any, Literal
 
+from gateway.prompt.offer import function, tool_prompt
 from gateway.prompt.pairing import paired
+from gateway.prompt.template import Template, TemplateRefusal
 from gateway.types import Call, Message, Tool
-from grammars.formats import CallFormat
-from grammars.formats.writing import write_calls
+from grammars.formats import NAME, CallFormat
+from grammars.formats.known import NAMED_ID
+from grammars.formats.writing import fill, write_calls
 
 Entry = dict[str, Any]
+_ASIDE = "surecall_aside"
 
 
 @dataclass(frozen=True)
 class Style:
     """What a template needs done for it. `probing` finds out."""
 
-    tools: Literal["argument", "system field", "written"] = "argument"
+    tools: Literal["argument", "flat", "system field", "written"] = "argument"
+    shown_keywords: frozenset[str] | None = None
+    """Those of a schema that it shows. None stands for all."""
+    needs_system: bool = False
+    needs_reasoning: bool = False
     string_arguments: bool = False
     null_content: bool = False
-    short_ids: bool = False
+    ids: Literal["client", "short", "named"] = "client"
     one_call_each: bool = False
-    text_beside_calls: Literal["kept", "apart", "written"] = "kept"
+    text_beside_calls: Literal["kept", "aside", "apart", "written"] = "kept"
     written_calls: bool = False
     written_results: bool = False
     no_system: bool = False
@@ -37,43 +45,81 @@ class Style:
             "written",
             written_calls=True,
             written_results=True,
+            needs_reasoning=self.needs_reasoning,
             no_system=self.no_system,
             no_late_system=True,
             alternating=True,
         )
 
 
+@dataclass(frozen=True)
+class Arranged:
+    """The template's `messages` and `tools`."""
+
+    chat: list[Entry]
+    tools: list[Entry]
+    format: CallFormat
+
+    def render(self, template: Template, generate: bool = True, /, **variables: Any) -> str:
+        rendered = template.render(self.chat, self.tools, generate, **variables)
+        return self._with_asides(rendered) if any(_ASIDE in entry for entry in self.chat) else rendered
+
+    def _with_asides(self, rendered: str) -> str:
+        """Puts each text that came before a call into a message of its own, which the template has no way to write."""
+        format_, asides = self.format, [entry.get(_ASIDE) for entry in self.chat if "tool_calls" in entry]
+        header = format_.between[format_.between.rfind("<") :]
+        stem = format_.first[0].partition(NAME)[0]
+        start, *calls = rendered.split(header + stem)
+        if len(calls) != len(asides):
+            raise TemplateRefusal("it does not give each call a message")
+        leads = (f"{format_.aside}{aside}{format_.between}" if aside else "" for aside in asides)
+        return start + "".join(header + lead + stem + call for lead, call in zip(leads, calls, strict=True))
+
+
 def arrange(
     messages: Sequence[Message], tools: Sequence[Tool], style: Style, format_: CallFormat, protect: Callable[[Any], Any]
-) -> tuple[list[Entry], list[Entry]]:
-    """The template's `messages` and `tools`. All client text passes `protect`; the markup written here does not."""
+) -> Arranged:
+    """All client text passes `protect`; the markup written here does not."""
     if style.text_beside_calls == "written" and any(message.text and message.calls for message in messages):
         style = replace(style, written_calls=True, written_results=True)
-    offer = protect([_tool(tool) for tool in tools])
-    chat = [entry for message in _exchanges(messages, style) for entry in _entries(message, style, format_, protect)]
-    count = next((index for index, entry in enumerate(chat) if entry["role"] != "system"), len(chat))
-    rules = [entry["content"] for entry in chat[:count]]
+    offer = protect([function(tool, None if style.tools == "written" else style.shown_keywords) for tool in tools])
+    chat: list[Entry] = []
+    earlier = 0
+    for message in _exchanges(messages, style):
+        chat += _entries(message, style, format_, protect, earlier)
+        earlier += len(message.calls)
+    leading = next((index for index, entry in enumerate(chat) if entry["role"] != "system"), len(chat))
+    rules = [entry["content"] for entry in chat[:leading]]
     if offer and style.tools == "written":
-        rules.append(_tool_prompt(offer, format_))
+        rules.append(tool_prompt(offer, format_))
     system: Entry = {"role": "user" if style.no_system else "system", "content": "\n\n".join(filter(None, rules))}
     if offer and style.tools == "system field":
-        system["tools"] = json.dumps([tool["function"] for tool in offer], ensure_ascii=False)
+        system["tools"] = json.dumps(offer, ensure_ascii=False)
     late = "user" if style.no_system or style.no_late_system else "system"
-    chat = [entry | {"role": late} if entry["role"] == "system" else entry for entry in chat[count:]]
+    chat = [entry | {"role": late} if entry["role"] == "system" else entry for entry in chat[leading:]]
     if style.alternating and not style.no_system and (not chat or chat[0]["role"] != "user"):
         chat.insert(0, {"role": "user", "content": ""})
-    if system["content"] or "tools" in system or not chat or (style.no_system and chat[0]["role"] != "user"):
+    if (
+        system["content"]
+        or "tools" in system
+        or (offer and style.needs_system)
+        or not chat
+        or (style.no_system and chat[0]["role"] != "user")
+    ):
         chat.insert(0, system)
-    return _alternate(chat) if style.alternating else chat, offer if style.tools == "argument" else []
+    if style.tools != "flat":
+        offer = [{"type": "function", "function": tool} for tool in offer if style.tools == "argument"]
+    return Arranged(_alternate(chat) if style.alternating else chat, offer, format_)
 
 
 def _exchanges(messages: Sequence[Message], style: Style) -> Iterator[Message]:
     """Each message, and then the results of its calls in their order."""
-    for number, (message, results) in enumerate(paired(messages)):
+    numbers = count()
+    for message, results in paired(messages):
         if not message.calls:
             yield message
             continue
-        calls = [replace(call, id=_id(call, f"{number}.{index}", style)) for index, call in enumerate(message.calls)]
+        calls = [replace(call, id=_id(call, next(numbers), style)) for call in message.calls]
         answers = [
             [replace(r, call_id=call.id, name=call.name) for r in rs] for call, rs in zip(calls, results, strict=True)
         ]
@@ -86,24 +132,32 @@ def _exchanges(messages: Sequence[Message], style: Style) -> Iterator[Message]:
             yield from (result for own in answers for result in own)
 
 
-def _id(call: Call, place: str, style: Style) -> str:
-    return call.id if call.id and not style.short_ids else hashlib.sha256(place.encode()).hexdigest()[:9]
+def _id(call: Call, number: int, style: Style) -> str:
+    if style.ids == "named":
+        return fill(NAMED_ID, call.name, number)
+    return call.id if call.id and style.ids == "client" else hashlib.sha256(b"%d" % number).hexdigest()[:9]
 
 
-def _entries(message: Message, style: Style, format_: CallFormat, protect: Callable[[Any], Any]) -> Iterator[Entry]:
+def _entries(
+    message: Message, style: Style, format_: CallFormat, protect: Callable[[Any], Any], earlier: int
+) -> Iterator[Entry]:
     reasoning = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), message.reasoning)
     optional = {"tool_call_id": message.call_id, "name": message.name, **reasoning}
     entry: Entry = protect({"role": message.role, "content": message.text} | {k: v for k, v in optional.items() if v})
+    if message.role == "assistant" and style.needs_reasoning:
+        entry.setdefault("reasoning_content", "")
     if message.role == "tool" and style.written_results:
         entry = {"role": "user", "content": f"<tool_response>\n{entry['content']}\n</tool_response>"}
     calls = [(protect(call.id), protect(call.name), protect(_arguments(call))) for call in message.calls]
     if calls and style.written_calls:
-        written = write_calls(format_, [(name, arguments) for _, name, arguments in calls])
+        written = write_calls(format_, [(name, arguments) for _, name, arguments in calls], earlier)
         entry["content"] = f"{entry['content']}\n{written.lstrip()}" if entry["content"] else written
     elif calls:
         if style.text_beside_calls == "apart" and entry["content"]:
             yield {"role": "assistant", "content": entry["content"]}
             entry["content"] = ""
+        elif style.text_beside_calls == "aside" and entry["content"]:
+            entry |= {_ASIDE: entry["content"], "content": ""}
         entry["content"] = entry["content"] or (None if style.null_content else "")
         dump = (lambda value: json.dumps(value, ensure_ascii=False)) if style.string_arguments else dict
         entry["tool_calls"] = [
@@ -121,21 +175,6 @@ def _alternate(chat: list[Entry]) -> list[Entry]:
             first | {"content": "\n\n".join(filter(None, (e["content"] for e in entries)))} if others else first
         )
     return merged
-
-
-def _tool(tool: Tool) -> Entry:
-    parameters = tool.parameters or {"type": "object", "properties": {}}
-    function = {"name": tool.name, "description": tool.description or "", "parameters": parameters}
-    return {"type": "function", "function": function}
-
-
-def _tool_prompt(offer: list[Entry], format_: CallFormat) -> str:
-    listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in offer)
-    example = write_calls(format_, [("tool_name", {"argument": "value"})]).strip()
-    return (
-        f"You can call these tools:\n{listing}\n\nTo call a tool, write exactly this form:\n{example}\n"
-        "The result comes in the next message. If no tool is needed, answer directly."
-    )
 
 
 def _arguments(call: Call) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from gateway.errors import InvalidRequest
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.history import arrange
 from gateway.prompt.probing import probe
+from gateway.prompt.proof import thinking_state
 from gateway.prompt.template import RESERVED, Template, TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, Effort, Message, Request, Tool
@@ -32,9 +33,11 @@ class Prompter:
         self._template = Template(hf, template)
         added = {token.content: id_ for id_, token in hf.added_tokens_decoder.items()}
         self.vocabulary = Vocabulary(llguidance.hf.from_tokenizer(hf), added, checkpoint.eos_ids)
+        self.vocabulary_size = checkpoint.vocabulary_size
         findings = probe(self._template, self.vocabulary, format_name)
         self.language, self._style, self._reply_open = findings.language, findings.style, findings.reply_open
         self.summary = f"{self.language.format.name} ({findings.reason})"
+        self.failures = findings.failures
         markup = "".join(self.language.format.markup)
         markers = {text: id_ for text, id_ in added.items() if len(text.strip()) > 3 and text in markup}
         self.tokenizer = PromptTokenizer(hf.backend_tokenizer, self.vocabulary.controls | markers)
@@ -46,8 +49,8 @@ class Prompter:
         # What the template refuses of a real conversation, it still takes as plain turns.
         for style in (self._style, self._style.plainest()):
             try:
-                chat, offer = arrange(messages, tools, style, self.language.format, self.tokenizer.protect)
-                prompt = self._steer(self._template.render(chat, offer, **variables), request)
+                arranged = arrange(messages, tools, style, self.language.format, self.tokenizer.protect)
+                prompt = self._steer(arranged.render(self._template, True, **variables), request)
                 return self._prefilled(prompt, request) if request.prefill else prompt
             except (TemplateRefusal, RecursionError) as error:
                 problem = self.tokenizer.plain(str(error))
@@ -64,12 +67,12 @@ class Prompter:
 
     def _steer(self, rendered: str, request: Request) -> Prompt:
         """Sees where the template left the thinking block, and closes it if the request allows no thinking."""
-        thinking, end = self.language.thinking, rendered[-200:].rstrip()
+        thinking, state = self.language.thinking, thinking_state(rendered, self.language)
         if self._reply_open:
             return Prompt(rendered + self._reply_open, None)
-        if end.endswith(thinking.close) and not self.language.format.framed:
+        if state == "closed":
             return Prompt(rendered, "closed")
-        opened = end.endswith(thinking.open.strip())
+        opened = state == "open"
         if request.effort != "none" and request.thinking_budget != 0 and not request.prefill:
             free_text = request.answer is None and request.choice.mode in ("auto", "none")
             return Prompt(rendered, "open" if opened else "optional" if thinking.expected or free_text else None)

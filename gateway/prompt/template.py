@@ -1,5 +1,7 @@
 """A model's chat template."""
 
+import json
+from datetime import date
 from typing import Any
 
 from gateway.errors import StartupError
@@ -16,20 +18,57 @@ class TemplateRefusal(Exception):
 
 
 class Template:
+    """A model may have one template for tools and another for plain chat. `source` holds the text of both."""
+
     def __init__(self, tokenizer: Any, source: str | None = None) -> None:
-        if not (source or tokenizer.chat_template):
+        if not (own := source or tokenizer.chat_template):
             raise StartupError("it has no chat template; set `chat_template` to a Jinja file")
-        self.source: str = source or tokenizer.get_chat_template(tools=[{}])
+        named: dict[str, str] = own if isinstance(own, dict) else {"default": own}
+        self._for_tools: str = named.get("tool_use") or named.get("default") or next(iter(named.values()))
+        self._plain: str = named.get("default", self._for_tools)
+        self.source = self._plain + self._for_tools
         self._special_tokens = tokenizer.special_tokens_map
+        self._no_tools: list[Any] | None = None
+        self._older_variables = False
+        if not self._renders():  # some loop over their tools, or count them, even where there are none
+            self._no_tools = []
+        self._older_variables = not self._renders()
+
+    def _renders(self) -> bool:
+        try:
+            self._render(self._for_tools, [{"role": "user", "content": "Hi"}], [], True, {})
+        except TemplateRefusal:
+            return False
+        return True
 
     def render(
         self, chat: list[dict[str, Any]], tools: list[dict[str, Any]], generate: bool = True, /, **variables: Any
     ) -> str:
+        # A template for plain chat would leave earlier calls out.
+        uses_tools = tools or (self._plain != self._for_tools and any("tool_calls" in entry for entry in chat))
+        return self._render(self._for_tools if uses_tools else self._plain, chat, tools, generate, variables)
+
+    def _render(
+        self,
+        source: str,
+        chat: list[dict[str, Any]],
+        tools: list[dict[str, Any]],
+        generate: bool,
+        variables: dict[str, Any],
+    ) -> str:
         # The public function first copies all its data into plain JSON types. Ours are, and that doubles its time.
         from transformers.utils.chat_template_utils import _compile_jinja_template
 
-        given = {"messages": chat, "tools": tools or None, "documents": None, "add_generation_prompt": generate}
+        given: dict[str, Any] = {
+            "messages": chat,
+            "tools": tools or self._no_tools,
+            "documents": None,
+            "add_generation_prompt": generate,
+        }
+        if self._older_variables:  # from before templates had `tools` and `strftime_now`
+            functions = json.dumps([tool.get("function", tool) for tool in tools], ensure_ascii=False)
+            given |= {"functions": functions, "datetime": f"{date.today():%b %d %Y}"}
         try:
-            return str(_compile_jinja_template(self.source).render(self._special_tokens | variables | given))
+            return str(_compile_jinja_template(source).render(self._special_tokens | variables | given))
         except Exception as error:
             raise TemplateRefusal(str(error) or type(error).__name__) from None

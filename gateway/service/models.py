@@ -53,6 +53,8 @@ class Models:
         log.info("Loading %s", config.name)
         checkpoint, prompter = await asyncio.to_thread(load_prompter, config)
         log.info("Call format of %s: %s", config.name, prompter.summary)
+        for failure in prompter.failures:
+            log.warning("A call format of %s was passed over: %s", config.name, failure)
         selector = await asyncio.to_thread(load_selector, config)
         start = partial(starting.start, config, self._config.models, checkpoint, prompter)
         engine = Supervisor(config.name, start, self._config.limits.engine_stall_seconds)

@@ -26,7 +26,7 @@ async def start(
     elif _starts_vllm(config):
         launch = launch_of(config)
         managed = [launch_of(other) for other in everyone if _starts_vllm(other)]
-        flags = options.flags(launch, managed, checkpoint.recurrent, has_nvidia_gpu())
+        flags = options.flags(launch, managed, checkpoint.config, has_nvidia_gpu())
         async with process.spawn(launch, flags) as child, client.connect(spec, _sample(prompter), child) as engine:
             yield engine
     else:

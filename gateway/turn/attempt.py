@@ -11,7 +11,8 @@ from gateway.errors import EngineError
 from gateway.turn.plan import Plan
 from gateway.types import Sampling, Started
 from grammars.drafting.hints import Hints
-from grammars.turn.reader import GrammarViolation, Piece, Reader
+from grammars.turn.pieces import Piece
+from grammars.turn.reader import GrammarViolation, Reader
 
 MAX_PREAMBLE = 64
 """Tokens of prose that a model which owes JSON may write on its way to a call."""
@@ -27,6 +28,8 @@ class Ending(Enum):
     THOUGHT_TOO_LONG = auto()
     ENDED_IN_THOUGHT = auto()
     """The model ended its turn without closing its thought."""
+    ENDED_IN_STRAY = auto()
+    """It ended its turn with what looks like calls, in a place where the grammar could not follow them."""
     NO_REPLY = auto()
     """It said nothing after its thought, or wrote prose where it owes JSON."""
 
@@ -98,6 +101,8 @@ class Attempt:
             return Ending.REPLIED
         if step.finish == "length":
             return Ending.OUT_OF_TOKENS
+        if reader.stray:
+            return Ending.ENDED_IN_STRAY
         if reader.thinking:
             if reader.ended:
                 return Ending.ENDED_IN_THOUGHT

@@ -9,7 +9,7 @@ from gateway.schemas.pool import Overrun
 from grammars import CompiledSchema
 from grammars.schema.errors import shorten
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.reader import Written
+from grammars.turn.pieces import Written
 from grammars.turn.spelling import needs_respelling, respell
 
 

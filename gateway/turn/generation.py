@@ -1,5 +1,6 @@
 """Gets a reply to a plan out of the model, within one turn's token budget."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -8,7 +9,10 @@ from gateway.turn.attempt import Attempt, Ending
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
 from gateway.types import Sampling, Started, Usage
-from grammars.turn.reader import GrammarViolation, Piece, Reader, Written
+from grammars.formats.departures import mended
+from grammars.turn.grammar import TurnGrammar
+from grammars.turn.pieces import Piece, Prose, Stray, Written
+from grammars.turn.reader import GrammarViolation, Reader
 from grammars.turn.shape import TurnShape
 
 
@@ -48,21 +52,18 @@ class Generation:
                 case Ending.NO_REPLY:
                     plan = await self._ask_for_reply(plan, reader.thought)
                 case Ending.THOUGHT_TOO_LONG:
-                    for piece in reader.leave_thought()[0]:
+                    for piece in reader.leave_thought():
                         yield piece
                     plan = await self._planner.resume(plan, shape, reader.thought)
                 case Ending.ENDED_IN_THOUGHT:
-                    rest, start = reader.leave_thought()
-                    calls = [] if start is None else await self._closing_calls(shape, reader.tokens[start:])
-                    for piece in rest + calls:
-                        yield piece
-                    if calls:
+                    plan = await self._ask_for_reply(plan, reader.thought)
+                case Ending.ENDED_IN_STRAY:
+                    assert reader.stray
+                    if read := await self._read_stray(shape, reader.stray):
+                        for piece in read:
+                            yield piece
                         return
-                    if start is not None and shape.tools:  # it meant to call, but outside the grammar
-                        forced = replace(shape, required=True, answer=None)
-                        plan = await self._planner.resume(plan, forced, reader.tokens[:start])
-                    else:
-                        plan = await self._ask_for_reply(plan, reader.thought)
+                    plan = await self._ask_for_call(plan, reader.stray, reader.tokens[: reader.stray.start])
         self.cut = True
 
     def _count(self, attempt: Attempt) -> None:
@@ -83,9 +84,26 @@ class Generation:
         reply = TurnShape(answer=shape.answer, thinking=shape.thinking, text=shape.text)
         return await self._planner.resume(plan, reply, thought)
 
-    async def _closing_calls(self, shape: TurnShape, tokens: list[int]) -> list[Piece]:
-        """The calls with which a thought ends, if the grammar would have allowed them after it."""
-        reader = Reader(await self._planner.grammar(TurnShape(shape.tools, max_calls=shape.max_calls)))
-        with suppress(GrammarViolation):
-            return [piece for piece in reader.feed(tokens) + reader.finish(cut=False) if isinstance(piece, Written)]
-        return []
+    async def _read_stray(self, shape: TurnShape, stray: Stray) -> list[Piece]:
+        """Its calls, if the grammar would have allowed them in the format's own markup."""
+        grammar = await self._planner.grammar(TurnShape(shape.tools, max_calls=self._model.max_calls + 1))
+        if calls := await asyncio.to_thread(_calls, grammar, stray.text):
+            return calls[: shape.max_calls]
+        return [Prose(stray.text)] if stray.place == "code" else []
+
+    async def _ask_for_call(self, plan: Plan, stray: Stray, before: list[int]) -> Plan:
+        """The model meant to call, so it writes its calls again under the grammar."""
+        language, forced = plan.grammar.language, replace(plan.grammar.shape, required=True, answer=None)
+        if stray.place == "thought":
+            return await self._planner.resume(plan, forced, before)
+        prompt = plan.prompt + before + language.vocabulary.encode(language.format.between)
+        return await self._planner.resume(replace(plan, prompt=prompt), replace(forced, prefilled=False), None)
+
+
+def _calls(grammar: TurnGrammar, text: str) -> list[Piece]:
+    language, reader = grammar.language, Reader(grammar)
+    with suppress(GrammarViolation):
+        pieces = reader.feed(language.vocabulary.encode(mended(language.format, text))) + reader.finish(cut=False)
+        if all(isinstance(piece, Written) for piece in pieces):
+            return pieces
+    return []

@@ -13,7 +13,7 @@ from gateway.turn.plan import Plan
 from gateway.turn.repair import OutOfTokens, Refused, Repairer, Result, Said, failure
 from gateway.turn.stops import StopStrings, one_too_many
 from gateway.types import Call, End, Event, Reasoning, Request, Started, Text, Tool
-from grammars.turn.reader import AnswerText, ArgumentText, Prose, Thought, Written
+from grammars.turn.pieces import AnswerText, ArgumentText, Prose, Thought, Written
 
 
 class Turn:

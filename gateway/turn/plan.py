@@ -74,7 +74,7 @@ class Planner:
 
     async def plan(self, request: Request, exact: bool = False) -> Plan:
         """Raises for any request that can be refused. With `exact`, the mask enforces bounds, and so changes values."""
-        size = self.prompter.vocabulary.tokenizer.vocab_size
+        size = self.prompter.vocabulary_size
         if any(id_ >= size for id_ in request.sampling.logit_bias):
             raise InvalidRequest(f"logit_bias: this model's token ids are below {size}.", "logit_bias")
         self._check_tools(request)
@@ -119,7 +119,7 @@ class Planner:
         if thought is not None:
             prompt = prompt + thought + self.prompter.vocabulary.encode(thinking.close)
         closed = thought is not None or shape.thinking == "closed"
-        grammar = await self.grammar(replace(shape, thinking="closed" if closed else None))
+        grammar = await self.grammar(replace(shape, thinking="closed" if closed else None, resumed=True))
         return Plan(
             prompt, grammar, min(plan.max_tokens, self._context() - len(prompt)), 0, plan.cues, eager=plan.eager
         )

@@ -14,7 +14,7 @@ from gateway.turn.model import Model
 from gateway.turn.plan import Plan
 from gateway.turn.provenance import Conversation
 from gateway.types import Call, Message, Repair, Request, ToolChoice
-from grammars.turn.reader import Prose, Written
+from grammars.turn.pieces import Prose, Written
 
 _FIELD = re.compile(r"at (/.*?): ")
 

@@ -11,11 +11,11 @@ from grammars.drafting.habits import Guess, Notes, Reason
 from grammars.drafting.hints import Sketch
 from grammars.drafting.places import Lost, Markup, Place, Step
 from grammars.drafting.values import Listing, Style, Value
-from grammars.formats import ID, NAME
+from grammars.formats import ID, INDEX, NAME
 from grammars.vocabulary import any_of
 
 _NAME = re.compile(r"[\w.-]{0,200}")
-_ID_LENGTH = 9
+_ID = re.compile(r"[\w-]{0,40}")
 _ANSWER = r"(?:\A|(?<=[\n>]))[ \t]*(?=[{\[])"
 
 
@@ -28,7 +28,8 @@ class Walk:
         self.prose = Prose(self)
         self.openings: dict[str, Place] = {}
         """Each way in which a call starts, up to its name."""
-        heads = [head.lstrip() for head in format_.first if sketch.tools and not head.lstrip().startswith(NAME)]
+        heads = [head.lstrip() for head in format_.first + format_.other_first + format_.strays if sketch.tools]
+        heads = [head for head in heads if not head.startswith(NAME)]
         for head in heads:
             opening = head.partition(NAME)[0]
             tails = tuple(other.partition(NAME)[2] for other in heads if other.partition(NAME)[0] == opening)
@@ -45,8 +46,8 @@ class Walk:
         return place, text
 
     def fixed(self, markup: str, then: Place) -> tuple[str, Place]:
-        """`markup` up to a call's id, and the place after that."""
-        before, found, after = markup.partition(ID)
+        """`markup` up to a call's id or number, and the place after that."""
+        before, found, after = markup.replace(INDEX, ID).partition(ID)
         return before, Id(Markup((self.fixed(after, then),))) if found else then
 
     def arguments(self, name: str) -> Place:
@@ -136,7 +137,9 @@ class Id:
     then: Place
 
     def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
-        return (self.then, text[_ID_LENGTH:]) if len(text) >= _ID_LENGTH else None
+        found = _ID.match(text)
+        assert found
+        return (self.then, text[found.end() :]) if found.end() < len(text) else None
 
     def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
         yield from ()

@@ -1,15 +1,19 @@
-"""How a model writes its turns. One description gives both the grammar and the reader.
+"""How a model writes its turns. One description gives the grammar, the reader and the drafter.
 
-All fields hold markup as a chat template writes it. `$name` stands for the tool's name and `$id` for a call id.
+All fields hold markup as a chat template writes it. `$name` stands for the tool's name, `$id` for a call id and
+`$index` for a counter.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-NAME, ID = "$name", "$id"
-ID_PATTERN = "[A-Za-z0-9]{9}"
+NAME, ID, INDEX, GAP = "$name", "$id", "$index", "$gap"
+HOLES = {ID: "[A-Za-z0-9_-]{1,40}", INDEX: "[0-9]{1,4}", GAP: r"[ \t\r\n]{0,24}"}
+"""What may stand for each, as a regular expression that Python and llguidance read alike."""
+ANY_HOLE = re.compile(f"({'|'.join(map(re.escape, (NAME, *HOLES)))})")
 MARKER = re.compile(r"<[^<>]*>?|\[/?[A-Z_]{3,}\]")
 
 
@@ -30,6 +34,8 @@ class Keyed:
     before_string: str | None = None
     values: Literal["json", "python", "quoted"] = "json"
     quote: str = ""
+    cdata: bool = False
+    """Raw text may stand in XML's CDATA brackets, which are no part of it."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class CallFormat:
     """A turn's calls are `first` arguments `close`, then for each further one `next` arguments `close`, then `end`.
 
     `first` and `close` list their spellings, the template's own first. Without `next` a turn has one call.
+    Inside a call the mask leads a model back to this form. But where the turn could also be text, or end, a mask
+    would lose the call. So the fields from `other_first` on hold what models write there in its place.
     """
 
     name: str
@@ -48,7 +56,17 @@ class CallFormat:
     """None where the arguments are one JSON object."""
     text_open: str = ""
     text_close: str = ""
-    """These frame a text reply, in formats where every message has a header."""
+    """These frame a text reply. A format with a `text_open` gives every message a header."""
+    between: str = ""
+    """In such a format, what leads from a text to the turn's next message."""
+    aside: str = ""
+    """The header of a text that comes before a call, if it is not `text_open`."""
+    other_first: tuple[str, ...] = ()
+    other_next: tuple[str, ...] = ()
+    strays: tuple[str, ...] = ()
+    """Heads after which the grammar cannot follow a call. The model writes on freely, and its calls are read after."""
+    wrappers: tuple[tuple[str, str], ...] = ()
+    """Markup that may stand around a whole reply, the outermost first. It is no part of the reply."""
 
     @property
     def framed(self) -> bool:
@@ -57,31 +75,67 @@ class CallFormat:
     @cached_property
     def trigger(self) -> str:
         """What tells a call from text. In a framed format the header does."""
-        head = self.first[0].lstrip().partition(NAME)[0]
-        return "" if self.framed else found[0] if (found := MARKER.match(head)) else head
+        head = self.first[0].lstrip()
+        return "" if self.framed else marker_of(head) or head.partition(NAME)[0]
 
-    @property
-    def after_trigger(self) -> list[str]:
-        return [head if self.framed else head.lstrip().removeprefix(self.trigger) for head in self.first]
+    @cached_property
+    def triggers(self) -> dict[str, list[str]]:
+        """Each marker that starts a call after any text, and the spellings of the head's rest."""
+        found: dict[str, list[str]] = {}
+        for head in () if self.framed else map(str.lstrip, self.first + self.other_first):
+            if marker := marker_of(head):
+                found.setdefault(marker, []).append(head.removeprefix(marker))
+        return found
+
+    @cached_property
+    def unmarked(self) -> list[str]:
+        """The heads that have no marker, and so start a call only at the start of a reply."""
+        heads = () if self.framed else map(str.lstrip, self.first + self.other_first)
+        return [head for head in heads if not marker_of(head)]
 
     @property
     def follows_text(self) -> bool:
-        """Without a marker, a call is recognised only at the start of a turn."""
-        return bool(MARKER.match(self.trigger))
+        return self.trigger in self.triggers
+
+    @cached_property
+    def further(self) -> list[str]:
+        """The heads of a call that follows another, with any spacing before them."""
+        heads = (self.next, *self.other_next) if self.next else ()
+        return list(dict.fromkeys(map(spaced, heads)))
 
     @cached_property
     def markup(self) -> list[str]:
-        return [*self.first, *self.close, self.next or "", self.end, self.text_open, self.text_close]
+        heads = [*self.first, *self.other_first, self.next or ""]
+        return [*heads, *self.close, self.end, self.text_open, self.text_close, self.between, self.aside]
 
     @cached_property
     def argument_markup(self) -> list[str]:
-        return list(filter(None, vars(self.keyed).values())) if self.keyed else []
+        keyed = self.keyed
+        if keyed is None:
+            return []
+        parts = keyed.open, keyed.before_value, keyed.separator, keyed.empty, keyed.after_value, keyed.quote
+        return list(filter(None, (*parts, keyed.before_string)))
 
     @cached_property
     def markers(self) -> frozenset[str]:
-        """Call markup, which text may not contain."""
-        parts = (part for markup in self.markup for part in markup.replace(ID, NAME).split(NAME))
-        return frozenset(marker for part in parts for marker in MARKER.findall(part) if len(marker) > 3)
+        """Call markup, which text may contain only as code."""
+        return markers_in(self.markup)
+
+
+def marker_of(head: str) -> str:
+    """The marker with which `head` starts, if any."""
+    found = MARKER.match(ANY_HOLE.split(head)[0])
+    return found[0] if found else ""
+
+
+def markers_in(markups: Iterable[str]) -> frozenset[str]:
+    parts = (part for markup in markups for part in ANY_HOLE.split(markup))
+    return frozenset(marker for part in parts for marker in MARKER.findall(part) if len(marker) > 3)
+
+
+def spaced(markup: str) -> str:
+    """`markup` with any spacing at its start, and after a comma or semicolon there."""
+    return re.sub(r"\A\s*(?:([,;])\s*)?", lambda found: f"{GAP}{found[1]}{GAP}" if found[1] else GAP, markup)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from dataclasses import replace
 from os.path import commonprefix
 from typing import Any
 
-from grammars.formats import ID, NAME, CallFormat, Keyed, Thinking
+from grammars.formats import ID, INDEX, NAME, CallFormat, Keyed, Thinking
 
 SAID, THOUGHT = "probesaid", "probethought"
 TOOLS = ("probealpha", "probebeta")
-IDS = ("probeid01", "probeid02")
+IDS = ("probeid01", "probeid02", "probeid03", "probeid04")
 
 ProbeCall = tuple[str, dict[str, Any]]
 Render = Callable[[Sequence[ProbeCall]], str | None]
@@ -32,6 +32,12 @@ def learn_thinking(prompt: str, said: str, reasoned: str | None, source: str) ->
     mentioned = (known for known in _THINKING if known.open in source or known.close in source)
     thinking = next(mentioned, Thinking(expected=False))
     before, found, after = (reasoned or "").partition(THOUGHT)
+    header = said.partition(SAID)[0]
+    if header.count("<") > 1 and not prompt.startswith(header) and prompt.endswith(header[header.index("<", 1) :]):
+        prompt = header  # the prompt ends with a further instruction before the header
+    words = prompt.removeprefix(before).strip()
+    if found and SAID in after and prompt.startswith(before) and words and not _TAG.search(words):
+        return Thinking(words, after.partition(SAID)[0].strip()), before  # it opens a thought with words
     if found and SAID in after and (tags := list(_TAG.finditer(before))):
         own = before.startswith(prompt) and before.removeprefix(prompt).strip()
         header = prompt if own else before[: tags[-1].start()]
@@ -50,8 +56,16 @@ def with_reply(reasoned: str) -> str | None:
 
 def after_header(text: str, header: str, thinking: Thinking) -> str:
     """What the model itself would write of `text`: no header, and no empty thinking block."""
-    text = text.removeprefix(_shared(header, text))
-    return re.sub(rf"\A\s*({re.escape(thinking.open)}\s*)?{re.escape(thinking.close)}\s*", "", text)
+    # Some templates space a header otherwise in the history than in the prompt.
+    trailing = header.removeprefix(header.rstrip())
+    found = re.match(r"\s*" + r"\s*".join(map(re.escape, "".join(header.split()))), text)
+    if found and header.strip() and not text.startswith(header):
+        text = text[found.end() :].removeprefix(trailing)
+    else:
+        text = text.removeprefix(_shared(header, text))
+    opening, close = re.escape(thinking.open), re.escape(thinking.close)
+    # Others take a last reply for the start of one, and put it after the opening that ends their prompt.
+    return re.sub(rf"\A\s*(({opening}\s*)?{close}|{opening}(?!(?s:.*){close}))\s*", "", text)
 
 
 def candidates(render: Render) -> Iterator[CallFormat]:
@@ -77,6 +91,8 @@ def candidates(render: Render) -> Iterator[CallFormat]:
         if not (tag := _TAG.search(commonprefix([between, tail]))):
             return
         after_value = between[: tag.end()]
+        if before_value.endswith(after_value):  # it is a quote, which the template puts around numbers too
+            return
     quote = "" if raw else strings_cut[1].removeprefix(before_value)
     tail = tail.removeprefix(after_value)
     keyed = Keyed(
@@ -90,8 +106,10 @@ def candidates(render: Render) -> Iterator[CallFormat]:
     body = f"{opening}keyone{strings_cut[1]}valueone{strings_cut[2]}keytwo{strings_cut[3]}valuetwo{quote}{after_value}"
     learned = _around("learned tags" if raw else "learned keys", head, tail, two.split(body))
     if raw:
-        yield replace(learned, keyed=keyed)
-    if raw or quote in ("'", '"'):
+        for cdata in (False, True):
+            yield replace(learned, keyed=replace(keyed, cdata=cdata))
+            yield replace(learned, keyed=replace(keyed, cdata=cdata, values="python"))
+    elif quote in ("'", '"'):
         yield replace(learned, keyed=replace(keyed, values="python"))
     else:
         yield replace(learned, keyed=replace(keyed, values="quoted", quote=quote))
@@ -116,4 +134,6 @@ def _shared(a: str, b: str) -> str:
 
 
 def _general(markup: str) -> str:
+    """A number that stands alone counts the calls."""
+    markup = re.sub(r"(?<![\w|.-])[0-9]+(?![\w|.])", INDEX, markup)
     return re.sub("|".join(IDS), ID, re.sub("|".join(TOOLS), NAME, markup))

@@ -5,16 +5,24 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from grammars.formats import ID, NAME, CallFormat, Keyed
+from grammars.formats import ID, INDEX, NAME, CallFormat, Keyed
+
+CDATA = "<![CDATA[", "]]>"
 
 
-def write_calls(format_: CallFormat, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
+def write_calls(format_: CallFormat, calls: Sequence[tuple[str, dict[str, Any]]], earlier: int = 0) -> str:
+    """`earlier` counts the conversation's calls before these."""
     written = []
     for index, (name, arguments) in enumerate(calls):
         head = format_.first[0] if index == 0 else format_.next or f"\n{format_.first[0]}"
-        head, close = (markup.replace(ID, f"call{index:05}") for markup in (head, format_.close[0]))
-        written += [head.replace(NAME, spell_name(head, name)), _arguments(format_.keyed, arguments), close]
+        head, close = (fill(markup, name, earlier + index) for markup in (head, format_.close[0]))
+        written += [head, _arguments(format_.keyed, arguments), close]
     return "".join(written) + format_.end
+
+
+def fill(markup: str, name: str, index: int) -> str:
+    markup = markup.replace(ID, f"call{index:05}").replace(INDEX, str(index))
+    return markup.replace(NAME, spell_name(markup, name))
 
 
 @lru_cache(maxsize=4096)
@@ -26,12 +34,16 @@ def _arguments(keyed: Keyed | None, arguments: dict[str, Any]) -> str:
     if keyed is None:
         return json.dumps(arguments, ensure_ascii=False)
     pairs = [
-        f"{key}{keyed.before_string}{value}{keyed.after_value}"
+        f"{key}{keyed.before_string}{_raw(keyed, value)}{keyed.after_value}"
         if isinstance(value, str) and keyed.before_string is not None
         else f"{key}{keyed.before_value}{_value(keyed, value)}{keyed.after_value}"
         for key, value in arguments.items()
     ]
     return keyed.open + keyed.separator.join(pairs) if pairs else keyed.empty
+
+
+def _raw(keyed: Keyed, text: str) -> str:
+    return text.join(CDATA) if keyed.cdata and {"<", "&", "\n"} & set(text) else text
 
 
 def _value(keyed: Keyed, value: Any) -> str:

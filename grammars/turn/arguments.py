@@ -1,30 +1,22 @@
 """Reads a call's arguments, in whatever notation, as JSON text. Numbers keep their spelling, even a wrong one."""
 
-import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice, product
 
+from grammars.formats.writing import CDATA
 from grammars.schema import CompiledSchema
-from grammars.schema.lenient import NUMBER_TAIL
-from grammars.schema.notation import PYTHON_WORDS
 from grammars.schema.shapes import Array, Keyword, Number, Object, Shape, String
 from grammars.turn.language import Language
 from grammars.turn.progress import OpenString, Progress, quoted
 from grammars.turn.scanner import Reading, Scanner, Unreadable
 from grammars.turn.tagged import Doubt, TagReader
+from grammars.turn.values import ValueReader, raw, skip_string
 
-SPACE = re.compile(rb"\s*")
 _MAX_READINGS = 16
-_MAX_DEPTH = 100
 _UNQUOTED = re.compile(rb'[^"{}]*')
-_QUOTED = {b'"': re.compile(rb'[^"\\]*'), b"'": re.compile(rb"[^'\\]*")}
-_SCALAR = re.compile(f"[0-9{NUMBER_TAIL}]*".encode())
-_BARE_KEY = re.compile(rb"[^\n,:}]*")
-_GROUP_STARTS = [b",%d" % digit for digit in range(10)]
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
-_ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\x[0-9a-fA-F]{2}|\\U000[0-9a-fA-F]{5}|\\["'\\/bfnrt]""")
-_WORDS = {word: word for word in PYTHON_WORDS} | {python: word for word, python in PYTHON_WORDS.items()}
 
 
 def json_object(scanner: Scanner) -> Reading[str]:
@@ -34,17 +26,9 @@ def json_object(scanner: Scanner) -> Reading[str]:
         yield from scanner.run(_UNQUOTED)
         char = yield from scanner.expect(b'"', b"{", b"}")
         if char == b'"':
-            yield from _skip_string(scanner, char)
+            yield from skip_string(scanner, char)
         elif (depth := depth + (1 if char == b"{" else -1)) == 0:
             return scanner.data[start : scanner.at].decode()
-
-
-def _skip_string(scanner: Scanner, quote: bytes) -> Reading[None]:
-    while True:
-        yield from scanner.run(_QUOTED[quote])
-        if (yield from scanner.expect(quote, b"\\")) == quote:
-            return
-        yield from scanner.expect((yield from scanner.peek()))
 
 
 class KeyedReader:
@@ -65,6 +49,9 @@ class KeyedReader:
         self._members: list[list[str]] = []
         self._progress = Progress()
         self._key_at_hand = ""
+        self._values = ValueReader(
+            self._quote, self._tolerant, self._open_string if keyed.before_string is None else None
+        )
 
     def news(self, scanner: Scanner) -> str:
         """While `read` waits: the JSON that has become sure since this was last asked."""
@@ -85,16 +72,16 @@ class KeyedReader:
         keyed, spell, more = self._keyed, self._spell, True
         openers = {spell(markup): markup for markup in (keyed.before_value, keyed.before_string or keyed.before_value)}
         while more:
-            key, opener = yield from _raw(scanner, *openers)
+            key, opener = yield from raw(scanner, *openers)
             self._key_at_hand = key
             if self._is_raw(key, openers[opener]):
                 self._open_raw(scanner, key)
-                text, _ = yield from _raw(scanner, spell(keyed.after_value))
+                text, _ = yield from raw(scanner, spell(keyed.after_value))
                 self._add_raw(key, text)
                 if self._tags and len(self._types) > 1 and self._tags.separator.strip() in text:
                     self.doubt = Doubt(f"it is not clear where {key!r} ends")
             else:
-                self._add(key, [(yield from self._member(scanner, 0))])
+                self._add(key, [(yield from self._values.member(scanner))])
                 if keyed.after_value:
                     yield from scanner.expect(spell(keyed.after_value), b" " + spell(keyed.after_value))
             more = yield from self._more(scanner)
@@ -110,7 +97,7 @@ class KeyedReader:
                 text, more = yield from tags.text(scanner, key, written)
                 self._add_raw(key, text)
             else:
-                self._add(key, [(yield from self._member(scanner, 0))])
+                self._add(key, [(yield from self._values.member(scanner))])
                 yield from tags.closer(scanner)
                 more = yield from self._more(scanner)
         self.doubt = tags.doubt
@@ -125,10 +112,13 @@ class KeyedReader:
     def _is_raw(self, key: str, opener: str) -> bool:
         return String in self._kinds(key) and opener == self._keyed.before_string
 
+    def _open_string(self, at: int, unescape: Callable[[str], str] | None) -> None:
+        self._progress.open = OpenString(self._key_at_hand, at, 0, unescape)
+
     def _open_raw(self, scanner: Scanner, key: str) -> None:
         """Text that may also be a number or an object has no JSON until it is whole."""
         keyed = self._keyed
-        if self._kinds(key) == {String} or keyed.before_string != keyed.before_value:
+        if not keyed.cdata and (self._kinds(key) == {String} or keyed.before_string != keyed.before_value):
             markup = keyed.after_value + keyed.separator + keyed.before_value + self._close
             longest_key = max(len(name or "") for name in self._types) if self._types else 0
             margin = len(self._spell(markup)) + 4 * longest_key if self._tags else 0
@@ -139,6 +129,8 @@ class KeyedReader:
         self._members.append([f"{quoted(key)}: {value}" for value in values])
 
     def _add_raw(self, key: str, text: str) -> None:
+        if self._keyed.cdata and text.startswith(CDATA[0]) and text.endswith(CDATA[1]):
+            text = text.removeprefix(CDATA[0]).removesuffix(CDATA[1])
         marked_as_string = self._keyed.before_string != self._keyed.before_value
         self._add(key, [quoted(text)] if marked_as_string else self._typed(text, self._kinds(key)))
 
@@ -148,7 +140,7 @@ class KeyedReader:
         with suppress(Unreadable, ValueError):
             scanner = Scanner(text.encode(), ended=True)
             try:
-                next(self._value(scanner, 0))
+                next(ValueReader(self._quote).value(scanner))
             except StopIteration as read:
                 kinds = {"{": Object, "[": Array, '"': None, "t": Keyword, "f": Keyword, "n": Keyword}
                 kind = kinds.get(read.value[0], Number)
@@ -159,76 +151,3 @@ class KeyedReader:
                 ):
                     values.append(read.value)
         return [*values, quoted(text)]
-
-    def _member(self, scanner: Scanner, depth: int) -> Reading[str]:
-        """A key's value. Here `2,500` is one value."""
-        value = yield from self._value(scanner, depth)
-        while self._tolerant and value[0] in "+-.0123456789":
-            start = scanner.at
-            if not (yield from scanner.choose(_GROUP_STARTS)):
-                break
-            yield from scanner.run(_BARE_KEY if self._quote else _SCALAR)
-            if (yield from scanner.peek()) == b":":  # it was the next key
-                scanner.at = start
-                break
-            value += scanner.data[start : scanner.at].decode()
-        return value
-
-    def _value(self, scanner: Scanner, depth: int) -> Reading[str]:
-        if depth > _MAX_DEPTH:
-            raise Unreadable
-        opener = yield from scanner.choose([b"[", b"{", *([self._quote] if self._quote else _QUOTED)])
-        if opener is None:
-            word = (yield from scanner.run(_SCALAR)).decode()
-            if word not in _WORDS and not word.lstrip("+-.")[:1].isdigit():
-                raise Unreadable
-            return _WORDS.get(word, word)
-        is_argument = depth == 0 and self._keyed.before_string is None
-        if is_argument and opener not in (b"[", b"{"):
-            self._progress.open = OpenString(self._key_at_hand, scanner.at, 0, None if self._quote else _unescaped)
-        if opener == self._quote:
-            return quoted((yield from _raw(scanner, opener))[0])
-        if opener in _QUOTED:
-            start = scanner.at
-            yield from _skip_string(scanner, opener)
-            return quoted(_unescaped(scanner.data[start : scanner.at - 1].decode()))
-        closer = b"]" if opener == b"[" else b"}"
-        items: list[str] = []
-        yield from scanner.run(SPACE)
-        while not (yield from scanner.choose([closer])):
-            if items:
-                yield from scanner.expect(b",")
-                yield from scanner.run(SPACE)
-                if (yield from scanner.choose([closer])):
-                    break
-            if opener == b"{":
-                items.append((yield from self._key(scanner, depth)) + (yield from self._member(scanner, depth + 1)))
-            else:
-                items.append((yield from self._value(scanner, depth + 1)))
-            yield from scanner.run(SPACE)
-        return opener.decode() + ", ".join(items) + closer.decode()
-
-    def _key(self, scanner: Scanner, depth: int) -> Reading[str]:
-        if self._quote:
-            key = quoted((yield from _raw(scanner, b":"))[0])
-        else:
-            key = yield from self._value(scanner, depth + 1)
-            yield from scanner.expect(b":")
-        yield from scanner.run(SPACE)
-        return f"{key}: "
-
-
-def _raw(scanner: Scanner, *stops: bytes) -> Reading[tuple[str, bytes]]:
-    text, stop = yield from scanner.text_until(stops)
-    return text.decode(), stop
-
-
-def _unescaped(text: str) -> str:
-    return _ESCAPE.sub(_unescape, text)
-
-
-def _unescape(found: re.Match[str]) -> str:
-    escape = found[0]
-    return (
-        chr(int(escape[2:], 16)) if escape[1] in "xU" else "'" if escape[1] == "'" else str(json.loads(f'"{escape}"'))
-    )

@@ -5,10 +5,11 @@ import re
 from llguidance import LLMatcher, LLParserLimits
 
 from grammars.drafting.sketching import sketch
-from grammars.formats import ID, NAME
+from grammars.formats import ANY_HOLE, NAME, marker_of
+from grammars.formats.writing import fill
 from grammars.turn.language import Language
 from grammars.turn.shape import TurnShape
-from grammars.turn.writer import Writer, answers_directly, call_limit
+from grammars.turn.writer import Writer, answers_directly, call_limit, odd_names
 
 _MAX_STOP_TOKENS = 32
 """vLLM limits them. The lowest ids are the commonest tokens."""
@@ -27,6 +28,8 @@ class TurnGrammar:
         self.tools = dict(shape.tools)
         self.max_calls = call_limit(shape, language)
         self.direct_answer = answers_directly(shape, language)
+        self.odd_names = odd_names(shape)
+        self.stray_starts = self._stray_starts()
         self.lark = Writer(shape, language).write()
         self.head, rest = self._forced_head()
         self.after_head = Writer(shape, language, rest).write() if self.head else self.lark
@@ -46,11 +49,17 @@ class TurnGrammar:
     def matcher(self) -> LLMatcher:
         return self._matcher.deep_copy()
 
+    def _stray_starts(self) -> frozenset[bytes]:
+        """Where a stray has no marker, only its whole head with an offered name tells it from text."""
+        heads = self.language.format.strays
+        starts = {marker_of(head) or fill(head, name, 0) for head in heads for name in self.tools}
+        return frozenset(map(self.language.vocabulary.spell, starts))
+
     def _last_tokens(self) -> frozenset[int]:
         format_, pieces = self.language.format, self.language.vocabulary.pieces
         closing = pieces(format_.close[0] + format_.end)[-1:]
         single = self.tools and self.max_calls == 1 and self.shape.thinking not in ("open", "optional")
-        elsewhere = pieces("".join([*format_.first, *format_.argument_markup]))
+        elsewhere = pieces("".join([*format_.first, *format_.other_first, *format_.argument_markup]))
         return frozenset(p for p in closing if single and isinstance(p, int) and p not in elsewhere)
 
     def _next_to_last(self) -> frozenset[int]:
@@ -70,7 +79,7 @@ class TurnGrammar:
         head = format_.first[0]
         if len(self.tools) == 1 and re.fullmatch(r"[\w.-]+", name := next(iter(self.tools)), re.ASCII):
             head = head.replace(NAME, name)
-        fixed = head.partition(NAME)[0].partition(ID)[0]
+        fixed = ANY_HOLE.split(head)[0]
         last = vocabulary.pieces(fixed)[-1:]
         text = last[0] if last and isinstance(last[0], str) else ""
         # The text's end could join what follows in one token, so it is left to the model.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from grammars.formats import CallFormat, Keyed, Thinking
+from grammars.formats import CallFormat, Keyed, Thinking, marker_of
 from grammars.schema import CompiledSchema, compile_arguments
 from grammars.schema.notation import (
     BARE,
@@ -19,7 +19,7 @@ from grammars.schema.notation import (
 from grammars.vocabulary import Vocabulary
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Language:
     vocabulary: Vocabulary
     format: CallFormat
@@ -52,6 +52,37 @@ class Language:
     def any_arguments(self) -> CompiledSchema:
         """For a call of a tool that was not offered."""
         return compile_arguments({"type": "object"}, self.notation, mode="lenient")
+
+    @cached_property
+    def markers(self) -> frozenset[str]:
+        """What text may hold only as code."""
+        thinks = self.thinking.expected and not self.format.framed
+        return self.format.markers | ({self.thinking.open, self.thinking.close} if thinks else set())
+
+    @cached_property
+    def call_tokens(self) -> frozenset[int]:
+        """The control tokens of calls."""
+        return self._controls(*self.format.markup, *self.format.argument_markup)
+
+    @cached_property
+    def quotable(self) -> frozenset[int]:
+        """The control tokens that code may hold. One that ends a message does so there too."""
+        thinking = self._controls(self.thinking.open, self.thinking.close)
+        return (self.call_tokens | thinking) - set(self.vocabulary.pieces(self.text_end)[:1])
+
+    @cached_property
+    def text_end(self) -> str:
+        """The marker that ends a text, if the format has one."""
+        format_ = self.format
+        return format_.text_close or (format_.between if marker_of(format_.between) else "")
+
+    def is_markup(self, wrapper: str) -> bool:
+        """Whether text cannot hold it, so that it needs a place of its own in the grammar."""
+        return bool(self.vocabulary.split_text(wrapper)[1]) or wrapper in self.markers
+
+    def _controls(self, *markups: str) -> frozenset[int]:
+        pieces = (piece for markup in markups for piece in self.vocabulary.pieces(markup))
+        return frozenset(piece for piece in pieces if isinstance(piece, int)) - self.vocabulary.ends
 
     def _tags(self, keyed: Keyed) -> Tags | None:
         """Markup that holds a control token needs none of this: no raw text can run over it."""

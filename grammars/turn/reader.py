@@ -1,69 +1,34 @@
 """Reads a turn's token ids back into reasoning, text and calls."""
 
 import codecs
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from typing import Literal
 
-from grammars.formats import ID, NAME
+from grammars.formats import ANY_HOLE, NAME, marker_of, markers_in
 from grammars.formats.writing import spell_name
-from grammars.turn.arguments import SPACE, KeyedReader, json_object
+from grammars.turn import patterns
+from grammars.turn.arguments import KeyedReader, json_object
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.scanner import Reading, Scanner, Unreadable
-from grammars.turn.tagged import Doubt
-from grammars.turn.writer import NAME_TAIL
-from grammars.vocabulary import CONTROL, any_of
+from grammars.turn.pieces import AnswerText, ArgumentText, Piece, Prose, Stray, Thought, Written
+from grammars.turn.saying import TextReader
+from grammars.turn.scanner import SPACE, Reading, Scanner, Unreadable
+from grammars.turn.unmarked import UnmarkedReader
+from grammars.turn.writer import NAME_TAIL, may_think_again
+from grammars.vocabulary import ANY_CONTROL
 
-_ID = re.compile(rb"[A-Za-z0-9]*")
-_NAME_TAIL = re.compile(f"[{NAME_TAIL}]*".encode())
+_NAME = re.compile(f"[{NAME_TAIL}]*".encode())
 _REFUEL = 128
 """llguidance renews a matcher's fuel only as it computes a mask. Without one every so many tokens, it runs dry."""
-_CONTROL = re.compile(re.escape(CONTROL) + rb"\[\d+\]")
 
 
 class GrammarViolation(Exception):
     """The tokens are not what the grammar allows, so the engine did not enforce it."""
-
-
-@dataclass(frozen=True)
-class Thought:
-    text: str
-
-
-@dataclass(frozen=True)
-class Prose:
-    text: str
-
-
-@dataclass(frozen=True)
-class AnswerText:
-    """The next part of a JSON answer, which comes again whole as `Written`."""
-
-    text: str
-
-
-@dataclass(frozen=True)
-class ArgumentText:
-    """The next part of the JSON of a call of `tool`, which comes again whole as `Written`."""
-
-    tool: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Written:
-    """JSON as the model wrote it, not yet validated: the arguments of `tool`, or without one the answer."""
-
-    tool: str | None
-    json: str
-    alternatives: tuple[str, ...] = ()
-    """Other ways to read the same raw arguments."""
-    doubt: Doubt | None = None
-
-
-Piece = Thought | Prose | AnswerText | ArgumentText | Written
 
 
 class Reader:
@@ -79,7 +44,9 @@ class Reader:
         self.calls = 0
         self.spoke = False
         self.answered = False
+        self.stray: Stray | None = None
         self._grammar = grammar
+        self._language = grammar.language
         self._format = grammar.language.format
         self._vocabulary = grammar.language.vocabulary
         self._spell = self._vocabulary.spell
@@ -138,24 +105,10 @@ class Reader:
             return self.tokens
         return None if self._thought_end is None else self.tokens[: self._token_at(self._thought_end)]
 
-    def leave_thought(self) -> tuple[list[Piece], int | None]:
-        """For a turn that stopped while thinking: the thought held back, and the token where closing calls start.
-
-        A call inside the block is a draft, unless the model itself ended its turn with it.
-        """
-        data, trigger = self._scanner.data, self._spell(self._format.trigger)
-        if self._draft is None:
-            return [], None
-        closes = tuple(self._spell(close.rpartition(ID)[2]).strip() for close in self._format.close)
-        start = len(data)
-        if self.ended and data.rstrip().endswith(
-            tuple(close + self._spell(self._format.end).rstrip() for close in closes)
-        ):
-            start = data.rfind(trigger)
-            while start > self._draft and data[:start].rstrip().endswith(closes):
-                start = data.rfind(trigger, 0, start)
-        self._release_draft(start)
-        return self._take(), self._token_at(start) if start < len(data) else None
+    def leave_thought(self) -> list[Piece]:
+        """For a turn that was stopped while thinking: the thought held back. A call in it is only a draft."""
+        self._release_draft(len(self._scanner.data))
+        return self._take()
 
     def _token_at(self, offset: int) -> int:
         return max(bisect_right(self._offsets, offset) - 1, 0)
@@ -176,20 +129,60 @@ class Reader:
         return pieces
 
     def _turn(self) -> Reading[None]:
-        scanner, shape, format_ = self._scanner, self._grammar.shape, self._format
+        shape, format_ = self._grammar.shape, self._format
         if shape.thinking == "optional":
-            self.thinking = yield from self._starts_with(self._grammar.language.thinking.open)
+            self.thinking = yield from self._starts_with(self._language.thinking.open)
         if self.thinking and not (yield from self._think()):
+            return
+        if format_.framed:
+            yield from self._messages()
             return
         after_thought = self._thought_end is not None or shape.thinking == "closed"
         if not shape.text and (after_thought or (format_.text_open.isspace() and not shape.prefilled)):
             yield from self._skip_gap()
-        if format_.framed:
-            calling = not (shape.prefilled or (yield from scanner.choose([self._spell(format_.text_open)])))
-        else:
-            calling = bool(shape.tools) and (yield from self._starts_with(format_.trigger))
-        if calling or (yield from self._say()):
-            yield from self._read_calls()
+        yield from self._reply()
+
+    def _messages(self) -> Reading[None]:
+        """In a framed format, each message's header says what it is."""
+        scanner, format_, spell = self._scanner, self._format, self._spell
+        texts = [spell(header) for header in (format_.text_open, format_.aside) if header]
+        thinks = may_think_again(self._grammar.shape, self._language)
+        headers = [*texts, *([spell(self._language.thinking.open)] if thinks else [])]
+        header = texts[0] if self._grammar.shape.prefilled else (yield from scanner.choose(headers))
+        while header:
+            if header not in texts:
+                self.thinking, self._space = True, "" if self._thought_end is None else "\n\n"
+                if not (yield from self._think()):
+                    return
+            elif not (yield from self._text_message()):
+                return
+            header = yield from scanner.choose(headers)
+        yield from self._read_calls(format_.first)
+
+    def _text_message(self) -> Reading[bool]:
+        """Says whether another message follows."""
+        if (yield from self._answer()):
+            return False
+        self._space = "" if self._prose_start is None else "\n\n"
+        if not (yield from self._say()):
+            return False
+        between = self._spell(self._format.between)
+        return not self._format.text_close or bool((yield from self._scanner.choose([between])))
+
+    def _reply(self) -> Reading[None]:
+        shape, format_ = self._grammar.shape, self._format
+        is_free = not (shape.required or shape.text or (shape.answer and not shape.tools))
+        openers = (yield from self._unwrap()) if is_free and not shape.prefilled else []
+        # After a wrapper that is text to the grammar, all that follows is text to it too.
+        is_followed = all(map(self._language.is_markup, openers))
+        if shape.tools and (trigger := (yield from self._starts_with_trigger())):
+            yield from self._read_calls(format_.triggers[trigger])
+        elif is_followed and shape.tools and (yield from self._starts_unmarked()):
+            yield from self._read_calls(format_.unmarked)
+        elif is_followed and (yield from self._answer()):
+            return
+        elif not (shape.tools and not shape.prefilled and (yield from self._only_calls())):
+            yield from self._say([closer for opener, closer in format_.wrappers if opener in openers and closer])
 
     def _skip_gap(self) -> Reading[None]:
         if not self._format.framed:
@@ -203,61 +196,168 @@ class Reader:
             return False
         return True
 
+    def _unwrap(self) -> Reading[list[str]]:
+        """Takes the wrappers that open the reply."""
+        openers = []
+        for opener, _ in self._format.wrappers:
+            if (yield from self._starts_with(opener)):
+                openers.append(opener)
+                yield from self._skip_gap()
+        return openers
+
+    def _starts_with_trigger(self) -> Reading[str | None]:
+        for trigger in self._format.triggers:
+            if (yield from self._starts_with(trigger)):
+                return trigger
+        return None
+
+    def _starts_unmarked(self) -> Reading[bool]:
+        """Whether a whole head without a marker comes next. If so, only the space before it is taken."""
+        scanner, start = self._scanner, self._scanner.at
+        for head in self._format.unmarked:
+            yield from self._skip_gap()
+            if self._grammar.shape.required:
+                return True
+            head_start, (before, _, after) = scanner.at, head.rstrip().partition(NAME)
+            odd = [(spell_name(head, name) + after).encode() for name in self._grammar.odd_names]
+            if (yield from scanner.choose([self._spell(before)])) is not None and (
+                (yield from scanner.choose(odd))
+                or ((yield from scanner.run(_NAME)) and (yield from scanner.choose([self._spell(after)])) is not None)
+            ):
+                scanner.at = head_start
+                return True
+            scanner.at = start
+        return False
+
+    def _only_calls(self) -> Reading[bool]:
+        """Holds the reply back for as long as all of it may be calls."""
+        start = self._scanner.at
+        with suppress(Unreadable):
+            calls = yield from UnmarkedReader(self._scanner, self._language, self._grammar.tools).read()
+            self._pieces += (Written(*call) for call in calls[: self._grammar.shape.max_calls])
+            self.calls = len(calls)
+            return True
+        self._scanner.at = start
+        return False
+
     def _think(self) -> Reading[bool]:
-        """Reads the thinking block, and says whether it was closed. From a first call marker on, it is held back."""
-        scanner, close = self._scanner, self._spell(self._grammar.language.thinking.close)
-        markers = {self._spell(marker) for marker in self._format.markers} if self._format.follows_text else set()
+        """Reads a thinking block, and says whether a reply follows. From a first tag of a call on, it is held back."""
+        scanner, close = self._scanner, self._spell(self._language.thinking.close)
+        tags = map(self._spell, self._tags()) if self._format.triggers else ()
         yield from scanner.run(SPACE)
-        stop = yield from scanner.until([close, *markers], lambda data: self._emit(Thought, data))
+        stop = yield from scanner.until([close, *tags], lambda data: self._emit(Thought, ANY_CONTROL.sub(b"", data)))
         if stop and stop != close:
             self._draft = scanner.at - len(stop)
-            if stop := (yield from scanner.until([close], len)):
-                self._release_draft(scanner.at - len(close))
+            stop = yield from scanner.until([close], len)
+        end = scanner.at - len(stop or b"")
         if stop:
-            self.thinking, self._thought_end, self._space = False, scanner.at - len(close), ""
-        return not self.thinking
+            self.thinking, self._thought_end = False, end
+        if self._draft is not None:
+            # Calls in a thought are drafts, unless the model ends its turn with them.
+            start = self._last_calls(self._draft, end) if (yield from self._only_space_follows()) else end
+            self._release_draft(start)
+            if start < end:
+                self.stray = self._stray(start, end, "thought")
+        if stop:
+            self._space = ""
+        return not (self.thinking or self.stray)
+
+    def _only_space_follows(self) -> Reading[bool]:
+        start = self._scanner.at
+        yield from self._scanner.run(SPACE)
+        following = yield from self._scanner.peek()
+        self._scanner.at = start
+        return not following
+
+    def _last_calls(self, start: int, end: int) -> int:
+        """Where the calls start with which the data from `start` to `end` ends. Without any, `end`."""
+        format_, data = self._format, bytes(self._scanner.data[start:end])
+        markups = [
+            ANY_HOLE.split(markup)[-1].strip() for close in format_.close for markup in (close, close + format_.end)
+        ]
+        markups += (marker_of(close.lstrip()) for close in format_.close if format_.strays and format_.keyed)
+        closes = tuple(map(self._spell, markups))
+        openers = [self._spell(marker) for marker in (*format_.triggers, *map(marker_of, format_.strays)) if marker]
+        first = len(data)
+        while self._grammar.tools and (before := data[:first].rstrip()).endswith(closes):
+            if (opener := max((before.rfind(marker) for marker in openers), default=-1)) < 0:
+                break
+            first = opener
+            if (before := data[:first].rstrip()).endswith(trigger := self._spell(format_.trigger)):
+                first = len(before) - len(trigger)
+        return start + first
+
+    def _stray(self, start: int, end: int, place: Literal["thought", "text", "code"]) -> Stray:
+        text = self._vocabulary.visible(self._scanner.data[start:end]).decode(errors="replace")
+        return Stray(self._token_at(start), text, place)
+
+    def _tags(self) -> frozenset[str]:
+        return self._format.markers | markers_in(self._format.argument_markup)
 
     def _release_draft(self, end: int) -> None:
-        text = _CONTROL.sub(b"", self._scanner.data[self._draft : end]).decode(errors="replace")
-        markers = re.compile(any_of(self._format.markers))
-        while markers.search(text):
-            text = markers.sub("", text)
-        self._emit(Thought, text.encode())
+        if self._draft is None:
+            return
+        text, tags = self._stray(self._draft, end, "thought").text, patterns.tags(self._tags())
+        while tags.search(text):
+            text = tags.sub(lambda found: f"{found[1]} " if found[1] else "", text)
+        self._emit(Thought, "".join(p for p in self._vocabulary.pieces(text) if isinstance(p, str)).encode())
         self._draft = None
 
-    def _say(self) -> Reading[bool]:
-        """Reads text or the answer, and says whether calls follow."""
-        scanner, shape = self._scanner, self._grammar.shape
-        closing = [self._spell(self._format.text_close)] if self._format.text_close else []
-        if self._grammar.direct_answer:
-            yield from scanner.run(SPACE)
-            if not shape.tools or (yield from scanner.peek()) in (b"{", b"["):
-                start = scanner.at
-                stop = yield from scanner.until(closing, lambda data: self._emit(AnswerText, data))
-                self._pieces.append(Written(None, scanner.data[start : scanner.at - len(stop or b"")].decode()))
-                self.answered = True
+    def _answer(self) -> Reading[bool]:
+        """Reads the JSON answer, if that comes next."""
+        scanner, closing = self._scanner, self._spell(self._format.text_close)
+        if not self._grammar.direct_answer:
+            return False
+        yield from scanner.run(SPACE)
+        if self._grammar.tools and (yield from scanner.peek()) not in (b"{", b"["):
+            return False
+        start = scanner.at
+        stop = yield from scanner.until([closing] if closing else [], partial(self._emit, AnswerText))
+        self._pieces.append(Written(None, scanner.data[start : scanner.at - len(stop or b"")].decode()))
+        self.answered = True
+        return True
+
+    def _say(self, closers: Sequence[str] = ()) -> Reading[bool]:
+        """Reads text, and any calls that a marker starts after it. Says whether markup ended it as a message."""
+        scanner, format_, spell, tools = self._scanner, self._format, self._spell, self._grammar.tools
+        triggers = {spell(trigger): rests for trigger, rests in format_.triggers.items() if tools}
+        ends = [spell(end) for end in (self._language.text_end, *closers) if end]
+        text = TextReader(scanner, self._language, partial(self._emit, Prose), holds=bool(tools))
+        self._prose_start = scanner.at if self._prose_start is None else self._prose_start
+        while stop := (yield from text.read([*triggers, *self._grammar.stray_starts, *ends])):
+            if stop in triggers:
+                yield from self._read_calls(triggers[stop])
                 return False
-        self._prose_start = scanner.at
-        trigger = [self._spell(self._format.trigger)] if shape.tools and self._format.follows_text else []
-        stop = yield from scanner.until(trigger + closing, lambda data: self._emit(Prose, data))
-        if stop in trigger:
-            self._prose_start = None
-        elif self._space:
+            if stop not in ends:
+                start, self._space, self._prose_start = scanner.at - len(stop), "", None
+                yield from scanner.until([], len)
+                self.stray = self._stray(start, scanner.at, "text")
+                return False
+            if format_.framed or (yield from self._only_space_follows()):
+                self._space = ""
+                return True
+            self._emit(Prose, stop)
+        if text.held is not None:
+            start = self._last_calls(text.held, scanner.at)
+            self._emit(Prose, bytes(scanner.data[text.held : start]))
+            if start < scanner.at:
+                stray = self._stray(start, scanner.at, "code")
+                self.stray, self._space = replace(stray, text=self._space + stray.text), ""
+        if self._space:
             self._pieces.append(Prose(self._space))
-        self._space = ""
-        return stop in trigger
+        return False
 
     def _emit(self, kind: type[Thought | Prose | AnswerText], data: bytes) -> None:
         # Trailing space waits: before a call or a closing marker it is the template's, not the text's.
-        text = self._space + self._decode(_CONTROL.sub(b"", data))
+        text = self._space + self._decode(self._vocabulary.visible(data))
         visible = text.rstrip()
         self._space = text[len(visible) :]
         if visible:
             self._pieces.append(kind(visible))
 
-    def _read_calls(self) -> Reading[None]:
-        format_, language = self._format, self._grammar.language
-        heads = format_.after_trigger
+    def _read_calls(self, heads: Sequence[str]) -> Reading[None]:
+        format_, language = self._format, self._language
+        self._space, self._prose_start = "", None
         while name := (yield from self._head(heads)):
             if format_.keyed:
                 keyed = KeyedReader(language, self._grammar.tools.get(name) or language.any_arguments)
@@ -268,10 +368,10 @@ class Reader:
                 self._news, self._told = partial(self._json_news, name), self._scanner.at
                 arguments = yield from json_object(self._scanner)
                 self._news = None
-                yield from self._markup(format_.close, ["-"])
+                yield from self._scanner.match(patterns.closes(language))
                 self._pieces.append(Written(name, arguments))
             self.calls, self._news = self.calls + 1, None
-            heads = [format_.next] if format_.next else []
+            heads = format_.further
         if not self.calls:
             raise Unreadable
 
@@ -285,31 +385,8 @@ class Reader:
 
     def _head(self, spellings: Sequence[str]) -> Reading[str | None]:
         """Takes the markup before a call's arguments. The name in it may run on past that of a tool."""
-        scanner, start = self._scanner, self._scanner.at
-        stems = {
-            self._spell(markup.partition(NAME)[0]) + spell_name(markup, name).encode(): name
-            for markup in spellings
-            for name in self._grammar.tools
-        }
-        if (stem := (yield from scanner.choose(stems))) is None:
+        pattern = patterns.heads(self._language, tuple(spellings), self._grammar.odd_names)
+        if not (found := (yield from self._scanner.match(pattern))):
             return None
-        tail = yield from scanner.run(_NAME_TAIL)
-        scanner.at = start
-        if name := (yield from self._markup(spellings, [stems[stem], stems[stem] + tail.decode()])):
-            return name
-        raise Unreadable
-
-    def _markup(self, spellings: Sequence[str], names: Sequence[str]) -> Reading[str | None]:
-        """Takes one of `spellings`, and gives the name that stands in it."""
-        options: dict[bytes, tuple[str, str, str]] = {}
-        for markup in spellings:
-            before_id, has_id, after_id = markup.partition(ID)
-            parts = [self._spell(part) for part in before_id.split(NAME)]
-            options |= {spell_name(markup, name).encode().join(parts): (name, has_id, after_id) for name in names}
-        if (found := (yield from self._scanner.choose(options))) is None:
-            return None
-        name, has_id, after_id = options[found]
-        if has_id:
-            yield from self._scanner.run(_ID)
-            yield from self._scanner.expect(self._spell(after_id))
-        return name
+        name = found[found.lastindex or 0].decode()
+        return str(json.loads(f'"{name}"')) if f'"{NAME}"' in self._format.first[0] else name

@@ -7,6 +7,8 @@ from typing import TypeVar
 T = TypeVar("T")
 Reading = Generator[None, None, T]
 
+SPACE = re.compile(rb"[ \t\r\n]*")
+
 
 class Unreadable(Exception):
     """The bytes are not what the format has at this point."""
@@ -51,23 +53,38 @@ class Scanner:
                 return bytes(self.data[start : self.at])
             yield
 
+    def match(self, pattern: re.Pattern[bytes]) -> Reading[re.Match[bytes] | None]:
+        """Waits for `pattern`, where the grammar allows only it or the turn's end. The first match counts."""
+        while not (found := pattern.match(bytes(self.data[self.at :]))):
+            if self.ended:
+                return None
+            yield
+        self.at += found.end()
+        return found
+
     def until(self, stops: Collection[bytes], emit: Callable[[bytes], object]) -> Reading[bytes | None]:
         """Takes the first of `stops`, or everything if none comes. What precedes it goes to `emit` as it arrives."""
-        longest, starts = max(map(len, stops), default=0), {stop[:1] for stop in stops}
+        starts = re.compile(b"|".join(sorted({re.escape(stop[:1]) for stop in stops})) or b"(?!)")
         while True:
-            found = [(at, -len(stop), stop) for stop in stops if (at := self.data.find(stop, self.at)) >= 0]
-            end = len(self.data)
-            if found:
-                end, _, stop = min(found)
-            elif not self.ended and any(byte in self.data[max(self.at, end - longest) :] for byte in starts):
-                tails = range(max(self.at, end - longest + 1), end)
-                end = next((at for at in tails if any(stop.startswith(self.data[at:]) for stop in stops)), end)
+            end, stop = self._first(stops, starts)
             if end > self.at:
                 emit(bytes(self.data[self.at : end]))
-            self.at = end + (len(stop) if found else 0)
-            if found or self.ended:
-                return stop if found else None
+            self.at = end + len(stop or b"")
+            if stop or self.ended:
+                return stop
             yield
+
+    def _first(self, stops: Collection[bytes], starts: re.Pattern[bytes]) -> tuple[int, bytes | None]:
+        """Where the first of `stops` begins, and the longest there. Without a stop, how far none can begin."""
+        data, at = self.data, self.at
+        while found := starts.search(data, at):
+            at, left = found.start(), len(data) - found.start()
+            if not self.ended and any(len(stop) > left and stop.startswith(data[at:]) for stop in stops):
+                return at, None
+            if whole := [stop for stop in stops if data.startswith(stop, at)]:
+                return at, max(whole, key=len)
+            at += 1
+        return len(data), None
 
     def text_until(self, stops: Collection[bytes]) -> Reading[tuple[bytes, bytes]]:
         """What precedes the first of `stops`, which must come, and that stop."""

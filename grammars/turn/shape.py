@@ -20,3 +20,5 @@ class TurnShape:
     """The prompt ends inside the reply's text."""
     text: CompiledSchema | None = None
     """A client's own grammar, in place of free text."""
+    resumed: bool = False
+    """The gateway has closed the model's thought, or asks again. The model may not start another thought."""

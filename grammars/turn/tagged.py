@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from grammars.schema.notation import Tags
 from grammars.schema.tags import KEY_ENDS
 from grammars.turn.scanner import Reading, Scanner, Unreadable
+from grammars.vocabulary import CONTROL
 
 _KEY = re.compile(f"[^{KEY_ENDS}]*".encode())
 
@@ -30,6 +31,7 @@ class TagReader:
         self._names = names
         self._tag = tags.separator.strip()
         self._close = close.removeprefix(tags.close.encode()) if tags.close_control else close.strip()
+        self._controls = [CONTROL] if tags.close_control else []
         self._openers = {markup.rstrip().encode(): markup for markup in (tags.before_value, tags.before_string)}
         self._heads = {
             name.encode() + opener: (name, opener) for name in names if name is not None for opener in self._openers
@@ -51,7 +53,7 @@ class TagReader:
     def text(self, scanner: Scanner, key: str, written: Collection[str]) -> Reading[tuple[str, bool]]:
         """The raw value of `key`, and whether another argument follows it."""
         start, tag = scanner.at, self._tag.encode()
-        while (stop := (yield from scanner.until([tag, self._close], len))) == tag:
+        while (stop := (yield from scanner.until([tag, self._close, *self._controls], len))) == tag:
             after_tag = scanner.at
             head = yield from scanner.choose(self._heads)
             following = self._heads[head][0] if head else None
@@ -61,7 +63,10 @@ class TagReader:
             elif following not in written:
                 scanner.at = after_tag
                 return self._before_tag(scanner.data[start : after_tag - len(tag)].decode(), key, following), True
-        return self._before_close(scanner.data[start : scanner.at - len(stop or b"")].decode(), key, stop), False
+        end = scanner.at - len(stop or b"")
+        if stop == CONTROL:  # the next call starts before this one is quite closed
+            scanner.at, stop = end, None
+        return self._before_close(scanner.data[start:end].decode(), key, stop), False
 
     def _before_tag(self, text: str, key: str, following: str | None) -> str:
         if (closed := self._closed(text)) is not None:
@@ -73,7 +78,7 @@ class TagReader:
         return self._checked(text.removesuffix(line_end), key)
 
     def _before_close(self, text: str, key: str, stop: bytes | None) -> str:
-        """Without a `stop`, the model ended its turn."""
+        """Without a `stop`, the model ended its turn or its call early."""
         close = self._tags.close
         if stop is None or self._tags.close_control:
             last = close.strip() if stop else self._tags.first_closing_tag
@@ -106,4 +111,18 @@ class TagReader:
                     f"Only if it is part of the value of {key!r}, write the same call again"
                 )
                 self.doubt = Doubt(reason, quoted=found[1].strip())
+        self.doubt = self.doubt or self._odd_closer(value, key)
         return value
+
+    def _odd_closer(self, value: str, key: str) -> Doubt | None:
+        """Models double a closer, or misspell it as in `</parameter1>`. In a value, it would close a tag there."""
+        stem = self._tags.closer.strip().removesuffix(">")
+        last_line = value.rstrip().rpartition("\n")[2]
+        found = re.search(rf"{re.escape(stem)}[\w/-]{{0,30}}>\Z", last_line)
+        if not found or stem.replace("/", "") in value:
+            return None
+        reason = (
+            f"{key!r} ends in the stray tag {found[0]}. Leave it out. "
+            "Only if it is part of the value, write the same call again"
+        )
+        return Doubt(reason, quoted=found[0])

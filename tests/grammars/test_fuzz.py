@@ -1,6 +1,7 @@
 """Seeded fuzzing of the compiler and the reader."""
 
 import json
+import re
 from random import Random
 
 import numpy
@@ -10,7 +11,8 @@ from grammars import SchemaError, Unsatisfiable, compile_arguments
 from grammars.custom import compile_custom
 from grammars.formats.known import FORMATS
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.reader import Prose, Reader, Written
+from grammars.turn.pieces import Prose, Written
+from grammars.turn.reader import Reader
 from grammars.turn.shape import TurnShape
 from grammars.turn.spelling import respell
 from tests.support import generate
@@ -54,10 +56,9 @@ def test_the_reader_reads_whatever_the_grammar_allows(name, tokens, effort):
     language, random, read = speaking(name, tokens).language, Random(name), 0
     vocabulary = language.vocabulary
     spelled = [vocabulary.decode([id_]) for id_ in range(vocabulary.tokenizer.vocab_size)]
-    keyed = vars(language.format.keyed).values() if language.format.keyed else ()
-    markups = list(
-        map(vocabulary.encode, filter(None, [*keyed, *language.format.close, language.format.trigger, "</think>"]))
-    )
+    format_ = language.format
+    fragments = [*format_.argument_markup, *format_.close, *format_.triggers, *format_.strays, format_.between]
+    markups = list(map(vocabulary.encode, filter(None, [*fragments, "</think>", "```", "~~~", "``"])))
     for _ in range(18 * effort):
         mode = random.choice(["exact", "lenient", "choosing"])
         schema = {"properties": {"a": generate.schema(random, 2), "b": {"type": "string"}}, "required": ["a"]}
@@ -67,13 +68,13 @@ def test_the_reader_reads_whatever_the_grammar_allows(name, tokens, effort):
             continue
         # Given a choice of names, a random walk nearly always runs on past them.
         tools = (("f", compiled), ("f2", compiled))[: random.choice([1, 1, 1, 2])]
-        shape = TurnShape(tools, random.random() < 0.8, 2, None, random.choice([None, "optional"]))
+        shape = TurnShape(tools, random.random() < 0.6, 2, None, random.choice([None, "optional"]))
         grammar = TurnGrammar(shape, language)
         reader, matcher, pieces, cut = Reader(grammar), grammar.matcher(), [], True
         for _ in range(400):
             allowed = numpy.flatnonzero(numpy.frombuffer(matcher.compute_logit_bias(), numpy.uint8)).tolist()
             assert not matcher.is_error(), (schema, vocabulary.decode(reader.tokens))
-            liked = random.choice([b"\xff", b"\"'}])", b"<\n/>", b"ab1,"])
+            liked = random.choice([b"\xff", b"\"'}])", b"<\n/>", b"ab1,", b"`\n "])
             ids = [random.choice([id_ for id_ in allowed if spelled[id_][:1] in liked] or allowed)]
             if random.random() < 0.2 and matcher.validate_tokens(markup := random.choice(markups)) == len(markup):
                 ids = markup
@@ -84,7 +85,7 @@ def test_the_reader_reads_whatever_the_grammar_allows(name, tokens, effort):
             pieces += reader.feed(ids)
         pieces += reader.finish(cut)
         text = "".join(piece.text for piece in pieces if isinstance(piece, Prose))
-        assert not any(marker in text for marker in language.format.markers)
+        assert not any(marker in re.split("`|~~~", text)[0] for marker in format_.markers)
         for call in (piece for piece in pieces if isinstance(piece, Written)):
             read += 1
             assert isinstance(json.loads(respell(call.json, compiled.outline)[0]), dict)

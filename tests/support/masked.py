@@ -24,13 +24,18 @@ WORDS = "That cannot be done."
 class Masked:
     """It wants to write each of `scripts` in turn. What the mask forbids it leaves out, and so cuts a value short."""
 
-    def __init__(self, language, scripts):
+    context_length = CONTEXT
+
+    def __init__(self, language, scripts, explains=True):
+        """One that `explains` says `WORDS` whenever it can neither call nor answer."""
+        self.explains, self.prompts = explains, []
         self.language, self.scripts, self.steered = language, list(scripts), False
 
     async def generate(self, job):
         vocabulary, format_ = self.language.vocabulary, self.language.format
+        self.prompts.append(vocabulary.visible(vocabulary.decode(job.prompt)).decode())
         script = self.scripts.pop(0) if len(self.scripts) > 1 else self.scripts[0]
-        if "OPEN_OBJECT" not in job.grammar:
+        if self.explains and "OPEN_OBJECT" not in job.grammar:
             script = format_.text_open + WORDS + format_.text_close
         wanted = vocabulary.encode(self._after_head(job, script))
         matcher = LLMatcher(vocabulary.tokenizer, job.grammar, log_level=0)
@@ -46,6 +51,9 @@ class Masked:
             yield Step([id_], finish)
             if finish:
                 return
+
+    async def healthy(self):
+        return True
 
     def _choose(self, wanted, allowed):
         vocabulary = self.language.vocabulary
@@ -65,7 +73,7 @@ class Masked:
         """The prompt may hold the head of a forced call."""
         vocabulary = self.language.vocabulary
         prompt = vocabulary.decode(job.prompt[-200:])
-        sizes = range(min(len(script), 120), 3, -1)
+        sizes = range(min(len(script), 120), 2, -1)
         return script[next((n for n in sizes if prompt.endswith(vocabulary.spell(script[:n]))), 0) :]
 
 

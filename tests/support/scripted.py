@@ -94,21 +94,33 @@ class Scripted:
 
 @contextmanager
 def serving(settings=None, context=CONTEXT, **model):
-    engine, listener = Scripted(), socket.create_server(("127.0.0.1", 0), backlog=1024)
+    engine = Scripted()
     engine.context_length = context
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def engine_of(config, checkpoint, prompter):
+        engine.tokenizer = checkpoint.tokenizer
+        return engine
+
     config = Config(models=[{"name": GRANITE, "aliases": ["gpt-*", "claude-*"], **model}], **settings or {})
-    service = engine.service = Service(config)
+    with running(config, engine_of, engine):
+        yield engine
+
+
+@contextmanager
+def running(config, engine_of, handle):
+    """The real server, around the engines that `engine_of` gives. `handle` gets its address and clients."""
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    service = handle.service = Service(config)
     server = uvicorn.Server(server_settings(service))
 
     @asynccontextmanager
     async def start(config, everyone, checkpoint, prompter):
-        engine.tokenizer = checkpoint.tokenizer
-        yield engine
+        yield engine_of(config, checkpoint, prompter)
 
     async def run():
         async with AsyncExitStack() as stack:
-            engine.loop = asyncio.get_running_loop()
+            handle.loop = asyncio.get_running_loop()
             with patch("gateway.service.starting.start", start):
                 await service.models.start(stack)
             await server.serve([listener])
@@ -118,11 +130,11 @@ def serving(settings=None, context=CONTEXT, **model):
     try:
         wait_until(lambda: server.started or not thread.is_alive(), 300)
         assert server.started
-        engine.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        engine.client = openai.OpenAI(base_url=f"{engine.url}/v1", api_key="unused", max_retries=0)
-        engine.claude = anthropic.Anthropic(base_url=engine.url, api_key="unused", max_retries=0)
-        with httpx.Client(base_url=engine.url, timeout=60) as engine.http:
-            yield engine
+        handle.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        handle.client = openai.OpenAI(base_url=f"{handle.url}/v1", api_key="unused", max_retries=0)
+        handle.claude = anthropic.Anthropic(base_url=handle.url, api_key="unused", max_retries=0)
+        with httpx.Client(base_url=handle.url, timeout=60) as handle.http:
+            yield handle
     finally:
         server.should_exit = True
         thread.join()

@@ -9,16 +9,18 @@ from transformers import PreTrainedTokenizerFast
 
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
+from tests.support.traits import TRAITS
 
 FOLDER = distribution("trl").locate_file("trl/chat_templates")
 IMAGE_ONLY = {"idefics2", "idefics3", "llava_next", "smolvlm", "smolvlm_v2"}
 NAMES = sorted({path.stem for path in FOLDER.glob("*.jinja") if "_training" not in path.stem} - IMAGE_ONLY)
 
 _MARKER = re.compile(
-    r'<\|[\w"/]+\|?>|<\w+\|>|<｜[\w▁]+｜>|\[/?[A-Z_]{4,}\]|<\w+_of_turn>|｜DSML｜'
+    r'<\|[\w"/]+\|?>|<\w+\|>|<｜[\w▁]+｜>|\[/?[A-Z_]{4,}\]|<\w+_of_turn>|<\w+_function_call>|<escape>|｜DSML｜'
     r"|</?(?:tool_call|tool_response|think|arg_key|arg_value|function_calls|assistant)>"
 )
 _UNWRITTEN = {
+    "llama3_1": ["<|python_tag|>"],
     "phi4_mini": ["<|tool_call|>", "<|/tool_call|>"],
     "lfm2": ["<|tool_call_start|>", "<|tool_call_end|>"],
     "lfm2_v3": ["<|tool_call_start|>", "<|tool_call_end|>"],
@@ -39,12 +41,14 @@ def _base():
 
 
 def checkpoint(name):
-    source = (FOLDER / f"{name}.jinja").read_text()
+    """For a template of `trl`'s, or one of our own in `TRAITS`."""
+    template = TRAITS.get(name) or (FOLDER / f"{name}.jinja").read_text()
+    source = "".join(template.values()) if isinstance(template, dict) else template
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(_base()), bos_token="<s>", eos_token="</s>")
     markers = sorted({*_MARKER.findall(source), "<|user|>", "<|assistant|>", *_UNWRITTEN.get(name, [])})
     tokenizer.add_tokens([marker for marker in markers if marker.startswith("[")], special_tokens=True)
-    tokenizer.add_tokens(markers)
-    tokenizer.chat_template = source
+    tokenizer.add_tokens([marker for marker in markers if not marker.startswith("[")])
+    tokenizer.chat_template = template
     return Checkpoint(tokenizer, {}, {})
 
 

@@ -26,13 +26,18 @@ def vllm_server(folder, *args, model=GRANITE, env=None):
 
 
 def with_another_eos(folder):
-    """The test model, whose files name an EOS that it never writes. Only its template shows how it ends a turn."""
+    """The test model, whose files name an EOS that it never writes. Only its template shows how it ends a turn.
+
+    Like Gemma 3 1B, it also has a token that its weights lack.
+    """
     source, copy = Path(snapshot_download(GRANITE)), folder / "model"
     token = "<|fim_pad|>"
     added = json.loads((source / "tokenizer.json").read_text())["added_tokens"]
     id_ = next(entry["id"] for entry in added if entry["content"] == token)
     changes = {name: {"eos_token_id": id_} for name in ("config.json", "generation_config.json")}
     changes |= {name: {"eos_token": token} for name in ("tokenizer_config.json", "special_tokens_map.json")}
+    beyond = added[-1] | {"id": json.loads((source / "config.json").read_text())["vocab_size"], "content": "<|beyond|>"}
+    changes["tokenizer.json"] = {"added_tokens": [*added, beyond]}
     copy.mkdir()
     for path in source.iterdir():
         if path.name in changes:

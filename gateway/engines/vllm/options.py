@@ -3,10 +3,11 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -19,6 +20,9 @@ SHARED_GPU_MEMORY = 0.9
 DRAFT_SCHEDULE = ((1, 8, 32), (9, 32, 16), (33, 64, 8), (65, 65536, 0))
 """From and to how many requests in a step, and the longest draft that each may then get."""
 
+_RECURRENT_LAYERS = ("mamba", "linear", "conv", "recurrent", "hybrid")
+_RECURRENT_KEYS = ("mamba", "ssm_", "state_size", "linear_attn", "linear_conv", "conv_L_cache", "hybrid_override")
+_MISTRAL = ("mistral", "ministral", "mixtral", "pixtral")
 _PLUGIN = Path(__file__).with_name("plugin")
 _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
     ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if sys.platform == "darwin" else "lo"
@@ -62,21 +66,31 @@ def _from_file(path: str | None) -> list[str]:
     return []
 
 
-def flags(launch: Launch, managed: Sequence[Launch], recurrent: bool, gpu: bool = True) -> list[str]:
+def flags(launch: Launch, managed: Sequence[Launch], config: Mapping[str, Any], gpu: bool = True) -> list[str]:
     """vLLM's options for `launch`, one of the `managed` ones. The operator's own come last, and so win.
 
-    Speculation is reported to corrupt the state of `recurrent` layers.
+    `config` is the model's own.
     """
     ours = ["--structured-outputs-config", STRUCTURED_OUTPUTS, "--tokenizer-mode", "hf", "--generation-config", "vllm"]
     ours += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
     ours += ["--max-model-len", str(launch.context_length or "auto")]
     if launch.trust_remote_code:
         ours.append("--trust-remote-code")
-    if launch.speculate and not recurrent and not _rules_out_speculation(launch):
+    if config.get("model_type", "").startswith(_MISTRAL):
+        # vLLM prefers Mistral's own files, and would load a vision model as Pixtral, which refuses our tokenizer.
+        ours += ["--config-format", "hf", "--load-format", "hf"]
+    if launch.speculate and not _is_recurrent(config) and not _rules_out_speculation(launch):
         ours += _drafting() if _can_draft(launch) else ["--speculative-config", lookup(gpu)]
     if share := _memory_share(launch, managed):
         ours += ["--gpu-memory-utilization", f"{share:.3f}"]
     return [*ours, *launch.args]
+
+
+def _is_recurrent(config: Mapping[str, Any]) -> bool:
+    """Whether some layers keep a running state in place of a KV cache. Speculation is reported to corrupt it."""
+    if layers := config.get("layer_types") or config.get("layers_block_type"):
+        return any(kind in layer for layer in layers for kind in _RECURRENT_LAYERS)
+    return any(key.startswith(_RECURRENT_KEYS) for key in config)
 
 
 def _rules_out_speculation(launch: Launch) -> bool:

@@ -11,7 +11,6 @@ from gateway.config import ModelConfig
 from gateway.engines.hardware import has_nvidia_gpu
 from gateway.engines.vllm import process
 from gateway.engines.vllm.options import environment, flags
-from gateway.prompt.checkpoint import Checkpoint
 from gateway.service.starting import launch_of
 from tests.support.processes import GRANITE, ROOT
 
@@ -34,7 +33,7 @@ def launch(name="a", **keys):
 )
 def test_speculation_is_on_only_where_it_is_safe(keys, layers, speculates):
     model = launch(**keys)
-    ours = flags(model, [model], Checkpoint(None, layers, {}).recurrent)
+    ours = flags(model, [model], layers)
     assert ("--speculative-config" in ours) == ("--scheduler-cls" in ours) == speculates
 
 
@@ -56,22 +55,22 @@ def test_the_operators_own_speculation_stands_alone(tmp_path, monkeypatch, args)
     monkeypatch.chdir(tmp_path)
     Path("vllm.yaml").write_text("speculative_config:\n  method: mtp\n")
     model, off = launch(args=args), launch(speculation="off")
-    assert flags(model, [model], False) == [*flags(off, [off], False), *args]
+    assert flags(model, [model], {}) == [*flags(off, [off], {}), *args]
 
 
 @pytest.mark.parametrize(("gpu", "shortest"), [(True, 1), (False, 2)])
 @pytest.mark.parametrize("args", [["--async-scheduling"], ["--scheduler-cls=a.B"], ["-pp=2"]])
 def test_with_another_scheduler_vllm_looks_up_its_own_drafts(args, gpu, shortest):
     model = launch(args=args)
-    *others, settings, _ = flags(model, [model], False, gpu)
+    *others, settings, _ = flags(model, [model], {}, gpu)
     assert json.loads(settings)["prompt_lookup_min"] == shortest
     assert not {"--scheduler-cls", "--no-async-scheduling"} & {*others}
 
 
 def test_models_that_share_a_gpu_split_its_memory():
     a, b, c = models = [launch(name, gpus=gpus) for name, gpus in zip("abc", [[0], [0], [1]], strict=True)]
-    assert flags(a, models, False)[-2:] == flags(b, models, False)[-2:] == ["--gpu-memory-utilization", "0.450"]
-    assert "--gpu-memory-utilization" not in flags(c, models, False)
+    assert flags(a, models, {})[-2:] == flags(b, models, {})[-2:] == ["--gpu-memory-utilization", "0.450"]
+    assert "--gpu-memory-utilization" not in flags(c, models, {})
     assert environment(c)["CUDA_VISIBLE_DEVICES"] == "1"
 
 
@@ -101,7 +100,7 @@ def test_the_command_gives_vllm_what_the_gateway_would(run_vllm):
     args = ["--port", "8100", "-tp", "2", "--hf-overrides", '{"a": 1}']
     line, env = run_vllm(GRANITE, *args)
     managed = launch(GRANITE, args=args)
-    ours = flags(managed, [managed], False, has_nvidia_gpu())
+    ours = flags(managed, [managed], {}, has_nvidia_gpu())
     assert line == ["/bin/vllm", "serve", GRANITE, "--host", "127.0.0.1", *ours]
     assert (Path(env["PYTHONPATH"].split(":")[-1]) / "surecall_vllm.py").exists()
     assert (env["VLLM_NO_USAGE_STATS"], "SURECALL_API_KEY" in env) == ("1", False)
@@ -113,3 +112,9 @@ def test_the_compose_file_runs_that_command(run_vllm):
     line, _ = run_vllm(*(re.sub(r"\$\{\w+:-(.*)\}", r"\1", arg) for arg in engine["command"]))
     assert {"--structured-outputs-config", "--scheduler-cls"} <= {*line}
     assert "127.0.0.1" not in line
+
+
+@pytest.mark.parametrize(("kind", "is_mistral"), [("ministral3", True), ("mistral", True), ("llama", False)])
+def test_a_mistral_repository_is_loaded_from_its_hugging_face_files(kind, is_mistral):
+    ours = " ".join(flags(model := launch_of(ModelConfig(name="m")), [model], {"model_type": kind}))
+    assert ("--config-format hf --load-format hf" in ours) == is_mistral

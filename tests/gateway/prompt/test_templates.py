@@ -6,17 +6,18 @@ from random import Random
 import pytest
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
-from gateway.prompt.history import arrange
-from gateway.prompt.probing import _Prober
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.prompt.probes import Probes
 from gateway.prompt.prompter import Prompter
 from gateway.prompt.template import TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.types import Call, Message, Request, Tool
 from grammars import compile_arguments
-from grammars.formats.learning import SAID, after_header
+from grammars.formats.learning import SAID
 from grammars.formats.writing import write_calls
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.reader import GrammarViolation, Prose, Reader, Thought, Written
+from grammars.turn.pieces import Prose, Thought, Written
+from grammars.turn.reader import GrammarViolation, Reader
 from grammars.turn.shape import TurnShape
 from tests.support.templates import NAMES, any_split, checkpoint, prompter
 
@@ -35,13 +36,11 @@ FAMILIES = {
     "lfm": ["lfm2", "lfm2_2_5_v4"],
     "olmo": ["olmo3_instruct"],
     "learned JSON": ["mistral_7b_v0_3", "inkling"],
-    "learned tags": ["nemotron_3_nano", "deepseekv4_1_flash", "glm4moe", "muse_spark"],
-    "generic": ["smollm2", "gemma3", "phi4", "minicpm5"],
+    "learned tags": ["nemotron_3_nano", "deepseekv4_1_flash", "glm4moe", "muse_spark", "minicpm5"],
+    "generic": ["smollm2", "gemma3", "phi4"],
 }
 UNESCAPED = {"lfm2_2_5", "lfm2_2_5_v2", "lfm2_2_5_vl_v2"}
 """These write a string between quotes without escaping it, which no reader can undo."""
-MISPLACED_END = {"deepseek_r1_distill", "deepseek_r1_distill_v2", "deepseekv3_v3"}
-"""These end the list of calls in the right place only when it has two."""
 
 TEXTS = [
     "plain",
@@ -89,14 +88,11 @@ def arguments(random, texts):
 
 def written_by_template(model, message):
     """The template's own text for an assistant turn, from where a model would start to its end marker."""
-    prober = _Prober(model._template, model.vocabulary)
-    prober._style = model._style
-    prober._learn_turn()
-    chat, offer = arrange(
-        [Message("user", "Question"), message], TOOLS, model._style, model.language.format, lambda v: v
-    )
-    text = model._template.render(chat, offer, False).partition("Question")[2]
-    return prober._before_end(after_header(text, prober._header, model.language.thinking))
+    probes = Probes(model._template, model.vocabulary, model._style)
+    probes.learn_turn()
+    if model._style.written_calls:
+        return write_calls(model.language.format, [(call.name, json.loads(call.arguments)) for call in message.calls])
+    return probes.written(message)
 
 
 def grammar(model, **shape):
@@ -114,7 +110,7 @@ def test_families_are_detected(format_name):
     assert {prompter(name).language.format.name for name in FAMILIES[format_name]} == {format_name}
 
 
-def test_nine_in_ten_templates_that_render_calls_are_spoken_natively():
+def test_every_template_that_renders_calls_is_spoken_natively():
     def renders_calls(name):
         call = {"id": "abcdefghi", "type": "function", "function": {"name": "search", "arguments": {"text": "needle"}}}
         as_text = call | {"function": {"name": "search", "arguments": '{"text": "needle"}'}}
@@ -128,10 +124,8 @@ def test_nine_in_ten_templates_that_render_calls_are_spoken_natively():
         return False
 
     rendering = list(filter(renders_calls, NAMES))
-    missed = (
-        {name for name in rendering if prompter(name).language.format.name == "generic"} | UNESCAPED | MISPLACED_END
-    )
-    assert (len(rendering), missed) == (87, UNESCAPED | MISPLACED_END | {"minicpm5"})
+    assert len(rendering) == 87
+    assert [name for name in rendering if prompter(name).language.format.name == "generic"] == []
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -140,7 +134,7 @@ def test_what_a_template_writes_is_read_back_at_any_split(name):
     texts = [text for text in TEXTS if name not in UNESCAPED or not set(text) & set("'\"\\")]
     turn = grammar(model, thinking="closed")
     for _ in range(8):
-        count = 2 if name in MISPLACED_END else random.randint(1, min(3, turn.max_calls))
+        count = 1 if model._style.one_call_each else random.randint(1, min(3, turn.max_calls))
         calls = [(random.choice(TOOLS).name, arguments(random, texts)) for _ in range(count)]
         message = Message(
             "assistant", "", tuple(Call(f"abcdefgh{n}", t, json.dumps(a)) for n, (t, a) in enumerate(calls))
@@ -239,10 +233,12 @@ def test_gpt_oss_may_put_the_recipient_after_the_channel():
 
 def test_a_call_without_a_marker_counts_only_at_the_start():
     model, text = prompter("llama3_1"), 'Like {"name": "search", "parameters": {}}'
-    for turn, said in ((grammar(model), text), (TurnGrammar(TurnShape(), model.language), '{"name": "Bob"}')):
+    for turn, said in ((grammar(model), text), (grammar(model), '{"name": "Bob", "age": 3}')):
         assert "".join(piece.text for piece in read(turn, model.vocabulary.encode(said))) == said
+    invented = model.vocabulary.encode('{"name": "invented", "parameters": {}}')
+    assert read(grammar(model), invented) == [Written("invented", "{}")]  # for the model to be told of
     with pytest.raises(GrammarViolation):
-        read(grammar(model), model.vocabulary.encode('{"name": "invented", "parameters": {}}'))
+        read(TurnGrammar(TurnShape(), model.language), invented)
 
 
 @pytest.mark.parametrize(
@@ -293,3 +289,13 @@ def test_a_client_has_its_earlier_turns_tokenized_once(monkeypatch):
     for text, client in [(first, "one"), (first + second, "one"), (first, "two")]:
         tokenizer.encode(text, client)
     assert seen == [first, second, first]
+
+
+def test_a_mistral_repository_keeps_its_fast_tokenizer(tmp_path):
+    checkpoint("mistral_nemo").tokenizer.save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text('{"model_type": "mistral"}')
+    (tmp_path / "tekken.json").write_text("{}")
+    (settings := tmp_path / "tokenizer_config.json").write_text(
+        json.dumps(json.loads(settings.read_text()) | {"tokenizer_class": "MistralCommonBackend"})
+    )
+    assert Prompter(Checkpoint.load(str(tmp_path))).language.format.name == "mistral-nemo"

@@ -65,7 +65,9 @@ def misses(model, recording, habits=None, least_chance=0.0):
 def test_a_call_that_follows_from_the_request_is_drafted_whole(name, markers_as_tokens):
     model = speaking(name, markers_as_tokens)
     own = misses(model, turn(model, ASKED, [("book_room", BOOKED)]))
-    assert "".join(own).strip() == ("call00000" if name == "mistral-nemo" else "")
+    assert "".join(own).strip() == {"mistral-nemo": 'call00000"}', "kimi": "0<"}.get(
+        name, ""
+    )  # ids are the model's own
 
 
 @pytest.mark.parametrize("name", ["hermes", "qwen3-coder", "glm", "lfm", "gemma4"])

@@ -2,7 +2,8 @@ import pytest
 
 from grammars.custom import compile_text
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.reader import GrammarViolation, Prose, Reader
+from grammars.turn.pieces import Prose
+from grammars.turn.reader import GrammarViolation, Reader
 from grammars.turn.shape import TurnShape
 from tests.support.templates import prompter
 

@@ -1,7 +1,10 @@
 """Mends the faults by which vLLM would change what a model writes, die of a request, or repeat its work."""
 
+import json
 from collections.abc import Callable
 from typing import Any
+
+from llguidance import LLTokenizer
 
 CPU_BLOCK_SIZE = 32
 
@@ -60,3 +63,12 @@ def with_small_blocks(configure: Callable[[Any], None]) -> Callable[[Any], None]
             cache.block_size = CPU_BLOCK_SIZE
 
     return configure_with_small_blocks
+
+
+def within_vocabulary(tokenizer: Any, size: int) -> Any:
+    """llguidance's view of `tokenizer`, without the added tokens that the model lacks. vLLM 0.36 fails on those."""
+    state = json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
+    state["added_tokens"] = [token for token in state["added_tokens"] if token["id"] < size]
+    if isinstance(words := state["model"]["vocab"], dict):
+        state["model"]["vocab"] = {word: id_ for word, id_ in words.items() if id_ < size}
+    return LLTokenizer(json.dumps(state), n_vocab=size, eos_token=tokenizer.eos_token_id)

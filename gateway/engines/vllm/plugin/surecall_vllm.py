@@ -15,6 +15,7 @@ def register() -> None:
     from vllm.entrypoints.serve.utils import fingerprint
     from vllm.platforms import current_platform
     from vllm.v1.structured_output import StructuredOutputManager
+    from vllm.v1.structured_output.backend_guidance import GuidanceBackend
     from vllm.v1.worker.worker_base import WorkerWrapperBase
 
     init_device = WorkerWrapperBase.init_device
@@ -30,6 +31,10 @@ def register() -> None:
 
     WorkerWrapperBase.init_device = init_worker
     StructuredOutputManager.grammar_bitmask = mends.forgetting_drafts(StructuredOutputManager.grammar_bitmask)
+    build = GuidanceBackend._build_ll_tokenizer
+    GuidanceBackend._build_ll_tokenizer = staticmethod(
+        lambda tokenizer, size: (mends.within_vocabulary if len(tokenizer) > size else build)(tokenizer, size)
+    )
     fingerprint.get_system_fingerprint = _signing(fingerprint.get_system_fingerprint)
     if current_platform.is_cpu():
         cpu = type(current_platform)

@@ -1,0 +1,82 @@
+"""Shows a model its tools, with whatever its template would drop of their schemas."""
+
+import json
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from gateway.types import Tool
+from grammars.formats import CallFormat
+from grammars.formats.writing import write_calls
+
+_TEXT = {"type": "string", "description": "about"}
+_RECORD = {"type": "object", "description": "about", "properties": {"inner": _TEXT | {"description": "probeneedle"}}}
+KEYWORD_PROBES: dict[str, dict[str, Any]] = {
+    "description": _TEXT | {"description": "probeneedle"},
+    "enum": _TEXT | {"enum": ["probeneedle"]},
+    "default": _TEXT | {"default": "probeneedle"},
+    "pattern": _TEXT | {"pattern": "probeneedle"},
+    "properties": _RECORD,
+    "items": {"type": "array", "description": "about", "items": _RECORD},
+    "anyOf": {"description": "about", "anyOf": [_RECORD, {"type": "null"}]},
+    "$ref": {"description": "about", "$ref": "#/$defs/record"},
+}
+"""A parameter for each keyword. If the prompt holds `probeneedle`, the template shows that keyword."""
+_PLAIN = frozenset({"type", "required", "title", "$schema", "strict"})
+"""Every template shows these, or they tell a model nothing."""
+
+
+def probe_schema(keyword: str) -> dict[str, Any]:
+    definitions = {"$defs": {"record": _RECORD}} if keyword == "$ref" else {}
+    return {"type": "object", "properties": {"keyone": KEYWORD_PROBES[keyword]}, **definitions}
+
+
+def function(tool: Tool, shown: Collection[str] | None) -> dict[str, Any]:
+    """`shown` holds the keywords that the template shows. With None it shows all."""
+    parameters, about = tool.parameters or {"type": "object", "properties": {}}, tool.description or ""
+    if shown is not None and isinstance(parameters, dict) and (dropped := _dropped(parameters, shown)):
+        about = f"{about} More on its parameters, as JSON Schema: {json.dumps(dropped, ensure_ascii=False)}".lstrip()
+    return {"name": tool.name, "description": about, "parameters": parameters}
+
+
+def tool_prompt(functions: list[dict[str, Any]], format_: CallFormat) -> str:
+    listing = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
+    example = write_calls(format_, [("tool_name", {"argument": "value"})]).strip()
+    return (
+        f"You can call these tools:\n{listing}\n\nTo call a tool, write exactly this form:\n{example}\n"
+        "The result comes in the next message. If no tool is needed, answer directly."
+    )
+
+
+def _dropped(schema: dict[str, Any], shown: Collection[str]) -> dict[str, Any]:
+    """The parameters that the template would not show whole, and all that stands beside them, such as `$defs`."""
+    properties = schema.get("properties")
+    members = properties if isinstance(properties, dict) else {}
+    unseen = {name: member for name, member in members.items() if not _is_shown(member, shown)}
+    beside = {key: value for key, value in schema.items() if key != "properties" and not _says_nothing(key, value)}
+    return ({"properties": unseen} if unseen else {}) | beside
+
+
+def _is_shown(schema: Any, shown: Collection[str]) -> bool:
+    if not isinstance(schema, dict):
+        return True
+    for key, value in schema.items():
+        if _says_nothing(key, value) or (key == "items" and value in ({"type": "string"}, {"type": "number"})):
+            continue
+        if key not in shown or not all(_is_shown(part, shown) for part in _parts(key, value)):
+            return False
+    return True
+
+
+def _parts(key: str, value: Any) -> Iterable[Any]:
+    match key, value:
+        case "properties", dict():
+            return list(value.values())
+        case "anyOf" | "items", list():
+            return list(value)
+        case "items", _:
+            return [value]
+    return []
+
+
+def _says_nothing(key: str, value: Any) -> bool:
+    return key in _PLAIN or (key == "additionalProperties" and value is False)

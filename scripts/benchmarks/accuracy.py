@@ -17,8 +17,11 @@ def run(sides: Sides, count: int) -> Table:
     for name in [*sides.given] or [GATEWAY, STRICT, UNCONSTRAINED]:
         with sides.use(name) as server:
             results, _ = send(server, bodies, 32, f"{name}: BFCL")
-        scored = zip(cases, results, strict=True)
-        table.add(_RIGHT, name, sum(not (r.error or r.broken) and case.right(r.calls) for case, r in scored))
+        right = [c for c, r in zip(cases, results, strict=True) if not (r.error or r.broken) and c.right(r.calls)]
+        table.add(_RIGHT, name, len(right))
+        irrelevant = sum(case.category == "irrelevance" for case in cases)
+        row = f"right, of the {irrelevant} cases that no tool suits"
+        table.add(row, name, sum(case.category == "irrelevance" for case in right))
         table.add(_BROKEN, name, sum(result.broken for result in results))
         table.add("errors", name, sum(bool(result.error) for result in results))
         table.add("requests that needed a repair", name, sum(bool(result.repairs) for result in results))

@@ -56,7 +56,7 @@ configs:
     content: |
       models:
         - name: ${MODEL:-ibm-granite/granite-4.0-350m}
-          aliases: ["gpt-*", "claude-*", "deepseek-*"]
+          aliases: ["gpt-*", "o[0-9]*", "claude-*", "gemini-*", "deepseek-*", "qwen-*"]
           url: http://router:8000
           context_length: ${CONTEXT_LENGTH:-32768}
 

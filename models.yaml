@@ -1,7 +1,8 @@
 # The models that `surecall serve` offers. docs/configuration.md lists every key.
 models:
   - name: ibm-granite/granite-4.0-350m            # a hub id or a folder
-    aliases: ["gpt-*", "claude-*", "deepseek-*"]  # so that a client changes only base_url
+    # Other names to answer to, so that a client changes only base_url:
+    aliases: ["gpt-*", "o[0-9]*", "claude-*", "gemini-*", "deepseek-*", "qwen-*"]
     engine: auto                                  # vllm with an NVIDIA GPU, else embedded
 
   # One GPU:
@@ -15,6 +16,12 @@ models:
   #   engine: vllm
   #   gpus: [0, 1]
   #   args: [--tensor-parallel-size, "2"]
+
+  # Embeddings, under a short name:
+  # - name: minilm
+  #   source: sentence-transformers/all-MiniLM-L6-v2
+  #   task: embed
+  #   aliases: ["text-embedding-*"]
 
   # A vLLM or vllm-router that is already running:
   # - name: Qwen/Qwen3-14B

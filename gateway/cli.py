@@ -12,16 +12,18 @@ import typer
 from gateway import config as configuration
 from gateway import logs
 from gateway.api import APIS, inspection
+from gateway.engines.base import Source
 from gateway.engines.hardware import has_nvidia_gpu
 from gateway.engines.vllm import options, process
 from gateway.errors import GatewayError, StartupError
 from gateway.prompt import checkpoint
 from gateway.server import process as server
 from gateway.service import access
+from gateway.types import Task
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 ConfigOption = Annotated[Path | None, typer.Option(help="Default: ./models.yaml, else the packaged one.")]
-_APIS = {api.name: api for api in APIS}
+_APIS = {api.name: api for api in APIS if api.translate}
 
 
 @app.callback()
@@ -65,13 +67,15 @@ def vllm(
     model: Annotated[str, typer.Argument(help="A hub id or a folder.")],
     args: Annotated[list[str] | None, typer.Argument(help="Options for `vllm serve`. They win over ours.")] = None,
     speculation: Literal["auto", "off"] = "auto",
+    task: Task = "chat",
 ) -> None:
     """Run `vllm serve` with all that a gateway needs to attach to it by `url`."""
     if model.startswith("-"):
         raise typer.BadParameter("the model comes before vLLM's options", param_hint="MODEL")
-    launch = options.Launch(model, args or (), speculate=speculation == "auto")
+    launch = options.Launch(model, args or (), speculate=speculation == "auto", pools=task in ("embed", "rerank"))
+    source = Source(model, launch.option("--revision"))
     with _reported():
-        process.become(launch, options.flags(launch, [launch], checkpoint.read_config(model), has_nvidia_gpu()))
+        process.become(launch, options.flags(launch, [launch], checkpoint.read_config(source), has_nvidia_gpu()))
 
 
 @app.command()

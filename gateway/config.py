@@ -19,11 +19,12 @@ from pydantic import (
 )
 
 from gateway.errors import StartupError
-from gateway.types import OutOfBounds, Sampling
+from gateway.types import OutOfBounds, Sampling, Task
 from grammars.formats.known import FORMATS
 
 FILE_NAME = "models.yaml"
 _LAUNCH_KEYS = {"command", "args", "gpus", "speculation"}
+_BASE_KEYS = {*_LAUNCH_KEYS, "engine", "url", "task", "context_length", "trust_remote_code"}
 
 
 def _beside_the_file(path: object, info: ValidationInfo) -> object:
@@ -47,6 +48,12 @@ class SelectionConfig(_Section):
 
 class ModelConfig(_Section):
     name: str = Field(min_length=1)
+    source: str = ""
+    """A hub id or a folder. It is `name` unless it is given."""
+    revision: str | None = None
+    task: Annotated[Task, _ANY_CASE] = "chat"
+    base: str | None = None
+    """With it, `source` is a LoRA adapter for the model of this name."""
     aliases: Words = Field(default_factory=list)
     engine: Annotated[Literal["auto", "embedded", "vllm"], _ANY_CASE] = "auto"
     context_length: int | None = Field(default=None, ge=64)
@@ -59,6 +66,7 @@ class ModelConfig(_Section):
     sampling: Sampling = Sampling()
     select_tools: SelectionConfig | None = None
     fit_context: bool = False
+    allow_token_ids: bool = False
     trust_remote_code: bool = False
     url: HttpUrl | None = None
     command: str | None = None
@@ -75,12 +83,19 @@ class ModelConfig(_Section):
 
     @model_validator(mode="after")
     def _keys_fit_the_engine(self) -> Self:
+        self.source = self.source or self.name
+        if self.base and (keys := sorted(self.model_fields_set & _BASE_KEYS)):
+            raise ValueError(f"`{keys[0]}` belongs to the base model, not to its adapter")
         launch = sorted(self.model_fields_set & _LAUNCH_KEYS)
         if self.engine == "embedded" and (keys := ["url"] if self.url else launch):
             raise ValueError(f"`{keys[0]}` is for vLLM, but `engine` is embedded")
         if self.url and launch:
             raise ValueError(f"`{launch[0]}` is for a vLLM that Surecall starts, but `url` attaches to a running one")
         return self
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return ("chat", "complete") if self.task == "chat" else (self.task,)
 
 
 class KeyConfig(_Section):
@@ -105,6 +120,9 @@ class TlsConfig(_Section):
 class Limits(_Section):
     body_mb: int = Field(default=32, ge=1)
     tools: int = Field(default=1024, ge=1)
+    images: int = Field(default=100, ge=0)
+    image_mb: int = Field(default=20, ge=1)
+    image_megapixels: int = Field(default=50, ge=1, le=80)
     queue: int = Field(default=1024, ge=1)
     request_seconds: float = Field(default=1800, gt=0)
     client_seconds: float = Field(default=30, gt=0)
@@ -118,6 +136,7 @@ class Config(_Section):
     models: list[ModelConfig] = Field(min_length=1)
     keys: list[KeyConfig] = Field(default_factory=list)
     cors_origins: Words = Field(default_factory=list)
+    image_hosts: Words = Field(default_factory=list)
     tls: TlsConfig | None = None
     audit: AuditConfig | None = None
     limits: Limits = Limits()
@@ -129,6 +148,19 @@ class Config(_Section):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{twice[0]} is listed twice")
         return entries
+
+    @field_validator("models")
+    @classmethod
+    def _adapters_inherit(cls, models: list[ModelConfig]) -> list[ModelConfig]:
+        """An adapter has its base's settings, but for those that it gives itself."""
+        bases = {model.name: model for model in models if not model.base and "complete" in model.tasks}
+        for index, model in enumerate(models):
+            if model.base and model.base not in bases:
+                raise ValueError(f"the `base` of {model.name} is {model.base}, which is no language model in this list")
+            if model.base:
+                own = model.model_fields_set | {"source", "revision", "aliases"}
+                models[index] = bases[model.base].model_copy(update={key: getattr(model, key) for key in own})
+        return models
 
     @field_validator("cors_origins")
     @classmethod
@@ -168,6 +200,8 @@ def load(model: str | None, path: Path | None) -> Config:
     config = read(path or (local if local.exists() else _packaged()))
     if model:  # the file's keys and limits hold for it too
         listed = [entry for entry in config.models if entry.name == model]
+        needed = {name for entry in listed for name in (entry.base, entry.select_tools and entry.select_tools.model)}
+        listed += [entry for entry in config.models if entry.name in needed]
         config.models = listed or [ModelConfig(name=model, aliases=read(_packaged()).models[0].aliases)]
     return config
 

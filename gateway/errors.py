@@ -33,8 +33,8 @@ class InvalidSchema(InvalidRequest):
 class ContextLengthExceeded(InvalidRequest):
     code = "context_length_exceeded"
 
-    def __init__(self, message: str, tokens: int, limit: int) -> None:
-        super().__init__(message, "messages")
+    def __init__(self, message: str, tokens: int, limit: int, param: str = "messages") -> None:
+        super().__init__(message, param)
         self.tokens = tokens
         self.limit = limit
 

@@ -11,6 +11,7 @@ KEY_VARIABLE = "SURECALL_API_KEY"
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Role = Literal["system", "user", "assistant", "tool"]
+Task = Literal["chat", "complete", "embed", "rerank"]
 OutOfBounds = Literal["refuse", "coerce"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 ANY_OBJECT = {"type": "object"}
@@ -29,7 +30,10 @@ class Sampling(BaseModel):
     presence_penalty: float = Field(default=0, ge=-2, le=2)
     frequency_penalty: float = Field(default=0, ge=-2, le=2)
     repetition_penalty: float = Field(default=1, ge=0.01, le=100)
-    logit_bias: dict[Annotated[int, Field(ge=0)], Annotated[float, Field(ge=-100, le=100)]] = {}
+    # vLLM checks their number only in its worker, where an error ends the engine.
+    logit_bias: dict[Annotated[int, Field(ge=0)], Annotated[float, Field(ge=-100, le=100)]] = Field(
+        default_factory=dict, max_length=1024
+    )
     seed: int | None = None
 
     def over(self, defaults: "Sampling") -> "Sampling":
@@ -83,6 +87,28 @@ class Omission(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Image:
+    """An image file that is known to decode. Its size is as it is to be shown."""
+
+    data: bytes = field(repr=False)
+    media_type: str
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image in a message, whose text holds `mark` in its place."""
+
+    mark: str
+    source: str = field(repr=False)
+    """A URL, a data URL or bare base64."""
+    param: str
+    image: Image | None = None
+    """It is loaded only for a model that can see."""
+
+
+@dataclass(frozen=True)
 class Message:
     role: Role
     text: str
@@ -91,6 +117,7 @@ class Message:
     name: str | None = None
     reasoning: str = ""
     omitted: tuple[Omission, ...] = ()
+    pictures: tuple[Picture, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -134,6 +161,8 @@ class Request:
     """None leaves it to each tool."""
     omitted: tuple[Omission, ...] = ()
     """Beside those of its messages."""
+    logprobs: int | None = None
+    """How many alternatives to give with each token of the text. None asks for no log probabilities."""
     client: str = ""
     """Who asks. Different clients share no prefix cache."""
 
@@ -143,9 +172,25 @@ class Started:
     """The engine has taken the request, so it can no longer be refused."""
 
 
+class Odds(NamedTuple):
+    """A token's log probability, and those of the likeliest tokens in its place, by id."""
+
+    logprob: float
+    top: tuple[tuple[int, float], ...] = ()
+
+
+class Score(NamedTuple):
+    """`Odds`, with each token spelled. A prompt's first token has none."""
+
+    token: bytes
+    logprob: float | None
+    top: tuple[tuple[bytes, float], ...] = ()
+
+
 @dataclass(frozen=True)
 class Text:
     text: str
+    scores: tuple[Score, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,12 @@
-"""Reads the content of a message or a tool's result, in any API's parts. What is not text is reported."""
+"""Reads the content of a message or a tool's result, in any API's parts. All but text and images is reported."""
 
-import binascii
 import json
-from base64 import b64decode
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
 from gateway.errors import InvalidRequest
-from gateway.types import Call, Message, Omission, Role
-
-MEDIA = {"images": "image", "audio": "audio", "videos": "video", "files": "file"}
-"""The kinds of omission that a model with other senses could have read, and the word for each in a placeholder."""
+from gateway.prompt.pictures import blind, data_of, new_picture, placeholder
+from gateway.types import Call, Message, Omission, Picture, Role
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text", "summary_text", "reasoning.text", "reasoning.summary")
@@ -30,6 +25,7 @@ class Content:
     texts: list[str] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     omitted: list[Omission] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
     found_tools: list[str] = field(default_factory=list)
     """The names that a tool search gave."""
 
@@ -41,7 +37,7 @@ class Content:
         self, role: Role, calls: tuple[Call, ...] = (), call_id: str | None = None, name: str | None = None
     ) -> Message:
         reasoning = "\n".join(dict.fromkeys(filter(None, self.thoughts)))  # some clients send it under two names
-        return Message(role, self.text, calls, call_id, name, reasoning, tuple(self.omitted))
+        return Message(role, self.text, calls, call_id, name, reasoning, tuple(self.omitted), tuple(self.pictures))
 
     def add(self, content: Any, param: str) -> "Content":
         if isinstance(content, str):
@@ -68,8 +64,9 @@ class Content:
 
     def add_thought(self, thought: Any, param: str) -> "Content":
         inner = Content().add(thought, param)
-        self.thoughts += inner.texts + inner.thoughts
-        self.omitted += inner.omitted
+        unseen = blind(inner.message("assistant"))
+        self.thoughts += ([unseen.text] if inner.pictures else inner.texts) + inner.thoughts
+        self.omitted += unseen.omitted
         return self
 
     def _part(self, part: dict[str, Any], param: str) -> None:
@@ -89,6 +86,8 @@ class Content:
         elif kind == "tool_reference":
             self.found_tools.append(name := str(part.get("tool_name")))
             self.texts.append(f"[tool: {name}]")
+        elif _sense(kind) == "images" and (source := _image_source(part)) is not None:
+            self._picture(source, param)
         elif sense := _sense(kind):
             self._placeholder(sense, param)
         elif text := [key for key in ("text", "content") if isinstance(part.get(key), str | list) and part[key]]:
@@ -106,13 +105,19 @@ class Content:
                 self.texts.append(text)
             case {"type": "content", "content": content}:
                 self.add(content, f"{param}.source.content")
+            case {"file_data": str(data)} if data.startswith("data:image/") and not data.startswith("data:image/svg"):
+                self._picture(data, param)
             case {"file_data": str(data)} | {"data": str(data)} | {"base64": str(data)} if read := _decoded(data):
                 self.texts.append(read)
             case _:
                 self._placeholder("files", param)
 
+    def _picture(self, source: str, param: str) -> None:
+        self.pictures.append(picture := new_picture(source, param))
+        self.texts.append(picture.mark)
+
     def _placeholder(self, kind: str, param: str) -> None:
-        self.texts.append(f"[{MEDIA[kind]} omitted: this server reads text only]")
+        self.texts.append(placeholder(kind))
         self.omitted.append(Omission(kind, param=param))
 
 
@@ -134,12 +139,20 @@ def _is_part(entry: Any) -> bool:
     return (kind, True) in (("search_result", "content" in entry), ("tool_reference", "tool_name" in entry))
 
 
+def _image_source(part: dict[str, Any]) -> str | None:
+    """None for an image that only a vendor's servers hold."""
+    for key in ("image_url", "source", "url", "data", "base64", "image"):
+        if isinstance(value := part.get(key), dict):
+            return _image_source(value)
+        if isinstance(value, str):
+            return value
+    return None
+
+
 def _decoded(data: str) -> str | None:
     """The text of a data URL, or of bare base64. None if it holds anything but UTF-8 text."""
-    head, _, body = data.partition(",") if data.startswith("data:") else (";base64", "", data)
     try:
-        raw = b64decode("".join(body.split()), validate=True) if head.endswith(";base64") else unquote_to_bytes(body)
-        text = raw.decode("utf-8-sig")
-    except (binascii.Error, ValueError):
+        text = (data_of(data) or b"").decode("utf-8-sig")
+    except ValueError:
         return None
     return None if text.startswith("%PDF") or "\0" in text else text

@@ -7,8 +7,12 @@ from gateway.api import APIS, wire
 from gateway.api.base import Api
 from gateway.api.notes import Notes
 from gateway.config import Config, ModelConfig
-from gateway.errors import ModelNotFound
-from gateway.service.models import Models, load_prompter, load_selector
+from gateway.errors import ModelNotFound, Unsupported
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.service import images
+from gateway.service.loading import base_of, load_files, load_selector
+from gateway.service.models import Models
+from gateway.service.starting import source_of
 from gateway.turn.plan import Planner
 from gateway.types import Request
 
@@ -18,21 +22,28 @@ def _read(body: bytes, api: Api | None) -> tuple[str, Request]:
     if isinstance(data, dict):
         data.setdefault("model", "gpt-4o")
         api = api or next((api for api in APIS if api.recognises(data)), None)
-    return (api or APIS[-1]).translate(data)
+    translate = (api or APIS[-1]).translate
+    assert translate
+    return translate(data)
 
 
 async def report(body: bytes, api: Api | None, model: str | None, config: Config) -> str:
     named, request = _read(body, api)
     models = Models(config)
     try:
-        entry = models.resolve(model or named)
+        entry = models.resolve(model or named, task="chat")
     except ModelNotFound:
         entry = ModelConfig(name=model or named)
-    checkpoint, prompter = load_prompter(entry)
+    files = load_files(entry, Checkpoint.load(source_of(base_of(entry, config))))
+    if (prompter := files.prompter) is None:
+        raise Unsupported(f"The model {entry.name!r} cannot chat.")
+    request = await images.settled(request, prompter.sight is not None, (), config)
     # A prompt that is too long is the one most worth seeing, so the context counts only where it is fitted to.
     context = ((request.fit or entry.fit_context) and entry.context_length) or sys.maxsize
     async with aclosing(models.workers):
-        planner = Planner(prompter, models.schemas, lambda: context, entry, config.limits.tools, load_selector(entry))
+        planner = Planner(
+            prompter, models.schemas, lambda: context, entry, config.limits.tools, load_selector(entry, config)
+        )
         plan = await planner.plan(request)
     deferred = [f"{name}: {what}" for name, schema in plan.grammar.shape.tools for what in schema.deferred]
     deferred += [f"answer: {what}" for what in plan.grammar.shape.answer.deferred] if plan.grammar.shape.answer else []
@@ -42,7 +53,7 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
     sections = {
         "Model": entry.name,
         "Format": "\n".join([prompter.summary, *(f"Passed over: {failure}" for failure in prompter.failures)]),
-        f"Prompt ({len(plan.prompt)} tokens)": checkpoint.tokenizer.decode(
+        f"Prompt ({plan.length} tokens)": files.checkpoint.tokenizer.decode(
             plan.prompt, clean_up_tokenization_spaces=False
         ),
         "Grammar": plan.grammar.lark.rstrip(),

@@ -1,8 +1,9 @@
 """What Chat Completions and Responses have in common."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
@@ -14,9 +15,15 @@ from gateway.api.placing import schema_in
 from gateway.api.tools import Described
 from gateway.api.wire import Wire
 from gateway.errors import GatewayError
+from gateway.service.exchange import Card
 from grammars import custom
 
 KEY_HEADER = KeyHeader("Authorization", "Bearer")
+MAX_INPUTS = 2048
+
+_Ids = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(min_length=1)]
+_SEVERAL = Field(min_length=1, max_length=MAX_INPUTS)
+Inputs = str | Annotated[list[str], _SEVERAL] | _Ids | Annotated[list[_Ids], _SEVERAL]
 
 
 def error_body(error: GatewayError) -> dict[str, Any]:
@@ -24,8 +31,35 @@ def error_body(error: GatewayError) -> dict[str, Any]:
     return {"error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}}
 
 
-def model_card(name: str, created: int) -> dict[str, Any]:
-    return {"id": name, "object": "model", "created": created, "owned_by": "surecall"}
+def model_card(card: Card) -> dict[str, Any]:
+    ours = {"context_length": card.context_length, "abilities": card.abilities}
+    return {"id": card.name, "object": "model", "created": card.created, "owned_by": "surecall", **ours}
+
+
+def logprobs(scores: Iterable[types.Score]) -> list[dict[str, Any]]:
+    def entry(token: bytes, logprob: float | None) -> dict[str, Any]:
+        return {"token": token.decode(errors="replace"), "logprob": logprob, "bytes": list(token)}
+
+    return [
+        entry(token, logprob) | {"top_logprobs": [entry(*other) for other in top]} for token, logprob, top in scores
+    ]
+
+
+def usage(spent: Sequence[types.Usage], choices: int) -> dict[str, Any]:
+    """Each prompt has so many `choices`, in a row, and counts once."""
+    groups = [spent[at : at + choices] for at in range(0, len(spent), choices)]
+    prompt, completion = sum(max(u.prompt for u in group) for group in groups), sum(u.completion for u in spent)
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "prompt_tokens_details": {"cached_tokens": sum(min(u.cached for u in group) for group in groups)},
+        "completion_tokens_details": {"reasoning_tokens": sum(u.reasoning for u in spent)},
+    }
+
+
+class StreamOptions(Wire):
+    include_usage: bool = False
 
 
 class Grammar(Wire):
@@ -68,3 +102,13 @@ def custom_input(call: types.Call) -> str:
 def as_text(arguments: Any) -> str:
     """Some clients put an object where the protocol has its JSON text."""
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+def batch_of(given: Inputs) -> Sequence[str] | Sequence[list[int]]:
+    """One text, one list of token ids, or several of either, as several."""
+    match given:
+        case str():
+            return [given]
+        case [int(), *_]:
+            return [cast(list[int], given)]
+    return cast(Sequence[str] | Sequence[list[int]], given)

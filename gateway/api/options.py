@@ -8,11 +8,15 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from gateway import types
 from gateway.api import wire
 from gateway.api.answers import answer_of
-from gateway.api.content import MEDIA, Content
+from gateway.api.content import Content
 from gateway.api.tools import Offer
 from gateway.api.wire import Wire
 from gateway.errors import InvalidRequest, Unsupported
+from gateway.prompt.pictures import blind
 
+MAX_CHOICES = 128
+TOKEN_LIMIT = AliasChoices("max_tokens", "max_new_tokens", "n_predict")
+Alternatives = Annotated[int, Field(ge=0, le=20)]
 Stop = Annotated[str, Field(max_length=1000)]
 Stops = Annotated[list[Stop], Field(max_length=64)]
 Verbosity = Literal["low", "medium", "high"]
@@ -71,7 +75,7 @@ class Options(Wire):
     stop_sequences: Stops | None = None
     max_completion_tokens: Limit = None
     max_output_tokens: Limit = None
-    max_tokens: Limit = Field(default=None, validation_alias=AliasChoices("max_tokens", "max_new_tokens", "n_predict"))
+    max_tokens: Limit = Field(default=None, validation_alias=TOKEN_LIMIT)
     thinking: Thinking | bool | None = None
     reasoning: Thinking | bool | None = None
     reasoning_effort: types.Effort | None = None
@@ -93,11 +97,8 @@ class Options(Wire):
         prefilled: bool = False,
     ) -> types.Request:
         """`prefilled` says that the last message is the start of the reply."""
-        for name, value in self.extra.items():
-            if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
-                raise Unsupported(f"This server does not support {name}.", name)
+        self.refuse_unsupported()
         messages, prefill = self._split([*self._rules(), *messages], prefilled)
-        _refuse_media_in_question(messages)
         offer.hosted += (name for name in _HOSTED_FIELDS if self.extra.get(name, False) not in (False, []))
         tools, unoffered = offer.settle(choice, messages)
         settings = [setting for setting in (self.thinking, self.reasoning) if isinstance(setting, Thinking)]
@@ -110,9 +111,9 @@ class Options(Wire):
             choice=choice,
             parallel=self.parallel_tool_calls,
             answer=answer_of(self.extra),
-            stop=tuple(filter(None, [*_listed(self.stop), *(self.stop_sequences or ())])),
+            stop=self.stops(),
             max_tokens=self.max_completion_tokens or self.max_output_tokens or self.max_tokens,
-            sampling=self._sampling(),
+            sampling=self.sampling(),
             effort="none" if thinks is False else effort,
             thinking_budget=min(budgets, default=None),
             shows_reasoning=self.include_reasoning and not any(setting.exclude for setting in settings),
@@ -120,6 +121,14 @@ class Options(Wire):
             prefill=prefill.text,
             omitted=(*omitted, *unoffered, *prefill.omitted, *([_REASONING] if prefill.reasoning else ())),
         )
+
+    def refuse_unsupported(self) -> None:
+        for name, value in self.extra.items():
+            if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
+                raise Unsupported(f"This server does not support {name}.", name)
+
+    def stops(self) -> tuple[str, ...]:
+        return tuple(filter(None, [*_listed(self.stop), *(self.stop_sequences or ())]))
 
     def thinks(self) -> bool | None:
         """None if the request does not say. Where its fields disagree, off wins."""
@@ -150,25 +159,12 @@ class Options(Wire):
             return tuple(messages), _NO_PREFILL
         if messages[-1].role != "assistant" or messages[-1].calls:
             raise InvalidRequest("Only an assistant's text can be continued.", "continue_final_message")
-        return tuple(messages[:-1]), messages[-1]
+        return tuple(messages[:-1]), blind(messages[-1])
 
-    def _sampling(self) -> types.Sampling:
+    def sampling(self) -> types.Sampling:
         given = {_SAMPLING_NAMES[name]: value for name, value in self.extra.items() if name in _SAMPLING_NAMES}
         return wire.validate(types.Sampling, given)
 
 
 def _listed(stop: str | list[str]) -> list[str]:
     return [stop] if isinstance(stop, str) else stop
-
-
-def _refuse_media_in_question(messages: Sequence[types.Message]) -> None:
-    """An answer to it would be made up. But clients also move a tool's picture into a user message after its result."""
-    spoken = (message for message in reversed(messages) if message.role != "system")
-    last = next(spoken, None)
-    media = [omission for omission in last.omitted if omission.kind in MEDIA] if last and last.role == "user" else []
-    if not media:
-        return
-    before = next((message for message in spoken if message.role != "user" or not message.omitted), None)
-    if not (before and before.role == "tool"):
-        kind, param = MEDIA[media[0].kind], media[0].param
-        raise Unsupported(f"{param}: this server reads text only, and cannot answer about this {kind}.", param)

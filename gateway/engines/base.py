@@ -2,30 +2,60 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
-from gateway.types import Sampling
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.types import Image, Odds, Sampling
 from grammars.drafting.hints import Hints
 from grammars.vocabulary import Vocabulary
 
 Finish = Literal["stop", "length"]
 
 
+J_contra = TypeVar("J_contra", contravariant=True)
+S_co = TypeVar("S_co", covariant=True)
+
+
 @dataclass(frozen=True)
-class ModelSpec:
-    """All that an engine knows of the model that it runs."""
+class Source:
+    """Where a model's files are."""
 
     name: str
+    revision: str | None = None
+    trust_remote_code: bool = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `from_pretrained`."""
+        return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+
+
+@dataclass(frozen=True)
+class Sight:
+    """A model's processor, and the markup that stands for an image in a prompt until the processor expands it."""
+
+    processor: Any
+    markup: str
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that an engine knows of the language model that it runs."""
+
+    source: Source
     vocabulary: Vocabulary
     context_length: int | None = None
     """None leaves it to the engine."""
-    trust_remote_code: bool = False
+    sight: Sight | None = None
+    adapters: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Job:
     prompt: list[int]
-    grammar: str
+    grammar: str | None
     max_tokens: int
     sampling: Sampling
     stop_tokens: frozenset[int] = frozenset()
@@ -34,6 +64,12 @@ class Job:
     """A secret: jobs share cached prefixes only if it is the same."""
     hints: Hints | None = None
     """What an engine may draft the job's tokens from."""
+    images: Sequence[Image] = ()
+    """One for each time that the prompt holds `Sight.markup`."""
+    adapter: str | None = None
+    logprobs: int | None = None
+    """How many alternatives to give in each token's odds. None asks for no odds."""
+    scores_prompt: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,13 +78,31 @@ class Step:
     finish: Finish | None = None
     cached: int | None = None
     """Prompt tokens that came from the prefix cache, once the engine has said so."""
+    odds: Sequence[Odds] = ()
+    prompt_odds: Sequence[Odds] = ()
+    """In the first step, those of the prompt from its second token on."""
 
 
-class Engine(Protocol):
+@dataclass(frozen=True)
+class Batch:
+    """Texts to embed or, with a `query`, to score against it. An input that is too long is truncated."""
+
+    inputs: Sequence[str] | Sequence[list[int]]
+    query: str | None = None
+
+
+Pooled = NDArray[np.float32]
+"""A vector or a score for each input of a batch."""
+
+
+class Engine(Protocol[J_contra, S_co]):
+    """A language model takes a `Job` and gives `Step`s. A pooling model takes a `Batch`, and gives `Pooled` once."""
+
     context_length: int
+    sees: bool
 
-    def generate(self, job: Job) -> AsyncGenerator[Step]:
-        """New tokens as they come, batched with other jobs; the last step has `finish`.
+    def generate(self, job: J_contra) -> AsyncGenerator[S_co]:
+        """Results as they come, batched with other jobs. The last `Step` has `finish`.
 
         Any failure raises a `GatewayError`. Closing the generator cancels the job.
         """

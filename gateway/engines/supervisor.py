@@ -6,11 +6,15 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from gateway.engines.base import Engine, Job, Step
+from gateway.engines.base import Engine
 from gateway.errors import EngineUnavailable, GatewayError, StartupError
 
 log = logging.getLogger(__name__)
+
+J = TypeVar("J")
+S = TypeVar("S")
 
 _CHECK_SECONDS = 1.0
 _FAILED_CHECKS = 2
@@ -33,13 +37,14 @@ class _Waiting:
         self.failure = reason
 
 
-class Supervisor:
-    def __init__(self, name: str, start: Callable[[], AbstractAsyncContextManager[Engine]], stall: float) -> None:
+class Supervisor(Generic[J, S]):
+    def __init__(self, name: str, start: Callable[[], AbstractAsyncContextManager[Engine[J, S]]], stall: float) -> None:
         self.context_length = 0
+        self.sees = False
         self._name = name
         self._start = start
         self._stall = stall
-        self._engine: Engine | None = None
+        self._engine: Engine[J, S] | None = None
         self._jobs: set[_Waiting] = set()
         self._last_step = 0.0
         self._first_start: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -63,7 +68,7 @@ class Supervisor:
         with suppress(asyncio.CancelledError):
             await self._keeping
 
-    async def generate(self, job: Job) -> AsyncGenerator[Step]:
+    async def generate(self, job: J) -> AsyncGenerator[S]:
         if self._engine is None:
             raise EngineUnavailable("The model's engine is down and is being started again.")
         self._jobs.add(waiting := _Waiting(time.monotonic()))
@@ -101,8 +106,9 @@ class Supervisor:
             await asyncio.sleep(back_off)
             back_off = min(2 * back_off, _LONGEST_BACK_OFF)
 
-    async def _serve(self, engine: Engine) -> None:
+    async def _serve(self, engine: Engine[J, S]) -> None:
         self._engine, self.context_length, reason = engine, engine.context_length, "was stopped"
+        self.sees = engine.sees
         if self._first_start.done():
             log.info("The engine of %s is back", self._name)
         else:
@@ -113,7 +119,7 @@ class Supervisor:
         finally:
             self.interrupt(reason)
 
-    async def _watch(self, engine: Engine) -> str:
+    async def _watch(self, engine: Engine[J, S]) -> str:
         failed = 0
         while failed < _FAILED_CHECKS:
             await asyncio.sleep(_CHECK_SECONDS / (1 + 4 * failed))

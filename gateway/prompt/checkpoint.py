@@ -1,12 +1,22 @@
 """A model's small files: its tokenizer, chat template and configuration. No weights are read here."""
 
+import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
+from gateway.engines.base import Source
 from gateway.errors import StartupError
 from gateway.types import Sampling
+from grammars.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+_GENERATION = "generation_config.json"
 
 
 @dataclass(frozen=True)
@@ -14,21 +24,36 @@ class Checkpoint:
     tokenizer: Any
     config: dict[str, Any]
     generation: dict[str, Any]
+    processor: Any = None
+    """Only a model that can see has one."""
 
     @classmethod
-    def load(cls, name: str, trust_remote_code: bool = False) -> Self:
+    def load(cls, source: Source) -> Self:
         from transformers import AutoTokenizer, GenerationConfig
         from transformers.utils.hub import cached_file
 
-        config = read_config(name)
+        name, revision, config = source.name, source.revision, read_config(source)
         with _loading(name):
             # Mistral's own tokenizer class, the default where it is installed, has no template and no grammar support.
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code, mistral_format=False)
-            found = cached_file(name, "generation_config.json", _raise_exceptions_for_missing_entries=False)
-            generation = GenerationConfig.from_pretrained(name).to_diff_dict() if found else {}
+            tokenizer = AutoTokenizer.from_pretrained(name, mistral_format=False, **source.options)
+            found = cached_file(name, _GENERATION, revision=revision, _raise_exceptions_for_missing_entries=False)
+            generation = GenerationConfig.from_pretrained(Path(found).parent).to_diff_dict() if found else {}
         if not tokenizer.is_fast:
-            raise StartupError(f"{name} has only a slow tokenizer; grammars need one with a tokenizer.json")
-        return cls(tokenizer, config, generation)
+            raise StartupError(f"{name} has only a slow tokenizer; Surecall needs one with a tokenizer.json")
+        tokenizer.backend_tokenizer.no_truncation()
+        tokenizer.backend_tokenizer.no_padding()
+        processor = _processor(source) if "vision_config" in config else None
+        tokenizer.chat_template = getattr(processor, "chat_template", None) or tokenizer.chat_template
+        return cls(tokenizer, config, generation, processor)
+
+    def vocabulary(self) -> Vocabulary:
+        import llguidance.hf  # it imports transformers, which reads its settings from the environment
+
+        return Vocabulary(llguidance.hf.from_tokenizer(self.tokenizer), self.added_tokens, self.eos_ids)
+
+    @property
+    def added_tokens(self) -> dict[str, int]:
+        return {token.content: id_ for id_, token in self.tokenizer.added_tokens_decoder.items()}
 
     @property
     def sampling(self) -> Sampling:
@@ -44,19 +69,45 @@ class Checkpoint:
         ids = [self.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
         return {id_ for id_ in ids if id_ is not None}
 
-    @property
+    @cached_property
+    def special_ids(self) -> frozenset[int]:
+        return frozenset(id_ for id_, token in self.tokenizer.added_tokens_decoder.items() if token.special)
+
+    @cached_property
     def vocabulary_size(self) -> int:
         """A tokenizer may have tokens that the model has not."""
         return min(len(self.tokenizer), int(self.config.get("vocab_size") or len(self.tokenizer)))
 
 
-def read_config(name: str) -> dict[str, Any]:
+def read_config(source: Source) -> dict[str, Any]:
     """The model's `config.json`, with the settings of its text model at the top."""
     from transformers import PreTrainedConfig
 
-    with _loading(name):
-        config, _ = PreTrainedConfig.get_config_dict(name)
+    with _loading(source.name):
+        config, _ = PreTrainedConfig.get_config_dict(source.name, revision=source.revision)
     return dict(config | (config.get("text_config") or {}))
+
+
+def read_adapter(source: Source) -> tuple[str, int]:
+    """A LoRA adapter's folder, downloaded if need be, and its rank."""
+    from huggingface_hub import snapshot_download
+
+    with _loading(source.name):
+        is_local = Path(source.name).is_dir()
+        folder = Path(source.name if is_local else snapshot_download(source.name, revision=source.revision)).resolve()
+        settings = json.loads((folder / "adapter_config.json").read_bytes())
+    return str(folder), max([settings.get("r", 1), *(settings.get("rank_pattern") or {}).values()])
+
+
+def _processor(source: Source) -> Any:
+    from transformers import AutoProcessor
+
+    try:
+        processor = AutoProcessor.from_pretrained(source.name, mistral_format=False, **source.options)
+    except (ImportError, OSError, ValueError) as error:
+        log.warning("%s is served without images, since its processor does not load: %s", source.name, error)
+        return None
+    return processor if hasattr(processor, "image_processor") else None
 
 
 @contextmanager

@@ -30,11 +30,12 @@ class Context:
     def encode(self, request: Request, tools: Sequence[Tool]) -> Encoded:
         prompt = self._prompter.render(request, tools)
         ids, count = self._tokens(prompt.rendered)
+        count += prompt.image_tokens
         room = self._length - min(request.max_tokens or self._length, self._length // 8)
         if request.fit and count > room and (fitted := self._fitted(request, tools, room)):
             return fitted
         if count >= self._length:
-            raise self._too_long(request, tools, count, exact=bool(ids))
+            raise self._too_long(request, tools, count, prompt.image_tokens, exact=bool(ids))
         return Encoded(prompt, ids, {})
 
     def _fitted(self, request: Request, tools: Sequence[Tool], room: int) -> Encoded | None:
@@ -43,7 +44,11 @@ class Context:
             prompt = self._prompter.render(replace(request, messages=messages), tools)
             return prompt, self._tokens(prompt.rendered)[0]
 
-        if fitted := fit(request.messages, lambda messages: 0 < len(attempt(messages)[1]) <= room, room):
+        def fits(messages: tuple[Message, ...]) -> bool:
+            prompt, ids = attempt(messages)
+            return 0 < len(ids) <= room - prompt.image_tokens
+
+        if fitted := fit(request.messages, fits, room):
             return Encoded(*attempt(fitted.messages), {"results": fitted.shortened, "messages": fitted.dropped})
         return None
 
@@ -60,7 +65,9 @@ class Context:
     def _count(self, text: str) -> int:
         return self._tokens(text)[1]
 
-    def _too_long(self, request: Request, tools: Sequence[Tool], total: int, exact: bool) -> ContextLengthExceeded:
+    def _too_long(
+        self, request: Request, tools: Sequence[Tool], total: int, images: int, exact: bool
+    ) -> ContextLengthExceeded:
         bare = replace(request, messages=(Message("user", "."),), prefill="")
         with_tools, without = (self._count(self._prompter.render(bare, offer).rendered) for offer in (tools, ()))
         texts = [(m.role, m.text + "".join(call.arguments for call in m.calls)) for m in request.messages]
@@ -69,7 +76,8 @@ class Context:
         return ContextLengthExceeded(
             f"This model's maximum context length is {self._length} tokens. However, the request takes "
             f"{'' if exact else 'about '}{total}: "
-            f"{tools_tokens} for tools and {total - tools_tokens} for the history, whose largest message "
+            f"{f'{images} for images, ' if images else ''}"
+            f"{tools_tokens} for tools and {total - images - tools_tokens} for the history, whose largest message "
             f"(role {role}) takes {self._count(self._tokenizer.protect(text))}.",
             total,
             self._length,

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from gateway.prompt.pairing import paired
+from gateway.prompt.pictures import MARK
 from gateway.types import Message
 
 SHORTEST_RESULT = 200
 """Characters."""
+_PICTURE_BYTES = 4000
+"""What a picture counts for in choosing the places to cut. Whether a history fits is counted exactly."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,9 @@ def _shortened(message: Message, cap: int) -> Message:
     text, half = message.text, cap // 2
     if message.role != "tool" or len(text) <= cap + 50:
         return message
-    return replace(message, text=f"{text[:half]}\n[... {len(text) - 2 * half} characters omitted ...]\n{text[-half:]}")
+    marks, text = "".join(picture.mark for picture in message.pictures), MARK.sub("", text)
+    gap = f"\n[... {max(len(text) - 2 * half, 0)} characters omitted ...]\n"
+    return replace(message, text=text[:half] + gap + text[max(half, len(text) - half) :] + marks)
 
 
 def _selections(messages: Sequence[Message], step: int) -> Iterator[list[int]]:
@@ -72,4 +77,5 @@ def _whole_before(messages: Sequence[Message]) -> set[int]:
 
 
 def _size(message: Message) -> int:
-    return 20 + len(message.text.encode()) + sum(40 + len(call.arguments.encode()) for call in message.calls)
+    calls = sum(40 + len(call.arguments.encode()) for call in message.calls)
+    return 20 + len(message.text.encode()) + calls + _PICTURE_BYTES * len(message.pictures)

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, groupby
 from typing import Any, Literal
 
 from gateway.prompt.offer import function, tool_prompt
 from gateway.prompt.pairing import paired
+from gateway.prompt.pictures import MARK
 from gateway.prompt.template import Template, TemplateRefusal
-from gateway.types import Call, Message, Tool
+from gateway.types import Call, Message, Picture, Tool
 from grammars.formats import NAME, CallFormat
 from grammars.formats.known import NAMED_ID
 from grammars.formats.writing import fill, write_calls
@@ -26,6 +27,9 @@ class Style:
     tools: Literal["argument", "flat", "system field", "written"] = "argument"
     shown_keywords: frozenset[str] | None = None
     """Those of a schema that it shows. None stands for all."""
+    image: str = ""
+    """The markup that it writes for an image."""
+    content_parts: bool = False
     needs_system: bool = False
     needs_reasoning: bool = False
     string_arguments: bool = False
@@ -45,6 +49,8 @@ class Style:
             "written",
             written_calls=True,
             written_results=True,
+            image=self.image,
+            content_parts=self.content_parts,
             needs_reasoning=self.needs_reasoning,
             no_system=self.no_system,
             no_late_system=True,
@@ -59,6 +65,8 @@ class Arranged:
     chat: list[Entry]
     tools: list[Entry]
     format: CallFormat
+    pictures: list[Picture]
+    """In the order of the prompt."""
 
     def render(self, template: Template, generate: bool = True, /, **variables: Any) -> str:
         rendered = template.render(self.chat, self.tools, generate, **variables)
@@ -109,7 +117,25 @@ def arrange(
         chat.insert(0, system)
     if style.tools != "flat":
         offer = [{"type": "function", "function": tool} for tool in offer if style.tools == "argument"]
-    return Arranged(_alternate(chat) if style.alternating else chat, offer, format_)
+    chat = _alternate(chat) if style.alternating else chat
+    pictures = {picture.mark: picture for message in messages for picture in message.pictures}
+    if not (pictures or style.content_parts):
+        return Arranged(chat, offer, format_, [])
+    shown = [pictures[mark] for entry in chat for mark in MARK.findall(entry["content"] or "") if mark in pictures]
+    return Arranged([_with_parts(entry, pictures, style) for entry in chat], offer, format_, shown)
+
+
+def _with_parts(entry: Entry, marks: Container[str], style: Style) -> Entry:
+    """Most templates take images only from the user. Elsewhere, as in a tool's result, we write their markup."""
+    pieces = list(filter(None, MARK.split(entry["content"] or "")))
+    has_images = any(piece in marks for piece in pieces)
+    if style.content_parts or (has_images and entry["role"] == "user"):
+        # The line ends that join a message's parts are ours, and the template spaces an image as it was trained.
+        texts = (piece.strip("\n") if has_images else piece for piece in pieces)
+        return entry | {
+            "content": [{"type": "image"} if t in marks else {"type": "text", "text": t} for t in texts if t]
+        }
+    return entry | {"content": "".join(style.image if p in marks else p for p in pieces)} if has_images else entry
 
 
 def _exchanges(messages: Sequence[Message], style: Style) -> Iterator[Message]:

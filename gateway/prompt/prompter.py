@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from gateway.engines.base import Sight
 from gateway.errors import InvalidRequest
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.history import arrange
 from gateway.prompt.probing import probe
 from gateway.prompt.proof import thinking_state
+from gateway.prompt.sight import ImageTokens, image_markup
 from gateway.prompt.template import RESERVED, Template, TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
-from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, Effort, Message, Request, Tool
-from grammars.vocabulary import Vocabulary
+from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, Effort, Image, Message, Picture, Request, Tool
 
 
 @dataclass(frozen=True)
@@ -21,21 +22,25 @@ class Prompt:
     rendered: str
     """With the client's text protected for `PromptTokenizer.encode`."""
     thinking: Literal["optional", "open", "closed"] | None
+    images: tuple[Image, ...] = ()
+    image_tokens: int = 0
+    """What the images add to the tokens of `rendered`."""
 
 
 class Prompter:
     """Knows one model's template, tokenizer and language. `format_name` and `template` override the model's own."""
 
     def __init__(self, checkpoint: Checkpoint, format_name: str | None = None, template: str | None = None) -> None:
-        import llguidance.hf  # it imports transformers, which reads its settings from the environment
-
-        hf = checkpoint.tokenizer
+        hf, added = checkpoint.tokenizer, checkpoint.added_tokens
         self._template = Template(hf, template)
-        added = {token.content: id_ for id_, token in hf.added_tokens_decoder.items()}
-        self.vocabulary = Vocabulary(llguidance.hf.from_tokenizer(hf), added, checkpoint.eos_ids)
+        self.vocabulary = checkpoint.vocabulary()
         self.vocabulary_size = checkpoint.vocabulary_size
         findings = probe(self._template, self.vocabulary, format_name)
-        self.language, self._style, self._reply_open = findings.language, findings.style, findings.reply_open
+        image = image_markup(self._template, self.vocabulary) if checkpoint.processor else ""
+        self.sight = Sight(checkpoint.processor, image) if image else None
+        self._image_tokens = self.sight and ImageTokens(self.sight, self.vocabulary)
+        self.language, self._reply_open = findings.language, findings.reply_open
+        self._style = replace(findings.style, image=image)
         self.summary = f"{self.language.format.name} ({findings.reason})"
         self.failures = findings.failures
         markup = "".join(self.language.format.markup)
@@ -51,7 +56,8 @@ class Prompter:
             try:
                 arranged = arrange(messages, tools, style, self.language.format, self.tokenizer.protect)
                 prompt = self._steer(arranged.render(self._template, True, **variables), request)
-                return self._prefilled(prompt, request) if request.prefill else prompt
+                prompt = self._prefilled(prompt, request) if request.prefill else prompt
+                return self._with_images(prompt, arranged.pictures) if arranged.pictures else prompt
             except (TemplateRefusal, RecursionError) as error:
                 problem = self.tokenizer.plain(str(error))
         raise InvalidRequest(f"The model's chat template refused the request: {problem}", "messages")
@@ -64,6 +70,13 @@ class Prompter:
         while thoughts and (end := text.rfind(thoughts[-1], 0, end)) >= 0:
             thoughts.pop()
         return len(thoughts)
+
+    def _with_images(self, prompt: Prompt, pictures: Sequence[Picture]) -> Prompt:
+        assert self._image_tokens
+        if prompt.rendered.count(self._style.image) != len(pictures):
+            raise TemplateRefusal("it does not show every image")
+        images = tuple(picture.image for picture in pictures if picture.image)
+        return replace(prompt, images=images, image_tokens=sum(map(self._image_tokens.count, pictures)))
 
     def _steer(self, rendered: str, request: Request) -> Prompt:
         """Sees where the template left the thinking block, and closes it if the request allows no thinking."""

@@ -2,14 +2,16 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
+from rank_bm25 import BM25Plus
 
 from gateway.config import SelectionConfig
+from gateway.engines.base import Source
 from gateway.errors import StartupError
 from gateway.types import Request, Tool
 
@@ -22,19 +24,26 @@ _SENTENCE_END = re.compile(r"(?<=[.?!;])\s+|(?<=[。？！；])|\n+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]")
 
 
+Encode = Callable[[list[str]], NDArray[np.float32]]
+"""Gives a vector for each text."""
+
+
+def load_encoder(source: Source) -> Encode:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError:
+        raise StartupError("`select_tools` needs Surecall's `selection` extra") from None
+    try:
+        # On the CPU, since vLLM takes the GPU's memory.
+        encoder = SentenceTransformer(source.name, device="cpu", **source.options)
+    except (OSError, ValueError) as error:
+        raise StartupError(f"cannot load the embedding model {source.name}: {error}") from None
+    return lambda texts: np.asarray(encoder.encode(texts, show_progress_bar=False))
+
+
 class Selector:
-    def __init__(self, config: SelectionConfig, trust_remote_code: bool = False) -> None:
-        try:
-            from rank_bm25 import BM25Plus
-            from sentence_transformers import SentenceTransformer
-        except ImportError:
-            raise StartupError("`select_tools` needs Surecall's `selection` extra") from None
-        try:
-            # On the CPU, since vLLM takes the GPU's memory.
-            self._encoder = SentenceTransformer(config.model, device="cpu", trust_remote_code=trust_remote_code)
-        except (OSError, ValueError) as error:
-            raise StartupError(f"cannot load the embedding model {config.model}: {error}") from None
-        self._index = BM25Plus
+    def __init__(self, config: SelectionConfig, encode: Encode) -> None:
+        self._encode = encode
         self._config = config
         self._vectors: LRUCache[str, NDArray[np.float32]] = LRUCache(20_000)
         self._lock = threading.Lock()
@@ -63,7 +72,7 @@ class Selector:
         sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
         del sentences[_MAX_SENTENCES // 2 : -(_MAX_SENTENCES // 2)]
         meaning = (self._embed(documents) @ self._embed([text, *sentences]).T).max(axis=1)
-        words = self._index([_words(document) or [""] for document in documents], delta=0).get_scores(_words(text))
+        words = BM25Plus([_words(document) or [""] for document in documents], delta=0).get_scores(_words(text))
         scores: NDArray[Any] = 1 + meaning + _LEXICAL_WEIGHT * words / max(words.max(), 10)
         return scores
 
@@ -71,8 +80,8 @@ class Selector:
         with self._lock:
             found = {text: self._vectors[text] for text in texts if text in self._vectors}
             if missing := [text for text in dict.fromkeys(texts) if text not in found]:
-                vectors = self._encoder.encode(missing, normalize_embeddings=True, show_progress_bar=False)
-                found |= zip(missing, np.asarray(vectors), strict=True)
+                vectors = self._encode(missing)
+                found |= zip(missing, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True)
                 self._vectors.update(found)
         return np.stack([found[text] for text in texts])
 

@@ -19,6 +19,7 @@ _NO_SYSTEM = {"no_system": True, "alternating": True}
 
 def learn_opening(probes: Probes) -> None:
     """How it takes a system prompt, tools and a reply."""
+    _mend(probes, [ASK], [], {"content_parts": True})
     _mend(probes, [_RULE, ASK], [], _NO_SYSTEM)
     ways: list[dict[str, Any]] = [
         {"needs_system": True},

@@ -22,7 +22,9 @@ class Template:
 
     def __init__(self, tokenizer: Any, source: str | None = None) -> None:
         if not (own := source or tokenizer.chat_template):
-            raise StartupError("it has no chat template; set `chat_template` to a Jinja file")
+            raise StartupError(
+                "it has no chat template; set `chat_template` to a Jinja file, or `task` to what it does"
+            )
         named: dict[str, str] = own if isinstance(own, dict) else {"default": own}
         self._for_tools: str = named.get("tool_use") or named.get("default") or next(iter(named.values()))
         self._plain: str = named.get("default", self._for_tools)

@@ -76,7 +76,7 @@ class Gate:
     def _authenticate(self, http: Request, held: ExitStack) -> Exchange:
         access, headers = self._service.access, http.headers
         access.check_source(headers.get("host", ""), headers.get("origin"))
-        caller = access.authenticate(header.read(headers) for header in _KEY_HEADERS)
+        caller = access.authenticate(header.read(http) for header in _KEY_HEADERS)
         if caller is None:
             raise Unauthorized(f"A valid API key is required, as {' or '.join(f'`{h}`' for h in _KEY_HEADERS)}.")
         deadline = asyncio.get_running_loop().time() + self._service.config.limits.request_seconds

@@ -1,7 +1,6 @@
 """The model list, health and metrics."""
 
 import asyncio
-import time
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -12,19 +11,21 @@ from gateway.service.exchange import Exchange
 from gateway.service.shared import Service
 
 router = APIRouter()
-_STARTED = int(time.time())
 
 
 @router.get("/v1/models")
+@router.get("/v1beta/models")
 async def list_models(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
-    cards = [api_of(http).model_card(name, _STARTED) for name in exchange.models()]
-    return json_response({"object": "list", "data": cards, "has_more": False})
+    cards = [api_of(http).model_card(exchange.card(config)) for config in exchange.models()]
+    return json_response(api_of(http).model_list(cards))
 
 
 @router.get("/v1/models/{name:path}")
+@router.get("/v1beta/models/{name:path}")
 async def get_model(http: Request, name: str) -> Response:
-    return json_response(api_of(http).model_card(http.scope["exchange"].resolve(name), _STARTED))
+    exchange: Exchange = http.scope["exchange"]
+    return json_response(api_of(http).model_card(exchange.card(exchange.resolve(name))))
 
 
 @router.get("/health")

@@ -1,13 +1,29 @@
 """One request's dealings with the service: its admission, and the record of what it is sent."""
 
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from gateway.errors import Forbidden, GatewayError
+from gateway.config import ModelConfig
+from gateway.errors import Forbidden, GatewayError, Unsupported
+from gateway.service import images
 from gateway.service.access import Caller
+from gateway.service.loading import Served
 from gateway.service.shared import Service
-from gateway.turn.model import Model
-from gateway.types import Call, End, Event, Repair
+from gateway.types import Call, End, Event, Repair, Request, Task
+
+_VERBS = {"chat": "chat", "complete": "complete a text", "embed": "embed", "rerank": "rerank"}
+_STARTED = int(time.time())
+
+
+@dataclass(frozen=True)
+class Card:
+    """What the model list says of a model. Its context is known once it has loaded."""
+
+    name: str
+    created: int
+    context_length: int | None
+    abilities: list[str]
 
 
 @dataclass
@@ -23,21 +39,41 @@ class Exchange:
     error: GatewayError | None = None
     headers: dict[str, str] = field(default_factory=dict)
 
-    def admit(self, name: str, turns: int = 1) -> Model:
-        service = self.service
-        self.model = self.resolve(name)
+    def admit(self, name: str, task: Task, turns: int = 1) -> Served:
+        service, config = self.service, self.resolve(name, task)
+        self.model = config.name
+        if task not in config.tasks:
+            able = ", ".join(other.name for other in self.models() if task in other.tasks)
+            others = f"These can: {able}." if able else "No model that you may use can."
+            raise Unsupported(f"The model {config.name!r} cannot {_VERBS[task]}. {others}", "model")
         self.held.enter_context(service.slot("model", self.model, turns, service.config.limits.queue))
         return service.models.get(self.model)
 
-    def models(self) -> list[str]:
-        return [config.name for config in self.service.config.models if self.caller.may_use(config.name)]
+    async def prepare(self, served: Served, request: Request) -> Request:
+        """`request` as this key may ask it, and as this model can read it."""
+        loaded = self.service.models.loaded
+        seeing = [name for name in loaded if loaded[name].engine.sees and self.caller.may_use(name)]
+        return await images.settled(self.caller.restrict(request), served.engine.sees, seeing, self.service.config)
 
-    def resolve(self, name: str) -> str:
-        visible = self.models()
-        resolved = self.service.models.resolve(name, visible).name
-        if resolved not in visible:
+    async def count(self, name: str, request: Request) -> int:
+        served = self.admit(name, "chat")
+        assert served.chat
+        return await served.chat.planner.count(await self.prepare(served, request))
+
+    def models(self) -> list[ModelConfig]:
+        return [config for config in self.service.config.models if self.caller.may_use(config.name)]
+
+    def resolve(self, name: str, task: Task | None = None) -> ModelConfig:
+        visible = [config.name for config in self.models()]
+        resolved = self.service.models.resolve(name, visible, task)
+        if resolved.name not in visible:
             raise Forbidden(f"This API key may not use the model {name!r:.100}.", "model")
         return resolved
+
+    def card(self, config: ModelConfig) -> Card:
+        served = self.service.models.loaded.get(config.name)
+        abilities = [*config.tasks, *(["see"] if served and served.engine.sees else [])]
+        return Card(config.name, _STARTED, served.context_length if served else config.context_length, abilities)
 
     async def record(self, event: Event) -> None:
         """Must succeed before `event` is sent."""
@@ -49,6 +85,7 @@ class Exchange:
         elif isinstance(event, Repair):
             if service.audit:
                 await service.audit.repair(key, self.model, event)
+            service.metrics.repairs.labels(self.model).inc(event.tries)
             service.metrics.repair_outcomes.labels(self.model, event.outcome).inc()
         elif isinstance(event, End):
             service.metrics.spent(self.model, key, event.usage)

@@ -4,32 +4,19 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from functools import partial
 
 from gateway.config import Config, ModelConfig
-from gateway.engines.supervisor import Supervisor
+from gateway.engines.base import Batch, Pooled
 from gateway.errors import EngineUnavailable, GatewayError, ModelNotFound, StartupError
-from gateway.prompt.checkpoint import Checkpoint
-from gateway.prompt.prompter import Prompter
-from gateway.prompt.selection import Selector
+from gateway.prompt.selection import Encode
 from gateway.schemas.cache import Schemas
 from gateway.schemas.pool import Workers
-from gateway.service import starting
+from gateway.service import loading
 from gateway.service.access import matches
-from gateway.turn.model import Model
-from gateway.turn.plan import Planner
+from gateway.service.loading import Served
+from gateway.types import Task
 
 log = logging.getLogger(__name__)
-
-
-def load_prompter(config: ModelConfig) -> tuple[Checkpoint, Prompter]:
-    checkpoint = Checkpoint.load(config.name, config.trust_remote_code)
-    template = config.chat_template.read_text("utf-8-sig") if config.chat_template else None
-    return checkpoint, Prompter(checkpoint, config.format, template)
-
-
-def load_selector(config: ModelConfig) -> Selector | None:
-    return Selector(config.select_tools, config.trust_remote_code) if config.select_tools else None
 
 
 class Models:
@@ -37,64 +24,64 @@ class Models:
         self._config = config
         self.workers = Workers()
         self.schemas = Schemas(self.workers)
-        self._loaded: dict[str, Model] = {}
+        self.loaded: dict[str, Served] = {}
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Starts the models in turn, since vLLM sizes itself by the GPU memory it finds. `stack` stops them."""
+        self._loop = asyncio.get_running_loop()
         stack.push_async_callback(self.workers.aclose)
         await self.workers.grow()
-        for config in self._config.models:
+        for config in sorted(self._config.models, key=lambda config: config.base is not None):
             try:
-                self._loaded[config.name] = await self._start(config, stack)
+                self.loaded[config.name] = served = await self._start(config, stack)
             except (StartupError, GatewayError) as error:
                 raise StartupError(f"{config.name} did not start: {error}") from None
+            log.info("%s is ready, with a context of %d tokens", config.name, served.context_length)
 
-    async def _start(self, config: ModelConfig, stack: AsyncExitStack) -> Model:
+    async def _start(self, config: ModelConfig, stack: AsyncExitStack) -> Served:
         log.info("Loading %s", config.name)
-        checkpoint, prompter = await asyncio.to_thread(load_prompter, config)
-        log.info("Call format of %s: %s", config.name, prompter.summary)
-        for failure in prompter.failures:
-            log.warning("A call format of %s was passed over: %s", config.name, failure)
-        selector = await asyncio.to_thread(load_selector, config)
-        start = partial(starting.start, config, self._config.models, checkpoint, prompter)
-        engine = Supervisor(config.name, start, self._config.limits.engine_stall_seconds)
-        stack.push_async_callback(engine.aclose)
-        await engine.started()
+        if config.base:
+            base = self.loaded[config.base]
+            files, engine = base.files, base.engine
+            if (config.format, config.chat_template) != (base.config.format, base.config.chat_template):
+                files = await asyncio.to_thread(loading.load_files, config, files.checkpoint)
+        else:
+            files = await asyncio.to_thread(loading.load_files, config)
+            engine = loading.start_engine(config, self._config, files)
+            stack.push_async_callback(engine.aclose)
+            await engine.started()
+        return await loading.assemble(config, self._config, files, engine, self.schemas, self._encoder)
 
-        def context() -> int:  # a restarted engine may have another
-            return min(engine.context_length, config.context_length or engine.context_length)
+    def _encoder(self, name: str) -> Encode:
+        """For tool selection, which runs in a thread."""
 
-        log.info("%s is ready, with a context of %d tokens", config.name, context())
-        planner = Planner(prompter, self.schemas, context, config, self._config.limits.tools, selector)
-        sampling = config.sampling.over(checkpoint.sampling)
-        return Model(
-            config.name,
-            planner,
-            engine,
-            sampling,
-            config.repairs,
-            config.out_of_bounds,
-            config.max_calls_per_turn,
-            config.stream_arguments,
-        )
+        async def embed(texts: list[str]) -> Pooled:
+            pooler = self.get(name).pooler
+            assert pooler
+            return (await pooler.pool(Batch(texts), truncate=True, param="tools")).values
 
-    def resolve(self, name: str, preferred: Sequence[str] = ()) -> ModelConfig:
-        """The model that a client's `name` means. Names win over aliases, and `preferred` models over others."""
-        configs = sorted(self._config.models, key=lambda config: config.name not in preferred)
+        return lambda texts: asyncio.run_coroutine_threadsafe(embed(texts), self._loop).result()
+
+    def resolve(self, name: str, preferred: Sequence[str] = (), task: Task | None = None) -> ModelConfig:
+        """The model that a client's `name` means. Names win over aliases, then `preferred` models, then `task`."""
+        configs = sorted(self._config.models, key=lambda c: (c.name not in preferred, task not in c.tasks))
         named = (config for config in configs if config.name.lower() == name.lower())
-        if config := next(named, None) or next((c for c in configs if matches(name, c.aliases)), None):
+        by_source = (config for config in configs if config.source.lower() == name.lower())
+        # A hub id asks for one particular model, so no mere pattern stands for it.
+        aliased = (c for c in configs if matches(name, (a for a in c.aliases if "/" in a or "/" not in name)))
+        if config := next(named, None) or next(by_source, None) or next(aliased, None):
             return config
         raise ModelNotFound(f"The model {name!r:.100} does not exist. You can use: {', '.join(preferred)}.", "model")
 
-    def get(self, name: str) -> Model:
-        if (model := self._loaded.get(name)) and model.engine.up:
+    def get(self, name: str) -> Served:
+        if (model := self.loaded.get(name)) and model.engine.up:
             return model
         raise EngineUnavailable(f"The model {name!r} is {'being started again' if model else 'still loading'}.")
 
     def interrupt(self) -> None:
-        for model in self._loaded.values():
+        for model in self.loaded.values():
             model.engine.interrupt("was stopped")
 
     def states(self) -> dict[str, str]:
-        loaded = {name: "ready" if model.engine.up else "down" for name, model in self._loaded.items()}
+        loaded = {name: "ready" if model.engine.up else "down" for name, model in self.loaded.items()}
         return {config.name: loaded.get(config.name, "loading") for config in self._config.models}

@@ -23,6 +23,7 @@ class Stored:
         texts = [self.body, *map(repr, self.tools)]
         for message in self.history:
             texts += [message.text, message.reasoning, message.call_id or "", message.name or ""]
+            texts += (picture.source for picture in message.pictures)
             texts += (text for call in message.calls for text in (call.id, call.name, call.arguments))
         return sum(map(sys.getsizeof, texts)) + _OVERHEAD * (1 + len(self.history))
 

@@ -1,6 +1,6 @@
 """One job on the engine, read as it arrives. It ends for a named reason."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from enum import Enum, auto
@@ -9,9 +9,10 @@ from gateway.engines.base import Job, Step
 from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineError
 from gateway.turn.plan import Plan
-from gateway.types import Sampling, Started
+from gateway.turn.scores import Scored, score
+from gateway.types import Odds, Sampling, Started
 from grammars.drafting.hints import Hints
-from grammars.turn.pieces import Piece
+from grammars.turn.pieces import AnswerText, Piece, Prose
 from grammars.turn.reader import GrammarViolation, Reader
 
 MAX_PREAMBLE = 64
@@ -39,7 +40,7 @@ class Attempt:
 
     ending: Ending
 
-    def __init__(self, plan: Plan, sampling: Sampling, client: str, budget: int) -> None:
+    def __init__(self, plan: Plan, sampling: Sampling, client: str, budget: int, adapter: str | None = None) -> None:
         grammar = plan.grammar
         self.reader = Reader(grammar, plan.eager)
         self.spent = 0
@@ -50,9 +51,12 @@ class Attempt:
         self._preamble = min(MAX_PREAMBLE, budget // 4) if grammar.shape.answer else budget
         lark, stops = grammar.after_head if self._head else grammar.lark, grammar.last_tokens | self._early
         hints = Hints(grammar.sketch, replace(plan.cues, head=len(self._head)).json)
-        self.job = Job(plan.prompt + self._head, lark, budget - len(self._head), sampling, stops, client, hints)
+        prompt, budget = plan.prompt + self._head, budget - len(self._head)
+        self.job = Job(prompt, lark, budget, sampling, stops, client, hints, plan.images, adapter, plan.logprobs)
+        self._odds: list[Odds] = []
+        self._scored = 0
 
-    async def pieces(self, engine: Supervisor) -> AsyncGenerator[Started | Piece]:
+    async def pieces(self, engine: Supervisor[Job, Step]) -> AsyncGenerator[Started | Scored | Piece]:
         reader = self.reader
         try:
             async with aclosing(engine.generate(self.job)) as steps:
@@ -65,12 +69,12 @@ class Attempt:
                         if not reader.allows(tokens):
                             self.ending = Ending.STOPPED_SHORT
                             return
-                    for piece in reader.feed(tokens):
+                    for piece in self._with_scores(reader.feed(tokens)):
                         yield piece
                     if reader.complete and not step.finish:
                         await self._drain(steps)
                     elif step.finish and not reader.complete:
-                        for piece in reader.finish(cut=step.finish == "length"):
+                        for piece in self._with_scores(reader.finish(cut=step.finish == "length")):
                             yield piece
                     if ending := self._ending(step):
                         self.ending = ending
@@ -83,9 +87,18 @@ class Attempt:
         """Counts a step's tokens. Before the first stands the head that the prompt held in the model's place."""
         tokens = [*step.tokens] if self.spent else [*self._head, *step.tokens]
         self.spent += len(tokens)
+        self._odds += step.odds
         if step.cached:
-            self.cached = min(step.cached, len(self._plan.prompt))
+            self.cached = min(step.cached, self._plan.length)
         return tokens
+
+    def _with_scores(self, pieces: list[Piece]) -> Sequence[Scored | Piece]:
+        """A turn that may hold text has no head in its prompt, so its tokens and their odds are in step."""
+        if not (self._odds and any(isinstance(piece, Prose | AnswerText) for piece in pieces)):
+            return pieces
+        tokens, vocabulary = self.reader.tokens, self._plan.grammar.language.vocabulary
+        places, self._scored = range(max(self._scored, self.reader.text_start), len(tokens)), len(tokens)
+        return [Scored([score(vocabulary, tokens[at], self._odds[at]) for at in places]), *pieces]
 
     async def _drain(self, steps: AsyncIterator[Step]) -> None:
         limit = self.spent + _MAX_SURPLUS

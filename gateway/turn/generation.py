@@ -8,6 +8,7 @@ from dataclasses import replace
 from gateway.turn.attempt import Attempt, Ending
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
+from gateway.turn.scores import Scored
 from gateway.types import Sampling, Started, Usage
 from grammars.formats.departures import mended
 from grammars.turn.grammar import TurnGrammar
@@ -27,13 +28,13 @@ class Generation:
         self.usage = Usage()
         self.cut = False
 
-    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | Piece]:
+    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | Scored | Piece]:
         """One attempt, as a rule. Another follows a thought that had to be closed, or a turn that lacks its reply."""
         self.cut = False
         if self.usage.completion < self._budget:
-            self.usage.prompt += len(plan.prompt)
+            self.usage.prompt += plan.length
         while (budget := min(plan.max_tokens, self._budget - self.usage.completion)) > 0:
-            attempt = Attempt(plan, sampling, self._client, budget)
+            attempt = Attempt(plan, sampling, self._client, budget, self._model.adapter)
             try:
                 async with aclosing(attempt.pieces(self._model.engine)) as pieces:
                     async for piece in pieces:

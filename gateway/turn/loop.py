@@ -11,6 +11,7 @@ from gateway.turn.generation import Generation
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
 from gateway.turn.repair import OutOfTokens, Refused, Repairer, Result, Said, failure
+from gateway.turn.scores import Scored, Scores
 from gateway.turn.stops import StopStrings, one_too_many
 from gateway.types import Call, End, Event, Reasoning, Request, Started, Text, Tool
 from grammars.turn.pieces import AnswerText, ArgumentText, Prose, Thought, Written
@@ -28,6 +29,7 @@ class Turn:
         self._schemas = model.planner.schemas
         self._generation = Generation(model, request.client, plan.max_tokens)
         self._stops = StopStrings(request.stop)
+        self._scores = Scores()
         answer = plan.grammar.shape.answer
         self._answer = answer and AnswerStream(self._schemas, answer, request.streamed)
         self._written: list[Written] = []
@@ -37,14 +39,18 @@ class Turn:
         self._spoke = False
         self._cut = False
         self._omitted: dict[str, int] = {}
-        self.repairer = Repairer(model, request, plan, self._generation)
+        self._repairer = Repairer(model, request, plan, self._generation)
 
     async def events(self) -> AsyncGenerator[Event]:
         """`Started`, then text and valid calls, then one `End`. Closing it cancels the generation."""
-        for phase in (self._write, self._mend):
-            async with aclosing(phase()) as events:
-                async for event in events:
-                    yield event
+        async with aclosing(self._write()) as events:
+            async for event in events:
+                if self._plan.logprobs is not None and isinstance(event, Text):
+                    event = Text(event.text, self._scores.take(event.text))
+                yield event
+        async with aclosing(self._mend()) as events:
+            async for event in events:
+                yield event
         yield self._end()
 
     async def _write(self) -> AsyncGenerator[Event]:
@@ -54,6 +60,8 @@ class Turn:
                 match piece:
                     case Started():
                         yield piece
+                    case Scored(scores):
+                        self._scores.add(scores)
                     case Thought(text) if self._request.shows_reasoning:
                         yield Reasoning(text)
                     case Prose(text) if not self._answer and (text := self._stops.feed(text)):
@@ -113,7 +121,7 @@ class Turn:
                 continue
             others = [*self._calls, *(held for held in self._held if held.problem is None)]
             pinned = self._answer.pinned() if self._answer else None
-            repair, result = await self.repairer.mend(checked, others, pinned)
+            repair, result = await self._repairer.mend(checked, others, pinned)
             if self._answer and isinstance(result, Checked) and result.tool is None:
                 result = self._going_on(self._answer, checked, result)
             yield replace(repair, outcome="refused") if isinstance(result, Refused) else repair

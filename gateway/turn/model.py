@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gateway.engines.base import Job, Step
 from gateway.engines.supervisor import Supervisor
 from gateway.turn.plan import Planner
 from gateway.types import OutOfBounds, Sampling
@@ -11,9 +12,10 @@ from gateway.types import OutOfBounds, Sampling
 class Model:
     name: str
     planner: Planner
-    engine: Supervisor
+    engine: Supervisor[Job, Step]
     sampling: Sampling
     repairs: int
     out_of_bounds: OutOfBounds
     max_calls: int
     stream_arguments: bool = False
+    adapter: str | None = None

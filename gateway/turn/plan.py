@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import marshal
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
@@ -18,7 +18,7 @@ from gateway.schemas.cache import COMPILE_SECONDS, Schemas
 from gateway.schemas.child import Source
 from gateway.schemas.pool import Overrun
 from gateway.turn.cues import cues
-from gateway.types import AnswerFormat, Omission, Request, Tool
+from gateway.types import AnswerFormat, Image, Omission, Request, Tool
 from grammars import CompiledSchema, SchemaError
 from grammars.drafting.hints import Cues
 from grammars.schema.lenient import Mode
@@ -52,6 +52,14 @@ class Plan:
     """Whether a call's arguments are read while they are written."""
     stops_early: bool = True
     """Whether the engine may stop on a token that, as a rule, only the call's closing marker can follow."""
+    images: Sequence[Image] = ()
+    image_tokens: int = 0
+    logprobs: int | None = None
+
+    @property
+    def length(self) -> int:
+        """The prompt's tokens, once its images are expanded."""
+        return len(self.prompt) + self.image_tokens
 
 
 class Planner:
@@ -74,9 +82,7 @@ class Planner:
 
     async def plan(self, request: Request, exact: bool = False) -> Plan:
         """Raises for any request that can be refused. With `exact`, the mask enforces bounds, and so changes values."""
-        size = self.prompter.vocabulary_size
-        if any(id_ >= size for id_ in request.sampling.logit_bias):
-            raise InvalidRequest(f"logit_bias: this model's token ids are below {size}.", "logit_bias")
+        check_ids(request.sampling.logit_bias, self.prompter.vocabulary_size, "logit_bias")
         self._check_tools(request)
         shape, broken = await self._shape(request, exact)
         if broken:
@@ -85,7 +91,7 @@ class Planner:
             shape, encoded = self._encode(request, shape)
         else:
             shape, encoded = await asyncio.to_thread(self._encode, request, shape)
-        room = self._context() - len(encoded.ids)
+        room = self._context() - len(encoded.ids) - encoded.prompt.image_tokens
         limit = min(request.max_tokens or room, room)
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
         budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
@@ -93,14 +99,18 @@ class Planner:
         left_out += (Omission("invalid_tools", name) for name in broken)
         left_out += [Omission("reasoning")] * self.prompter.unseen_thoughts(request.messages, encoded.prompt)
         grammar = await self.grammar(shape)
-        return Plan(encoded.ids, grammar, limit, budget, cues(request.messages), encoded.omitted, left_out)
+        plan = Plan(encoded.ids, grammar, limit, budget, cues(request.messages), encoded.omitted, left_out)
+        if encoded.prompt.images or request.logprobs is not None:
+            images, tokens = encoded.prompt.images, encoded.prompt.image_tokens
+            return replace(plan, images=images, image_tokens=tokens, logprobs=request.logprobs)
+        return plan
 
     async def count(self, request: Request) -> int:
         """The prompt's length before any fitting, however long."""
 
         def count() -> int:
             prompt = self.prompter.render(request, self._select(request, offer))
-            return len(self.prompter.tokenizer.encode(prompt.rendered, request.client))
+            return len(self.prompter.tokenizer.encode(prompt.rendered, request.client)) + prompt.image_tokens
 
         self._check_tools(request)
         offer = _offer(request, _callable(request))
@@ -120,9 +130,8 @@ class Planner:
             prompt = prompt + thought + self.prompter.vocabulary.encode(thinking.close)
         closed = thought is not None or shape.thinking == "closed"
         grammar = await self.grammar(replace(shape, thinking="closed" if closed else None, resumed=True))
-        return Plan(
-            prompt, grammar, min(plan.max_tokens, self._context() - len(prompt)), 0, plan.cues, eager=plan.eager
-        )
+        limit = min(plan.max_tokens, self._context() - len(prompt) - plan.image_tokens)
+        return replace(plan, prompt=prompt, grammar=grammar, max_tokens=limit, thinking_budget=0, stops_early=True)
 
     def _check_tools(self, request: Request) -> None:
         if len(request.tools) > self._max_tools:
@@ -185,6 +194,11 @@ class Planner:
             raise InvalidSchema(f"The request's schemas are too large for one grammar: {error}", "tools") from None
 
 
+def check_ids(ids: Iterable[int], size: int, param: str) -> None:
+    if max(ids, default=0) >= size:
+        raise InvalidRequest(f"{param}: this model's token ids are below {size}.", param)
+
+
 def _with_answer(shape: TurnShape, form: AnswerFormat, outcome: CompiledSchema | SchemaError) -> TurnShape:
     if isinstance(outcome, SchemaError):
         raise InvalidSchema(f"Invalid {'grammar' if form.grammar else 'schema'} for the answer {outcome}", form.param)
@@ -199,7 +213,7 @@ def _size(grammar: TurnGrammar) -> int:
 
 def _light(request: Request) -> bool:
     """Whether its prompt takes a few milliseconds at most. Handing that to a thread costs more than it spares."""
-    if len(request.messages) + len(request.tools) > _LIGHT_ENTRIES:
+    if len(request.messages) + len(request.tools) > _LIGHT_ENTRIES or any(m.pictures for m in request.messages):
         return False
     tools = [(tool.description, tool.parameters) for tool in request.tools]
     said = [(m.text, m.reasoning, [call.arguments for call in m.calls]) for m in request.messages]

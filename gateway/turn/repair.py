@@ -160,4 +160,6 @@ def _told(request: Request, invalid: Checked, others: Sequence[Checked], may_spe
         ]
         exchange = [Message("assistant", "", tuple(calls))]
         exchange += (Message("tool", r[0], call_id=c.id, name=c.name) for r, c in zip(results, calls, strict=True))
-    return replace(request, messages=(*request.messages, *exchange), parallel=False, thinking_budget=0, prefill="")
+    return replace(
+        request, messages=(*request.messages, *exchange), parallel=False, thinking_budget=0, prefill="", logprobs=None
+    )

@@ -44,6 +44,8 @@ class Reader:
         self.calls = 0
         self.spoke = False
         self.answered = False
+        self.text_start = 0
+        """The token with which the latest text or answer starts."""
         self.stray: Stray | None = None
         self._grammar = grammar
         self._language = grammar.language
@@ -309,9 +311,9 @@ class Reader:
         if not self._grammar.direct_answer:
             return False
         yield from scanner.run(SPACE)
-        if self._grammar.tools and (yield from scanner.peek()) not in (b"{", b"["):
+        if (yield from scanner.peek()) not in (b"{", b"[") and self._grammar.tools:
             return False
-        start = scanner.at
+        start, self.text_start = scanner.at, self._token_at(scanner.at)
         stop = yield from scanner.until([closing] if closing else [], partial(self._emit, AnswerText))
         self._pieces.append(Written(None, scanner.data[start : scanner.at - len(stop or b"")].decode()))
         self.answered = True
@@ -324,6 +326,8 @@ class Reader:
         ends = [spell(end) for end in (self._language.text_end, *closers) if end]
         text = TextReader(scanner, self._language, partial(self._emit, Prose), holds=bool(tools))
         self._prose_start = scanner.at if self._prose_start is None else self._prose_start
+        yield from scanner.peek()
+        self.text_start = self._token_at(scanner.at)
         while stop := (yield from text.read([*triggers, *self._grammar.stray_starts, *ends])):
             if stop in triggers:
                 yield from self._read_calls(triggers[stop])

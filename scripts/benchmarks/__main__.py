@@ -8,14 +8,19 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from scripts.benchmarks import accuracy, drafts, embedded, many_tools, overhead, report, speed, values
+from scripts.benchmarks import accuracy, drafts, embedded, many_tools, overhead, report, speed, tasks, values
 from scripts.benchmarks.servers import Sides
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench", formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     option = parser.add_argument
-    option("runs", nargs="*", default=["speed", "accuracy", "overhead"], help="also: drafts, values, embedded, tools")
+    option(
+        "runs",
+        nargs="*",
+        default=["speed", "accuracy", "overhead"],
+        help="also: drafts, values, embedded, tools, tasks",
+    )
     option("--model", default=overhead.MODEL, help="a hub id or a folder")
     option("--parser", default="hermes", help="the tool parser that vLLM alone needs for this model")
     option("--context", type=int, default=8192, help="context length")
@@ -39,6 +44,7 @@ def main() -> None:
         "values": lambda: values.run(sides),
         "overhead": lambda: overhead.run(args.schemas, args.repeats),
         "embedded": lambda: embedded.run(args.model, args.repeats),
+        "tasks": lambda: tasks.run(args.repeats),
         "tools": lambda: many_tools.run(sides, args.cases, args.asked),
     }
     if unknown := set(args.runs) - runs.keys():

@@ -9,6 +9,7 @@ from itertools import cycle, islice
 from llguidance import LLTokenizer
 
 from gateway.api.chat.request import ChatRequest
+from gateway.engines.base import Source
 from gateway.engines.vllm.options import DRAFT_SCHEDULE
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
@@ -56,7 +57,7 @@ def run(sides: Sides, count: int) -> Table:
     requests = [ChatRequest.model_validate(body | {"model": sides.model}).neutral() for body in bodies]
     turns = [(request, calls) for request, (_, calls) in zip(requests, replies[0], strict=True) if calls]
     for format_name, markers in _MARKERS.items():
-        checkpoint = Checkpoint.load(sides.model)
+        checkpoint = Checkpoint.load(Source(sides.model))
         checkpoint.tokenizer.add_tokens(markers, special_tokens=True)
         prompter = Prompter(checkpoint, format_name)
         recordings = [record(prompter, r, write_calls(prompter.language.format, calls)) for r, calls in turns]

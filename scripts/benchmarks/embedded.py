@@ -6,6 +6,7 @@ from itertools import cycle
 from statistics import mean
 from typing import Any
 
+from gateway.engines.base import Source
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
 from grammars import compile_arguments
@@ -56,7 +57,7 @@ class _Generate:
 
         from gateway.engines.embedded.engine import hardware
 
-        checkpoint = Checkpoint.load(model)
+        checkpoint = Checkpoint.load(Source(model))
         self._tokenizer, self._language = checkpoint.tokenizer, Prompter(checkpoint).language
         self._device, dtype = hardware(None)
         loaded: Any = AutoModelForCausalLM.from_pretrained(model, dtype=dtype)

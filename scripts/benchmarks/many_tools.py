@@ -8,9 +8,11 @@ from dataclasses import replace
 from random import Random
 
 from gateway.api.chat.request import ChatRequest
-from gateway.config import ModelConfig, SelectionConfig
-from gateway.prompt.selection import Selector
-from gateway.service.models import load_prompter
+from gateway.config import SelectionConfig
+from gateway.engines.base import Source
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.prompt.prompter import Prompter
+from gateway.prompt.selection import Selector, load_encoder
 from gateway.types import Request
 from scripts.benchmarks import bfcl
 from scripts.benchmarks.client import send
@@ -43,7 +45,10 @@ def _request(case: bfcl.Case, count: int = _OFFERED) -> tuple[dict[str, object],
 def run(sides: Sides, ranked: int, asked: int) -> Table:
     table = Table(f"Many tools: {ranked} questions ranked, {asked} asked of the model")
     cases = _crowded(bfcl.cases(["simple_python", "multiple", "parallel", "parallel_multiple"]))[:ranked]
-    selector, (_, prompter) = Selector(SelectionConfig(keep=_KEPT)), load_prompter(ModelConfig(name=sides.model))
+    selector, prompter = (
+        Selector(SelectionConfig(keep=_KEPT), load_encoder(Source(SelectionConfig().model))),
+        Prompter(Checkpoint.load(Source(sides.model))),
+    )
 
     def tokens(request: Request) -> int:
         return len(prompter.tokenizer.encode(prompter.render(request, request.tools).rendered))

@@ -10,9 +10,9 @@ import httpx
 import psutil
 
 from gateway.api.chat.request import ChatRequest
-from gateway.config import ModelConfig
+from gateway.engines.base import Source
+from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
-from gateway.service.models import load_prompter
 from scripts.benchmarks.client import Body, send
 from scripts.benchmarks.report import Table
 from scripts.benchmarks.servers import GATEWAY, Server, gateway, program
@@ -97,7 +97,7 @@ def _tokenizing(prompter: Prompter, bodies: Sequence[Body]) -> float:
 
 
 def run(schemas: int, repeats: int) -> Table:
-    table, (_, prompter) = Table("Gateway overhead"), load_prompter(ModelConfig(name=MODEL))
+    table, prompter = Table("Gateway overhead"), Prompter(Checkpoint.load(Source(MODEL)))
     growths: dict[str, list[dict[str, Any]]] = {
         "time for 10× the tools (50 to 500)": [{"tools": n} for n in (50, 500)],
         "time for 10× the history (100 to 1,000 turns)": [{"turns": n} for n in (100, 1000)],

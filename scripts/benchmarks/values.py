@@ -9,8 +9,9 @@ from typing import Any
 import httpx
 
 from gateway.api.chat.request import ChatRequest
-from gateway.config import ModelConfig
-from gateway.service.models import load_prompter
+from gateway.engines.base import Source
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.prompt.prompter import Prompter
 from scripts.benchmarks.client import Body, Result, send
 from scripts.benchmarks.report import Table
 from scripts.benchmarks.servers import GATEWAY, STRICT, Server, Sides
@@ -37,7 +38,7 @@ def run(sides: Sides) -> Table:
 
 def _blame(table: Table, server: Server, changed: list[tuple[Case, str, Result]]) -> None:
     """A change is the model's own if it needed no repair, and the same prompt gives it with no grammar at all."""
-    _, prompter = load_prompter(ModelConfig(name=server.model))
+    prompter = Prompter(Checkpoint.load(Source(server.model)))
     own = 0
     for case, way, result in changed:
         request = ChatRequest.model_validate(body(case, way) | {"model": server.model}).neutral()

@@ -46,7 +46,7 @@ def test_the_shipped_file_and_its_examples(tmp_path, monkeypatch):
     assert [model.name for model in config.load(None, None).models] == [GRANITE]
     assert "gpt-*" in config.load("some/model", None).models[0].aliases
     uncommented = re.sub(r"(?m)^  # (-|  )", r"  \1", (ROOT / "models.yaml").read_text())
-    assert len(read(tmp_path, uncommented).models) == 4
+    assert len(read(tmp_path, uncommented).models) == 5
 
 
 def test_sampling_comes_from_the_request_then_the_file_then_the_model():

@@ -5,6 +5,7 @@ import asyncio
 import agents
 import anthropic
 import pytest
+from google import genai
 from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
@@ -53,6 +54,15 @@ def test_anthropic_sdk(server, stream):
     result = {"type": "tool_result", "tool_use_id": use.id, "content": get_weather(**use.input)}
     messages += [{"role": "assistant", "content": [use]}, *user([result])]
     assert "23" in create().content[0].text
+
+
+@both_ways
+def test_googles_sdk_calls_functions_by_itself(server, stream):
+    client = genai.Client(api_key="unused", http_options={"base_url": server.url})
+    chat = client.chats.create(model="gemini-2.5-flash", config={"tools": [get_weather], "max_output_tokens": 100})
+    chunks = list(chat.send_message_stream(QUESTION)) if stream else [chat.send_message(QUESTION)]
+    assert "23" in "".join(part.text or "" for chunk in chunks for part in chunk.parts)
+    assert any(part.function_response for turn in chat.get_history(curated=True) for part in turn.parts)
 
 
 @both_ways

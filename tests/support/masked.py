@@ -25,6 +25,7 @@ class Masked:
     """It wants to write each of `scripts` in turn. What the mask forbids it leaves out, and so cuts a value short."""
 
     context_length = CONTEXT
+    sees = False
 
     def __init__(self, language, scripts, explains=True):
         """One that `explains` says `WORDS` whenever it can neither call nor answer."""

@@ -62,10 +62,10 @@ class Process:
 
 
 @contextmanager
-def gateway(folder, env=None, program=SURECALL, settings=None, **model):
-    """`surecall serve` for one model, not yet ready."""
+def gateway(folder, env=None, program=SURECALL, settings=None, others=(), **model):
+    """`surecall serve` for one model and any `others`, not yet ready."""
     port, config = free_port(), folder / "test-models.yaml"
-    entry = {"name": GRANITE, "aliases": ["gpt-*", "claude-*"], **model}
-    config.write_text(yaml.safe_dump({"models": [entry]} | (settings or {})))
+    entry = {"name": GRANITE, "aliases": ["gpt-*", "claude-*", "gemini-*"], **model}
+    config.write_text(yaml.safe_dump({"models": [entry, *others]} | (settings or {})))
     with Process([program, "serve", "--config", config, "--port", str(port)], folder, port, env) as process:
         yield process

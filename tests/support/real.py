@@ -11,6 +11,7 @@ from dataclasses import replace
 import jsonschema_rs
 
 from gateway.config import Config, ModelConfig
+from gateway.engines.base import Source
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
 from gateway.service.models import Models
@@ -50,7 +51,7 @@ EXAMPLE = (
 
 def check_every_format(served, **where):
     """A hot model under the exact grammar of each format, and a calm one under the lenient grammar for tags."""
-    checkpoint = Checkpoint.load(served)
+    checkpoint = Checkpoint.load(Source(served))
     config = ModelConfig(name=served, context_length=8192, **where)
     prompters = {name: Prompter(checkpoint, name) for name in FORMATS}
 
@@ -62,7 +63,9 @@ def check_every_format(served, **where):
             max_tokens=250,
             sampling=Sampling(temperature=temperature, seed=seed),
         )
-        model = replace(models.get(served), planner=Planner(prompters[name], models.schemas, lambda: 8192, config, 1))
+        model = replace(
+            models.get(served).chat, planner=Planner(prompters[name], models.schemas, lambda: 8192, config, 1)
+        )
         plan = await model.planner.plan(asked, exact=temperature > 0)
         events = [event async for event in Turn(model, asked, plan).events()]
         found = [json.loads(event.arguments) for event in events if isinstance(event, Call)]
@@ -92,7 +95,7 @@ def drafted_and_plain(engine, requests):
     async def run():
         async with AsyncExitStack() as stack:
             await (models := Models(Config(models=[ModelConfig(name=engine.model, url=engine.url)]))).start(stack)
-            model = models.get(engine.model)
+            model = models.get(engine.model).chat
             plans = [await model.planner.plan(request) for request in requests]
             jobs = [Attempt(plan, Sampling(temperature=0), "", plan.max_tokens).job for plan in plans]
 

@@ -11,11 +11,13 @@ import anthropic
 import httpx
 import openai
 import uvicorn
+from google import genai
 
 from gateway.config import Config
 from gateway.engines.base import Step
 from gateway.server.process import settings as server_settings
 from gateway.service.shared import Service
+from gateway.types import Odds
 from tests.support.processes import GRANITE, wait_until
 
 CONTEXT = 2000
@@ -32,6 +34,7 @@ class Scripted:
     """
 
     context_length = CONTEXT
+    sees = False
 
     def __init__(self):
         self.running = 0
@@ -62,12 +65,18 @@ class Scripted:
                     continue
                 for id_ in self.tokenizer.encode(part, add_special_tokens=False) if isinstance(part, str) else [part]:
                     spent += 1
-                    yield Step(
-                        [id_], "stop" if id_ in job.stop_tokens else "length" if spent == job.max_tokens else None
-                    )
-            yield Step([self.tokenizer.eos_token_id], "stop")
+                    finish = "stop" if id_ in job.stop_tokens else "length" if spent == job.max_tokens else None
+                    yield self._step(job, id_, finish, spent)
+            yield self._step(job, self.tokenizer.eos_token_id, "stop", spent + 1)
         finally:
             self.running -= 1
+
+    def _step(self, job, id_, finish, spent):
+        """The nth token has a log probability of -n."""
+        if job.logprobs is None:
+            return Step([id_], finish)
+        echoed = [Odds(-0.5)] * (len(job.prompt) - 1) if job.scores_prompt and spent == 1 else ()
+        return Step([id_], finish, None, [Odds(-spent, ((id_, -spent), (0, -99))[: job.logprobs])], echoed)
 
     async def healthy(self):
         return True
@@ -93,15 +102,17 @@ class Scripted:
 
 
 @contextmanager
-def serving(settings=None, context=CONTEXT, **model):
+def serving(settings=None, context=CONTEXT, others=(), **model):
     engine = Scripted()
     engine.context_length = context
 
     def engine_of(config, checkpoint, prompter):
-        engine.tokenizer = checkpoint.tokenizer
+        engine.tokenizer, engine.sees = checkpoint.tokenizer, checkpoint.processor is not None
         return engine
 
-    config = Config(models=[{"name": GRANITE, "aliases": ["gpt-*", "claude-*"], **model}], **settings or {})
+    config = Config(
+        models=[{"name": GRANITE, "aliases": ["gpt-*", "claude-*", "gemini-*"], **model}, *others], **settings or {}
+    )
     with running(config, engine_of, engine):
         yield engine
 
@@ -133,6 +144,7 @@ def running(config, engine_of, handle):
         handle.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         handle.client = openai.OpenAI(base_url=f"{handle.url}/v1", api_key="unused", max_retries=0)
         handle.claude = anthropic.Anthropic(base_url=handle.url, api_key="unused", max_retries=0)
+        handle.google = genai.Client(api_key="unused", http_options={"base_url": handle.url})
         with httpx.Client(base_url=handle.url, timeout=60) as handle.http:
             yield handle
     finally:

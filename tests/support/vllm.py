@@ -8,6 +8,7 @@ from huggingface_hub import snapshot_download
 
 from gateway.engines.hardware import has_nvidia_gpu
 from scripts.benchmarks.servers import local_vllm
+from tests.support.models import changed_copy
 from tests.support.processes import GRANITE, SURECALL, Process, free_port
 
 VLLM, VLLM_ARGS, VLLM_ENV = local_vllm()
@@ -30,18 +31,10 @@ def with_another_eos(folder):
 
     Like Gemma 3 1B, it also has a token that its weights lack.
     """
-    source, copy = Path(snapshot_download(GRANITE)), folder / "model"
-    token = "<|fim_pad|>"
+    source, token = Path(snapshot_download(GRANITE)), "<|fim_pad|>"
     added = json.loads((source / "tokenizer.json").read_text())["added_tokens"]
     id_ = next(entry["id"] for entry in added if entry["content"] == token)
     changes = {name: {"eos_token_id": id_} for name in ("config.json", "generation_config.json")}
     changes |= {name: {"eos_token": token} for name in ("tokenizer_config.json", "special_tokens_map.json")}
     beyond = added[-1] | {"id": json.loads((source / "config.json").read_text())["vocab_size"], "content": "<|beyond|>"}
-    changes["tokenizer.json"] = {"added_tokens": [*added, beyond]}
-    copy.mkdir()
-    for path in source.iterdir():
-        if path.name in changes:
-            (copy / path.name).write_text(json.dumps(json.loads(path.read_text()) | changes[path.name]))
-        else:
-            (copy / path.name).symlink_to(path)
-    return str(copy)
+    return changed_copy(GRANITE, folder, changes | {"tokenizer.json": {"added_tokens": [*added, beyond]}})

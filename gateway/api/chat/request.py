@@ -8,13 +8,12 @@ from pydantic import Field
 from gateway import types
 from gateway.api import tools
 from gateway.api.content import Content
-from gateway.api.openai_types import as_text, custom_arguments, custom_tool
-from gateway.api.options import Options
+from gateway.api.openai_types import StreamOptions, as_text, custom_arguments, custom_tool
+from gateway.api.options import MAX_CHOICES, Alternatives, Options
 from gateway.api.tools import Named, Offer
 from gateway.api.wire import Wire
 from gateway.errors import InvalidRequest
 
-MAX_CHOICES = 128
 _THOUGHTS = ("reasoning_content", "reasoning", "thinking", "reasoning_details", "thinking_blocks")
 
 
@@ -93,6 +92,8 @@ class Message(Wire):
                 content.add(value, f"{param}.refusal")
             elif name in _THOUGHTS:
                 content.add_thought(value, f"{param}.{name}")
+            elif name == "images" and isinstance(value, list):  # Ollama's are bare base64
+                content.add([{"type": "image", "image_url": image} for image in value], f"{param}.images")
             elif name in ("audio", "images") and value:
                 content.add({"type": name}, f"{param}.{name}")
 
@@ -103,10 +104,6 @@ class Message(Wire):
         return tuple(calls)
 
 
-class StreamOptions(Wire):
-    include_usage: bool = False
-
-
 class ChatRequest(Options):
     messages: list[Message] = Field(min_length=1)
     tools: list[dict[str, Any]] = Field(default_factory=list)
@@ -114,6 +111,8 @@ class ChatRequest(Options):
     functions: list[dict[str, Any]] = Field(default_factory=list)
     function_call: Literal["auto", "none"] | Named | None = None
     n: int = Field(default=1, ge=1, le=MAX_CHOICES)
+    logprobs: bool = False
+    top_logprobs: Alternatives = 0
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
 
     def neutral(self) -> types.Request:
@@ -121,6 +120,8 @@ class ChatRequest(Options):
             raise InvalidRequest("Send either tools or the older functions, not both.", "functions")
         messages = [message.neutral(f"messages[{index}]") for index, message in enumerate(self.messages)]
         request = self.request(messages, self._offer(), self._choice(), prefilled=self.messages[-1].is_prefill)
+        if self.logprobs or self.top_logprobs:
+            request = replace(request, logprobs=self.top_logprobs)
         return replace(request, parallel=False) if self.functions else request
 
     def _offer(self) -> Offer:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.api.chat.request import ChatRequest
-from gateway.api.openai_types import custom_input, error_body
+from gateway.api.openai_types import custom_input, error_body, logprobs, usage
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
 from gateway.types import Arguments, Call, End, Event, Reasoning, Sampling, Text, Tool, Usage
@@ -18,6 +18,7 @@ class _Choice:
     reasoning: list[str] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
     calls: list[dict[str, Any]] = field(default_factory=list)
+    scores: list[dict[str, Any]] = field(default_factory=list)
     finish: str | None = None
     begun: str | None = None
     """The id of the call whose arguments are being sent."""
@@ -30,6 +31,7 @@ class ChatEncoder:
         self._choices = [_Choice() for _ in range(request.n)]
         self._older_shape = bool(request.functions)
         self._stream_usage = request.stream_options.include_usage
+        self._scored = request.logprobs or request.top_logprobs > 0
         self._spent: list[Usage] = []
         self._last = 0
 
@@ -39,9 +41,10 @@ class ChatEncoder:
             case Reasoning(text):
                 state.reasoning.append(text)
                 yield self._chunk(choice, {"reasoning_content": text})
-            case Text(text):
+            case Text(text, scores):
                 state.text.append(text)
-                yield self._chunk(choice, {"content": text})
+                state.scores += (own := logprobs(scores) if scores else [])
+                yield self._chunk(choice, {"content": text}, scores=own or None)
             case Arguments(call_id, name, text):
                 call: dict[str, Any] = {"function": {"arguments": text}}
                 if state.begun != call_id:
@@ -70,7 +73,8 @@ class ChatEncoder:
             content = "".join(state.text) or (None if state.calls else "")
             message = {"role": "assistant", "content": content, "refusal": None, **self._calls(state.calls)}
             message |= {"reasoning_content": "".join(state.reasoning)} if state.reasoning else {}
-            choices.append({"index": index, "message": message, "logprobs": None, "finish_reason": state.finish})
+            scores = {"content": state.scores, "refusal": None} if self._scored else None
+            choices.append({"index": index, "message": message, "logprobs": scores, "finish_reason": state.finish})
         return {**self._head, "object": "chat.completion", "choices": choices, "usage": self._usage()}
 
     def opening(self, model: str, prompt_tokens: int, sampling: Sampling) -> Iterator[str]:
@@ -98,17 +102,13 @@ class ChatEncoder:
             return {}
         return {"function_call": calls[0]["function"]} if self._older_shape else {"tool_calls": calls}
 
-    def _chunk(self, choice: int, delta: dict[str, Any], finish: str | None = None, **notes: object) -> str:
-        entry = {"index": choice, "delta": delta, "logprobs": None, "finish_reason": finish}
-        usage = {"usage": None} if self._stream_usage else {}
-        return frame({**self._head, "object": "chat.completion.chunk", "choices": [entry], **usage, **notes})
+    def _chunk(
+        self, choice: int, delta: dict[str, Any], finish: str | None = None, scores: object = None, **notes: object
+    ) -> str:
+        scores = scores and {"content": scores, "refusal": None}
+        entry = {"index": choice, "delta": delta, "logprobs": scores, "finish_reason": finish}
+        later = {"usage": None} if self._stream_usage else {}
+        return frame({**self._head, "object": "chat.completion.chunk", "choices": [entry], **later, **notes})
 
     def _usage(self) -> dict[str, Any]:
-        prompt, completion = max(u.prompt for u in self._spent), sum(u.completion for u in self._spent)
-        return {
-            "prompt_tokens": prompt,
-            "completion_tokens": completion,
-            "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": min(u.cached for u in self._spent)},
-            "completion_tokens_details": {"reasoning_tokens": sum(u.reasoning for u in self._spent)},
-        }
+        return usage(self._spent, len(self._choices))

@@ -28,8 +28,7 @@ async def create(http: Request) -> Response:
 async def count_tokens(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(MessagesRequest, exchange.body)
-    tokens = await exchange.admit(body.model).planner.count(exchange.caller.restrict(body.neutral()))
-    return wire.json_response({"input_tokens": tokens})
+    return wire.json_response({"input_tokens": await exchange.count(body.model, body.neutral())})
 
 
 def _recognises(data: dict[str, Any]) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from gateway.api.errors import KINDS
 from gateway.api.wire import frame
 from gateway.errors import ContextLengthExceeded, GatewayError
+from gateway.service.exchange import Card
 from gateway.types import Arguments, Call, End, Event, Reasoning, Sampling, Text, Usage
 
 _REASONS = {"stop": "end_turn", "stop_string": "stop_sequence", "tool_calls": "tool_use", "length": "max_tokens"}
@@ -99,9 +100,10 @@ def error_body(error: GatewayError) -> dict[str, Any]:
     return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
 
 
-def model_card(name: str, created: int) -> dict[str, Any]:
-    time = datetime.fromtimestamp(created, UTC).isoformat()
-    return {"id": name, "type": "model", "display_name": name, "created_at": time, "lifecycle": "active"}
+def model_card(card: Card) -> dict[str, Any]:
+    about = {"display_name": card.name, "created_at": datetime.fromtimestamp(card.created, UTC).isoformat()}
+    limits = {"max_input_tokens": card.context_length, "abilities": card.abilities}
+    return {"id": card.name, "type": "model", "lifecycle": "active", **about, **limits}
 
 
 def _event(kind: str, **fields: Any) -> str:

@@ -8,6 +8,7 @@ from gateway.api.responses import summary
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.response import ResponsesEncoder
 from gateway.errors import AnswerFailed
+from gateway.prompt.pictures import MARK
 from gateway.types import End, Event, Message, Request, Text
 
 _ASK = (
@@ -68,9 +69,15 @@ class CompactedEncoder(CompactionEncoder):
                 "type": "message",
                 "status": "completed",
                 "role": "user" if message.role == "user" else "developer",
-                "content": [{"type": "input_text", "text": message.text}],
+                "content": _parts(message),
             }
             for index, message in enumerate(self._kept)
         ]
         fields = {name: response[name] for name in ("id", "created_at", "usage", "incomplete_details")}
         return fields | {"object": "response.compaction", "output": messages + response["output"]}
+
+
+def _parts(message: Message) -> list[dict[str, str]]:
+    images = {p.mark: {"type": "input_image", "image_url": p.source, "detail": "auto"} for p in message.pictures}
+    pieces = [piece.strip("\n") for piece in MARK.split(message.text) if piece.strip()] if images else [message.text]
+    return [images.get(piece) or {"type": "input_text", "text": piece} for piece in pieces]

@@ -9,7 +9,7 @@ from gateway.types import ANY_OBJECT, Request
 
 _AS_SENT = (
     *("instructions", "previous_response_id", "max_output_tokens", "max_tool_calls", "truncation", "metadata"),
-    *("parallel_tool_calls", "store", "safety_identifier", "prompt_cache_key"),
+    *("parallel_tool_calls", "store", "safety_identifier", "prompt_cache_key", "top_logprobs"),
 )
 SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
@@ -21,7 +21,6 @@ def settings(body: ResponsesRequest, request: Request) -> dict[str, Any]:
         "tool_choice": _choice(body),
         "text": {"format": _format(body, request), "verbosity": body.verbosity},
         "reasoning": {"effort": request.effort, "summary": None if summary == "none" else summary},
-        "top_logprobs": 0,
         "background": False,
         "service_tier": "default",
     }

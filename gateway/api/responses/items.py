@@ -125,7 +125,8 @@ class Conversation:
         if not content.text or item.kind.endswith("_call"):
             self.omitted.append(Omission("items", item.kind))
         self.omitted += content.omitted
-        return Message(_ROLES.get(item.role, "user"), content.text) if content.text else None
+        message = Message(_ROLES.get(item.role, "user"), content.text, pictures=tuple(content.pictures))
+        return message if content.text else None
 
 
 def _call(item: Item, param: str) -> Call:
@@ -149,6 +150,7 @@ def _joined(first: Message, second: Message) -> Message:
         calls=first.calls + second.calls,
         reasoning="\n".join(filter(None, (first.reasoning, second.reasoning))),
         omitted=first.omitted + second.omitted,
+        pictures=first.pictures + second.pictures,
     )
 
 

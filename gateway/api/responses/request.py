@@ -8,12 +8,12 @@ from pydantic import Field, model_validator
 
 from gateway import types
 from gateway.api import wire
-from gateway.api.options import Options, Verbosity
+from gateway.api.options import Alternatives, Options, Verbosity
 from gateway.api.responses import tools
 from gateway.api.responses.items import Conversation, Item
 from gateway.api.tools import cannot_force
 from gateway.api.wire import Wire
-from gateway.errors import InvalidRequest, Unsupported
+from gateway.errors import InvalidRequest
 
 
 class Chosen(Wire):
@@ -38,6 +38,7 @@ class ResponsesRequest(Options):
     tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
     truncation: Literal["auto", "disabled"] = "disabled"
     include: list[str] = Field(default_factory=list)
+    top_logprobs: Alternatives = 0
     store: bool = True
     metadata: dict[str, Any] = Field(default_factory=dict)
     max_tool_calls: int | None = None
@@ -59,13 +60,13 @@ class ResponsesRequest(Options):
         return [Item.model_validate({"content": self.input})] if self.input else []
 
     def neutral(self, conversation: Conversation) -> types.Request:
-        if "message.output_text.logprobs" in self.include:
-            raise Unsupported("This server does not support logprobs.", "include")
         offer = tools.read(self.tools, "tools")
         offer.load(conversation.loaded)
         offer.hosted += conversation.hosted
         request = self.request(conversation.messages, offer, self._choice(offer.tools), conversation.omitted)
-        return replace(request, fit=self.truncation == "auto", effort=conversation.effort or request.effort)
+        logprobs = self.top_logprobs if self.top_logprobs or "message.output_text.logprobs" in self.include else None
+        effort = conversation.effort or request.effort
+        return replace(request, fit=self.truncation == "auto", effort=effort, logprobs=logprobs)
 
     def _choice(self, offered: Sequence[types.Tool]) -> types.ToolChoice:
         choice = self.tool_choice

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gateway.api.openai_types import custom_input, error_body
+from gateway.api.openai_types import custom_input, error_body, logprobs
 from gateway.api.responses import echo, tools
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.wire import frame
@@ -28,6 +28,7 @@ class ResponsesEncoder:
         self._output: list[dict[str, Any]] = []
         self._open: str | None = None
         self._parts: list[str] = []
+        self._scores: list[dict[str, Any]] = []
         self._response: dict[str, Any] = {
             **{"id": f"resp_{self._serial}", "object": "response", "created_at": int(time.time())},
             **{"status": "in_progress", "completed_at": None, "error": None, "incomplete_details": None, "usage": None},
@@ -46,7 +47,8 @@ class ResponsesEncoder:
                 if self._open != kind:
                     yield from self._start_text(kind)
                 self._parts.append(text)
-                yield self._part_event(f"response.{kind}.delta", delta=text, logprobs=[])
+                self._scores += (scores := logprobs(event.scores) if isinstance(event, Text) else [])
+                yield self._part_event(f"response.{kind}.delta", delta=text, logprobs=scores)
             case Arguments(call_id, name, text):
                 yield from self._start_call(self._tools[name], call_id)
                 yield self._item_event("response.function_call_arguments.delta", delta=text)
@@ -105,16 +107,16 @@ class ResponsesEncoder:
 
     def _part(self) -> dict[str, Any]:
         return {"type": self._open, "text": "".join(self._parts)} | (
-            {"annotations": [], "logprobs": []} if self._open == "output_text" else {}
+            {"annotations": [], "logprobs": self._scores} if self._open == "output_text" else {}
         )
 
     def _stop_text(self, status: str) -> Iterator[str]:
         if self._open:
             part = self._part()
-            yield self._part_event(f"response.{self._open}.done", text=part["text"], logprobs=[])
+            yield self._part_event(f"response.{self._open}.done", text=part["text"], logprobs=self._scores)
             yield self._part_event("response.content_part.done", part=part)
             yield self._stop_item(status=status, content=[part])
-        self._open, self._parts = None, []
+        self._open, self._parts, self._scores = None, [], []
 
     def _start_call(self, tool: Tool, call_id: str) -> Iterator[str]:
         if not self._output or self._output[-1].get("call_id") != call_id:

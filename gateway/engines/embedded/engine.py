@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import math
+import threading
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +16,13 @@ from transformers import (
     AttentionInterface,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     ContinuousBatchingConfig,
     GenerationConfig,
 )
 
-from gateway.engines.base import Job, ModelSpec, Step
-from gateway.engines.embedded import attention, hooks
+from gateway.engines.base import Finish, Job, ModelSpec, Step
+from gateway.engines.embedded import attention, direct, hooks
 from gateway.engines.embedded.sampler import BatchSampler, RowSampler
 from gateway.errors import EngineError, EngineUnavailable, StartupError
 from gateway.types import Sampling
@@ -39,11 +42,15 @@ _BATCH_REQUESTS = 64
 
 class EmbeddedEngine:
     def __init__(self, spec: ModelSpec) -> None:
-        device, dtype = hardware(AutoConfig.from_pretrained(spec.name, trust_remote_code=spec.trust_remote_code).dtype)
+        source = spec.source
+        device, dtype = hardware(AutoConfig.from_pretrained(source.name, **source.options).dtype)
         log.info("Starting the embedded engine on %s in %s", device, str(dtype).removeprefix("torch."))
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            spec.name, dtype=dtype, trust_remote_code=spec.trust_remote_code
-        )
+        kind = AutoModelForImageTextToText if spec.sight else AutoModelForCausalLM
+        model: Any = kind.from_pretrained(source.name, dtype=dtype, **source.options)
+        self._model = model
+        self._seeing = spec.sight and direct.Seeing(model, spec.sight, spec.vocabulary)
+        self.sees = spec.sight is not None
+        self._direct = ThreadPoolExecutor(1)
         longest = getattr(model.config.get_text_config(), "max_position_embeddings", DEFAULT_CONTEXT)
         self.context_length: int = min(longest, spec.context_length or DEFAULT_CONTEXT)
         self._vocabulary = vocabulary = spec.vocabulary
@@ -65,10 +72,45 @@ class EmbeddedEngine:
         hooks.skip_forced(self._manager, self._sampler)
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
+        job = replace(job, stop_tokens=job.stop_tokens | self._vocabulary.ends)
+        row, sent, prompt_odds = RowSampler(job, self._vocabulary.tokenizer), 0, []
+        if job.scores_prompt:
+            scoring = self._direct.submit(direct.prompt_odds, self._model, job.prompt, job.logprobs or 0)
+            prompt_odds = await asyncio.wrap_future(scoring)
+        async with aclosing(self._alone(job, row) if job.images else self._batched(job, row)) as steps:
+            async for tokens, is_last in steps:
+                if row.failure:
+                    raise EngineError(f"The embedded engine failed: {row.failure}")
+                finish: Finish | None = None if not is_last else "stop" if tokens[-1] in job.stop_tokens else "length"
+                yield Step(tokens, finish, row.cached, row.odds[sent : sent + len(tokens)], prompt_odds)
+                sent, prompt_odds = sent + len(tokens), []
+
+    async def _alone(self, job: Job, row: RowSampler) -> AsyncGenerator[tuple[list[int], bool]]:
+        assert self._seeing
+        loop, left = asyncio.get_running_loop(), threading.Event()
+        tokens: asyncio.Queue[int | None] = asyncio.Queue()
+
+        def send(token: int) -> bool:
+            loop.call_soon_threadsafe(tokens.put_nowait, token)
+            return not left.is_set()
+
+        running = loop.run_in_executor(self._direct, self._seeing.run, job, row, send)
+        running.add_done_callback(lambda _: tokens.put_nowait(None))
+        try:
+            for count in range(1, job.max_tokens + 1):
+                if (token := await tokens.get()) is None:
+                    raise EngineError(f"The embedded engine failed on an image: {running.exception()!r:.300}")
+                yield [token], (is_last := token in job.stop_tokens or count == job.max_tokens)
+                if is_last:
+                    return
+        finally:
+            left.set()
+            running.cancel()
+
+    async def _batched(self, job: Job, row: RowSampler) -> AsyncGenerator[tuple[list[int], bool]]:
         request_id = uuid.uuid4().hex
         outputs: asyncio.Queue[Any] = asyncio.Queue()
-        job = replace(job, stop_tokens=job.stop_tokens | self._vocabulary.ends)
-        row = self._sampler.rows[request_id] = RowSampler(job, self._vocabulary.tokenizer)
+        self._sampler.rows[request_id] = row
         self._manager.register_result_handler(request_id, outputs.put_nowait)
         try:
             ends = sorted(job.stop_tokens)
@@ -79,13 +121,10 @@ class EmbeddedEngine:
                 output = await outputs.get()
                 if output.error:
                     raise EngineUnavailable(f"The embedded engine failed: {output.error:.300}")
-                if row.failure:
-                    raise EngineError(f"The embedded engine failed: {row.failure}")
                 tokens, sent = output.generated_tokens[sent:], len(output.generated_tokens)
+                yield tokens, output.is_finished()
                 if output.is_finished():
-                    yield Step(tokens, "stop" if tokens[-1] in ends else "length", row.cached)
                     return
-                yield Step(tokens, None, row.cached)
         finally:
             del self._sampler.rows[request_id]
             hooks.cancel(self._manager, request_id)
@@ -97,6 +136,7 @@ class EmbeddedEngine:
         self._manager.start()
 
     def stop(self) -> None:
+        self._direct.shutdown(wait=False, cancel_futures=True)
         self._manager.stop(timeout=10, hard_stop=True)
 
 
@@ -113,6 +153,8 @@ def hardware(trained: torch.dtype | None) -> tuple[str, torch.dtype]:
 
 @asynccontextmanager
 async def load(spec: ModelSpec) -> AsyncIterator[EmbeddedEngine]:
+    if spec.adapters:
+        raise StartupError("LoRA adapters need vLLM; set `engine: vllm`")
     try:
         engine = await asyncio.to_thread(EmbeddedEngine, spec)
     except Exception as error:

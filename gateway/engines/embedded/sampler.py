@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -14,7 +15,7 @@ from outlines.backends.llguidance import LLGuidanceLogitsProcessor
 from transformers.generation.continuous_batching.cb_logits_processors import ContinuousBatchingLogitsProcessor
 
 from gateway.engines.base import Job
-from gateway.types import Sampling
+from gateway.types import Odds, Sampling
 
 Logits = NDArray[np.float32]
 
@@ -40,7 +41,9 @@ class RowSampler:
         self.cached: int | None = None
         self._sampling = job.sampling
         self._prompt = np.unique(job.prompt)
-        self._constraint = _Constraint(job.grammar, tokenizer, "numpy")
+        self.odds: list[Odds] = []
+        self._logprobs = job.logprobs
+        self._constraint = _Constraint(job.grammar, tokenizer, "numpy") if job.grammar else None
         self._random = np.random.default_rng(None if job.sampling.seed is None else job.sampling.seed % 2**63)
         self._counts: Counter[int] = Counter()
         self._unread = job.prompt[-1:]
@@ -48,8 +51,10 @@ class RowSampler:
         self._stops = job.stop_tokens
         self._room = job.max_tokens
 
-    def advance(self) -> LLMatcher:
+    def advance(self) -> LLMatcher | None:
         """The request's matcher, past the latest token."""
+        if self._constraint is None:
+            return None
         for token in self._unread:
             self._constraint.process_logits(np.array([[token]]), None)
         self._unread = []
@@ -58,16 +63,22 @@ class RowSampler:
 
     def forced(self, most: int) -> list[int]:
         """Takes the tokens that the grammar fixes next, short of any that would end the request."""
-        fixed = self.advance().compute_ff_tokens()[: min(most, self._room - 1)]
+        if self._logprobs is not None or (matcher := self.advance()) is None:
+            return []
+        fixed = matcher.compute_ff_tokens()[: min(most, self._room - 1)]
         return self._take(list(takewhile(lambda token: token not in self._stops, fixed)))
 
     def choose(self, logits: Logits) -> int:
         """`logits` are masked already."""
         # Outlines only warns of a failed matcher, and then lets the turn end as if it were complete.
-        if self._constraint.ll_matchers[0].is_error():
+        if self._constraint and self._constraint.ll_matchers[0].is_error():
             raise ValueError("the grammar exceeded llguidance's limits")
+        own = None if self._logprobs is None else torch.from_numpy(logits).log_softmax(0)
         self._penalize(logits)
-        return self._take([draw(logits, self._sampling, self._random)])[0]
+        token = draw(logits, self._sampling, self._random)
+        if own is not None:
+            self.odds += odds(own[None], [token], self._logprobs or 0)
+        return self._take([token])[0]
 
     def _take(self, tokens: list[int]) -> list[int]:
         self._unread += tokens
@@ -85,6 +96,16 @@ class RowSampler:
         if sampling.presence_penalty or sampling.frequency_penalty:
             counts = np.fromiter(self._counts.values(), np.float32)
             logits[list(self._counts)] -= sampling.presence_penalty + sampling.frequency_penalty * counts
+
+
+def odds(logprobs: torch.Tensor, tokens: list[int], count: int) -> list[Odds]:
+    """Those of each of `tokens` in its own row, with the `count` likeliest that the mask allows."""
+    values, ids = (part.tolist() for part in logprobs.topk(count))
+    chosen = logprobs[range(len(tokens)), tokens].tolist()
+    tops = (
+        tuple(pair for pair in zip(*row, strict=True) if pair[1] > -np.inf) for row in zip(ids, values, strict=True)
+    )
+    return list(map(Odds, chosen, tops))
 
 
 def draw(logits: Logits, sampling: Sampling, random: np.random.Generator) -> int:
@@ -123,12 +144,15 @@ class BatchSampler(ContinuousBatchingLogitsProcessor):
         return torch.zeros(len(self._batch), dtype=torch.int32)
 
     def __call__(self, scores: torch.Tensor, tensor_arg: torch.Tensor) -> torch.Tensor:
-        logits = scores[: len(self._batch), : self._size].cpu().numpy()
+        return self.sample(self._batch, scores)
+
+    def sample(self, rows: Sequence[RowSampler | None], scores: torch.Tensor) -> torch.Tensor:
+        logits = scores[: len(rows), : self._size].cpu().numpy()
         mask = llguidance.numpy.allocate_token_bitmask(len(logits), self._size)
-        if matchers := [(row.advance(), index) for index, row in enumerate(self._batch) if row]:
+        if matchers := [(matcher, index) for index, row in enumerate(rows) if row and (matcher := row.advance())]:
             llguidance.numpy.fill_next_token_bitmask_par(self._executor, matchers, mask)
         logits[np.unpackbits(mask.view(np.uint8), axis=1, count=logits.shape[1], bitorder="little") == 0] = -np.inf
-        chosen = [self._choose(row, row_logits) for row, row_logits in zip(self._batch, logits, strict=False)]
+        chosen = [self._choose(row, row_logits) for row, row_logits in zip(rows, logits, strict=False)]
         scores.fill_(-torch.inf)
         scores[range(len(chosen)), chosen] = 0
         return scores

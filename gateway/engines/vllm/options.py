@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -23,10 +23,19 @@ DRAFT_SCHEDULE = ((1, 8, 32), (9, 32, 16), (33, 64, 8), (65, 65536, 0))
 _RECURRENT_LAYERS = ("mamba", "linear", "conv", "recurrent", "hybrid")
 _RECURRENT_KEYS = ("mamba", "ssm_", "state_size", "linear_attn", "linear_conv", "conv_L_cache", "hybrid_override")
 _MISTRAL = ("mistral", "ministral", "mixtral", "pixtral")
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512, sys.maxsize)
+"""Those that vLLM takes. It names the fault in a larger one itself."""
+_LORAS_A_STEP, _SEQUENCES = 8, 256
 _PLUGIN = Path(__file__).with_name("plugin")
 _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
     ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if sys.platform == "darwin" else "lo"
 )
+
+
+class Adapter(NamedTuple):
+    name: str
+    folder: str
+    rank: int
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,10 @@ class Launch:
     """With none named, it may use any."""
     speculate: bool = True
     trust_remote_code: bool = False
+    revision: str | None = None
+    pools: bool = False
+    """It is a model for embeddings or reranking."""
+    adapters: Sequence[Adapter] = ()
 
     def option(self, *names: str) -> str | None:
         """The value that `args` give an option, in any of the spellings that vLLM reads."""
@@ -71,19 +84,47 @@ def flags(launch: Launch, managed: Sequence[Launch], config: Mapping[str, Any], 
 
     `config` is the model's own.
     """
-    ours = ["--structured-outputs-config", STRUCTURED_OUTPUTS, "--tokenizer-mode", "hf", "--generation-config", "vllm"]
-    ours += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
-    ours += ["--max-model-len", str(launch.context_length or "auto")]
+    ours = ["--runner", "pooling"] if launch.pools else _generating(launch, config, gpu)
+    if launch.context_length or not launch.pools:
+        ours += ["--max-model-len", str(launch.context_length or "auto")]
     if launch.trust_remote_code:
         ours.append("--trust-remote-code")
-    if config.get("model_type", "").startswith(_MISTRAL):
-        # vLLM prefers Mistral's own files, and would load a vision model as Pixtral, which refuses our tokenizer.
-        ours += ["--config-format", "hf", "--load-format", "hf"]
-    if launch.speculate and not _is_recurrent(config) and not _rules_out_speculation(launch):
-        ours += _drafting() if _can_draft(launch) else ["--speculative-config", lookup(gpu)]
+    if launch.revision:
+        ours += ["--revision", launch.revision, "--tokenizer-revision", launch.revision]
     if share := _memory_share(launch, managed):
         ours += ["--gpu-memory-utilization", f"{share:.3f}"]
     return [*ours, *launch.args]
+
+
+def _generating(launch: Launch, config: Mapping[str, Any], gpu: bool) -> list[str]:
+    ours = ["--structured-outputs-config", STRUCTURED_OUTPUTS, "--tokenizer-mode", "hf", "--generation-config", "vllm"]
+    ours += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
+    if config.get("model_type", "").startswith(_MISTRAL):
+        # vLLM prefers Mistral's own files, and would load a vision model as Pixtral, which refuses our tokenizer.
+        ours += ["--config-format", "hf", "--load-format", "hf"]
+    if "vision_config" in config:
+        ours.append("--enable-scale-out")  # the route that takes images beside token ids
+    if launch.adapters:
+        modules = (json.dumps({"name": adapter.name, "path": adapter.folder}) for adapter in launch.adapters)
+        rank = next(rank for rank in _LORA_RANKS if rank >= max(adapter.rank for adapter in launch.adapters))
+        ours += ["--enable-lora", "--lora-modules", *modules, "--max-lora-rank", str(rank)]
+        ours += ["--max-loras", str(min(len(launch.adapters), _LORAS_A_STEP))]
+    if launch.speculate and not _is_recurrent(config) and not _rules_out_speculation(launch):
+        ours += _drafting() if _can_draft(launch) else ["--speculative-config", lookup(gpu)]
+        ours += _room_for_drafts(launch) if _has_adapters(launch) else []
+    return ours
+
+
+def _has_adapters(launch: Launch) -> bool:
+    return bool(launch.adapters) or launch.option("--enable-lora") is not None
+
+
+def _room_for_drafts(launch: Launch) -> list[str]:
+    """With adapters, vLLM wants room in each step for every draft slot of every sequence."""
+    given = launch.option("--max-num-seqs") or ""
+    sequences = int(given) if given.isdigit() else _SEQUENCES
+    tokens = max(sequences, _SEQUENCES) * (1 + max(tokens for _, _, tokens in DRAFT_SCHEDULE))
+    return ["--max-num-seqs", str(sequences), "--max-num-batched-tokens", str(tokens)]
 
 
 def _is_recurrent(config: Mapping[str, Any]) -> bool:
@@ -97,7 +138,7 @@ def _rules_out_speculation(launch: Launch) -> bool:
     return (
         launch.option("--speculative-config", "-sc", "--spec-method", "--spec-model", "--spec-tokens") is not None
         or launch.option("--data-parallel-size", "-dp") not in (None, "1")  # it drops the schedule by batch size
-        or launch.option("--enable-lora") is not None  # vLLM then wants room in each step for every draft slot
+        or (_has_adapters(launch) and launch.option("--max-num-batched-tokens") is not None)
     )
 
 

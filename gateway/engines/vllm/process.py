@@ -61,11 +61,11 @@ class Child:
 def become(launch: Launch, flags: Sequence[str]) -> NoReturn:
     """Replaces this process with a vLLM that a gateway can attach to. vLLM alone would listen on every interface."""
     host = ["--host", "127.0.0.1"] if launch.option("--host", "--uds") is None else []
-    command = _command(launch)
+    command = find_command(launch)
     os.execve(command, [command, "serve", launch.model, *host, *flags], environment(launch))
 
 
-def _command(launch: Launch) -> str:
+def find_command(launch: Launch) -> str:
     if command := shutil.which(os.path.expanduser(launch.command)) if launch.command else installed():
         return command
     raise StartupError(
@@ -77,7 +77,7 @@ def _command(launch: Launch) -> str:
 
 @asynccontextmanager
 async def spawn(launch: Launch, flags: Sequence[str]) -> AsyncIterator[Child]:
-    command = _command(launch)
+    command = find_command(launch)
     # vLLM does not restrict its socket; the folder's mode, 0700, does.
     socket = Path(tempfile.mkdtemp(prefix="surecall-")) / "vllm.sock"
     process = await asyncio.create_subprocess_exec(

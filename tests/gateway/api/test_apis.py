@@ -27,7 +27,7 @@ def post(model, api, body):
 
 
 def test_replies_and_events_fit_the_sdks_types(model, api, monkeypatch):
-    monkeypatch.setattr("gateway.api.reply.KEEP_ALIVE", 0.02)
+    monkeypatch.setattr("gateway.api.sending.KEEP_ALIVE", 0.02)
     model.say(["<think>Well.</think>Sure.\n", 0.15, f"{FAN_2}\n{call('save_note', text='é')}"])
     thinking = {"thinking": {"type": "enabled", "budget_tokens": 1024}} if api == "messages" else {}
     reply = wire.whole(api, post(model, api, wire.body(api, tools=[FAN, NOTE], **thinking)))
@@ -99,7 +99,7 @@ def test_a_hosted_tool_is_left_out_and_cannot_be_forced(model, api):
 
 def test_an_image_is_refused_from_the_user_and_replaced_in_a_result(model, api):
     refused = post(model, api, wire.body(api, [IMAGES[api]]))
-    assert (refused.status_code, "text only" in wire.error(api, refused)["message"]) == (400, True)
+    assert (refused.status_code, "cannot read this image" in wire.error(api, refused)["message"]) == (400, True)
     body = wire.body(api)
     wire.history(api, body).extend(
         wire.exchange(api, "c", "shot", {}, [{"type": "text", "text": "Saved."}, IMAGES[api]])

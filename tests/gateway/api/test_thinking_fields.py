@@ -1,10 +1,10 @@
 import pytest
 
-from gateway.api import APIS
+from gateway.api import chat, messages, responses
 from tests.support import wire
 from tests.support.templates import prompter
 
-pytestmark = pytest.mark.parametrize("api", APIS, ids=lambda api: api.name)
+pytestmark = pytest.mark.parametrize("api", [chat.API, messages.API, responses.API], ids=lambda api: api.name)
 
 
 def request(api, fields):

@@ -37,7 +37,7 @@ def test_the_log_says_whether_vllm_drafts_and_only_then_is_it_sent_hints(attache
     with stand_in(tmp_path, None, "--fault", "no plug-in") as plain, gateway(tmp_path, url=plain.url) as server:
         chat(server.ready(), "Go on")
         assert "lacks Surecall's plug-in" in server.log
-        assert "vllm_xargs" not in state(plain)["last"]
+        assert state(plain)["last"]["vllm_xargs"] is None
 
 
 @pytest.mark.parametrize("fault", ["ERROR", "VANISH", "TRUNCATE", "ABORT"])

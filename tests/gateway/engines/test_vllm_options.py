@@ -28,7 +28,8 @@ def launch(name="a", **keys):
         ({"speculation": "off"}, {}, False),
         ({"args": ["--data_parallel_size=2"]}, {}, False),
         ({"args": ["-dp", "1"]}, {}, True),
-        ({"args": ["--enable-lora"]}, {}, False),
+        ({"args": ["--enable-lora"]}, {}, True),
+        ({"args": ["--enable-lora", "--max-num-batched-tokens=512"]}, {}, False),
     ],
 )
 def test_speculation_is_on_only_where_it_is_safe(keys, layers, speculates):
@@ -62,7 +63,7 @@ def test_the_operators_own_speculation_stands_alone(tmp_path, monkeypatch, args)
 @pytest.mark.parametrize("args", [["--async-scheduling"], ["--scheduler-cls=a.B"], ["-pp=2"]])
 def test_with_another_scheduler_vllm_looks_up_its_own_drafts(args, gpu, shortest):
     model = launch(args=args)
-    *others, settings, _ = flags(model, [model], {}, gpu)
+    *others, settings, _, _, _ = flags(model, [model], {}, gpu)
     assert json.loads(settings)["prompt_lookup_min"] == shortest
     assert not {"--scheduler-cls", "--no-async-scheduling"} & {*others}
 

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
+from gateway.engines.base import Source
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.probes import Probes
 from gateway.prompt.prompter import Prompter
@@ -298,4 +299,4 @@ def test_a_mistral_repository_keeps_its_fast_tokenizer(tmp_path):
     (settings := tmp_path / "tokenizer_config.json").write_text(
         json.dumps(json.loads(settings.read_text()) | {"tokenizer_class": "MistralCommonBackend"})
     )
-    assert Prompter(Checkpoint.load(str(tmp_path))).language.format.name == "mistral-nemo"
+    assert Prompter(Checkpoint.load(Source(str(tmp_path)))).language.format.name == "mistral-nemo"

@@ -128,7 +128,7 @@ def test_a_request_is_over_once_its_client_has_the_reply(gate, api, stream, monk
         finally:
             await asyncio.sleep(0.2)
 
-    monkeypatch.setattr("gateway.api.reply._disconnect", slow_to_end)
+    monkeypatch.setattr("gateway.api.sending._disconnect", slow_to_end)
     assert [post(gate, api, "limited", stream=stream).status_code for _ in range(2)] == [200, 200]
     gate.say(["Well", EngineError("It broke.")])
     post(gate, api, "limited", stream=stream)
@@ -167,7 +167,7 @@ def test_a_stalled_client_is_dropped(gate, sent, answer):
 
 
 def test_a_client_that_does_not_read_is_dropped(gate, monkeypatch):
-    monkeypatch.setattr("gateway.api.reply.KEEP_ALIVE", 0.01)
+    monkeypatch.setattr("gateway.api.sending.KEEP_ALIVE", 0.01)
     gate.say(["Well", 600.0])
     body = json.dumps(wire.body("responses", stream=True, metadata={"echoed": "x" * 500_000})).encode()
     with socket.create_connection(("127.0.0.1", httpx.URL(gate.url).port)) as client:

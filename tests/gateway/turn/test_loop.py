@@ -90,7 +90,7 @@ def test_a_turn_of_one_call_ends_with_it(model, ask, options):
     ],
 )
 def test_many_calls_are_sent_and_a_cut_turn_says_so(model, monkeypatch, texts, limit, count, finish):
-    monkeypatch.setitem(vars(model.service.models.get(GRANITE)), "max_calls", limit)
+    monkeypatch.setitem(vars(model.service.models.get(GRANITE).chat), "max_calls", limit)
     model.say("\n".join(call("save_note", text=str(text)) for text in texts))
     response = model.http.post(wire.PATHS["chat"], json=wire.body("chat", tools=[NOTE]))
     _, calls, reason = outcome(wire.whole("chat", response))
@@ -103,7 +103,7 @@ def test_a_long_string_under_a_length_bound_is_read(model, monkeypatch):
     text = "".join(map(chr, Random(0).choices(range(0x4E00, 0x9000), k=9000)))
     offer = tool("f", text={"type": "string", "maxLength": 10_000})
     for scripts, headers in [([], {}), ([call("f", text=text * 2)], {"x-surecall-out-of-bounds": "coerce"})]:
-        monkeypatch.setitem(vars(model.service.models.get(GRANITE)), "repairs", 1)
+        monkeypatch.setitem(vars(model.service.models.get(GRANITE).chat), "repairs", 1)
         model.say(*scripts, call("f", text=text))
         assert outcome(model.chat(tools=[offer], extra_headers=headers))[1] == [("f", {"text": text})]
 
@@ -256,7 +256,7 @@ def test_a_runaway_validation_fails_closed_and_stalls_nobody(model, monkeypatch)
     monkeypatch.setattr("gateway.schemas.cache.VALIDATE_SECONDS", 0.3)
     hostile = tool("f", texts={"type": "array", "items": {"pattern": r"^(a|aa)+\1c|b$"}})
     model.say(call("f", texts=["a" * 25 + "b"] * 200), "Fine.")
-    monkeypatch.setitem(vars(model.service.models.get(GRANITE)), "repairs", 0)
+    monkeypatch.setitem(vars(model.service.models.get(GRANITE).chat), "repairs", 0)
     with ThreadPoolExecutor() as pool:
         stuck, served = pool.submit(model.chat, tools=[hostile]), 0
         wait_until(lambda: model.jobs)

@@ -1,0 +1,52 @@
+"""OpenAI's Completions API."""
+
+import asyncio
+from dataclasses import replace
+
+from fastapi import APIRouter, Request, Response
+
+from gateway.api import openai_types, wire
+from gateway.api.base import Api
+from gateway.api.completions.request import CompletionRequest
+from gateway.api.completions.response import CompletionEncoder
+from gateway.api.sending import Begun, Sending, seeded
+from gateway.service.exchange import Exchange
+
+router = APIRouter()
+_LIGHT_BYTES = 8000
+
+
+@router.post("/v1/completions")
+async def create(http: Request) -> Response:
+    exchange: Exchange = http.scope["exchange"]
+    return CompletionReply(exchange, await wire.read(CompletionRequest, exchange.body))
+
+
+class CompletionReply(Sending):
+    def __init__(self, exchange: Exchange, body: CompletionRequest) -> None:
+        self._body, self._asked = body, body.neutral(exchange.caller.identity)
+        count = len(self._asked) * body.n
+        super().__init__(exchange, CompletionEncoder(body, count), body.stream, count)
+
+    async def _begin(self) -> Begun:
+        completer = self._exchange.admit(self._body.model, "complete", self._running).completer
+        assert completer
+        encoding = map(completer.encode, self._asked)
+        prompts = list(encoding) if len(self._exchange.body) < _LIGHT_BYTES else await asyncio.to_thread(list, encoding)
+        sampling = self._asked[0].sampling.over(completer.sampling)
+        choices = [
+            completer.events(replace(asked, sampling=seeded(sampling, choice)), ids)
+            for asked, ids in zip(self._asked, prompts, strict=True)
+            for choice in range(self._body.n)
+        ]
+        return Begun(choices, sum(map(len, prompts)), sampling)
+
+
+API = Api(
+    name="completions",
+    router=router,
+    path="/v1/completions",
+    key_header=openai_types.KEY_HEADER,
+    error_body=openai_types.error_body,
+    model_card=openai_types.model_card,
+)

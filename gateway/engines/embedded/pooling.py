@@ -1,0 +1,93 @@
+"""Embeddings and reranking on sentence-transformers, in the gateway's own process."""
+
+import asyncio
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from sentence_transformers import CrossEncoder, SentenceTransformer
+
+from gateway.engines.base import Batch, Pooled, Source
+from gateway.errors import EngineError, StartupError
+
+_ROUND = 256
+"""Inputs that are sorted by length together. Between two rounds, other requests get their turn."""
+
+
+@dataclass
+class _Round:
+    """Inputs of several requests, which run together once the model is free."""
+
+    inputs: list[Any] = field(default_factory=list)
+    done: "asyncio.Future[Pooled] | None" = None
+
+
+class EmbeddedPooler:
+    sees = False
+
+    def __init__(self, source: Source, reranks: bool, context_length: int | None) -> None:
+        self._model: Any = (CrossEncoder if reranks else SentenceTransformer)(source.name, **source.options)
+        longest = int(self._model.max_seq_length or sys.maxsize)
+        self.context_length = min(longest, context_length or longest)
+        self._model.max_seq_length = self.context_length
+        self._thread = ThreadPoolExecutor(1)
+        self._busy = asyncio.Lock()
+        self._open: dict[type, _Round] = {}
+
+    async def generate(self, job: Batch) -> AsyncGenerator[Pooled]:
+        inputs = list(job.inputs) if job.query is None else [(job.query, text) for text in job.inputs]
+        yield np.concatenate([await self._join(inputs[at : at + _ROUND]) for at in range(0, len(inputs), _ROUND)])
+
+    async def _join(self, inputs: list[Any]) -> Pooled:
+        round_ = self._open.get(kind := type(inputs[0]))
+        if round_ is None or len(round_.inputs) + len(inputs) > _ROUND:
+            round_ = self._open[kind] = _Round()
+            round_.done = asyncio.ensure_future(self._run(round_, kind))
+        start = len(round_.inputs)
+        round_.inputs += inputs
+        assert round_.done
+        return (await asyncio.shield(round_.done))[start : start + len(inputs)]
+
+    async def _run(self, round_: _Round, kind: type) -> Pooled:
+        async with self._busy:
+            if self._open.get(kind) is round_:
+                del self._open[kind]
+            try:
+                return await asyncio.wrap_future(self._thread.submit(self._compute, round_.inputs))
+            except Exception as error:
+                raise EngineError(f"The embedded engine failed ({type(error).__name__}).") from None
+
+    def _compute(self, inputs: list[Any]) -> Pooled:
+        if isinstance(inputs[0], list):
+            return np.concatenate([self._embed_ids(ids) for ids in inputs])
+        run = self._model.predict if isinstance(inputs[0], tuple) else self._model.encode
+        return np.asarray(run(inputs, show_progress_bar=False), np.float32)
+
+    @torch.inference_mode()
+    def _embed_ids(self, ids: list[int]) -> Pooled:
+        tokens = torch.tensor([ids[: self.context_length]], device=self._model.device)
+        features = self._model({"input_ids": tokens, "attention_mask": torch.ones_like(tokens)})
+        return np.asarray(features["sentence_embedding"].float().cpu())
+
+    async def healthy(self) -> bool:
+        return True
+
+    def stop(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+
+@asynccontextmanager
+async def load(source: Source, reranks: bool, context_length: int | None) -> AsyncIterator[EmbeddedPooler]:
+    try:
+        engine = await asyncio.to_thread(EmbeddedPooler, source, reranks, context_length)
+    except Exception as error:
+        raise StartupError(f"sentence-transformers cannot load it: {error}") from None
+    try:
+        yield engine
+    finally:
+        engine.stop()

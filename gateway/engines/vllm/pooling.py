@@ -1,0 +1,41 @@
+"""Embeddings and reranking on vLLM's pooling models."""
+
+import asyncio
+from base64 import b64decode
+from collections.abc import AsyncGenerator
+
+import numpy as np
+from pydantic_core import from_json
+
+from gateway.engines.base import Batch, Pooled
+from gateway.engines.vllm.connection import Connection
+
+_LIGHT_BYTES = 200_000
+
+
+class VllmPooler:
+    sees = False
+
+    def __init__(self, connection: Connection, context_length: int | None) -> None:
+        self.context_length = min(connection.context_length, context_length or connection.context_length)
+        self._connection = connection
+
+    async def generate(self, job: Batch) -> AsyncGenerator[Pooled]:
+        if job.query is None:
+            path, body = "v1/embeddings", {"input": job.inputs, "encoding_format": "base64"}
+        else:
+            path, body = "v1/rerank", {"query": job.query, "documents": job.inputs}
+        async with self._connection.post(path, body | {"truncate_prompt_tokens": self.context_length}) as response:
+            reply = await response.read()
+        yield _read(reply) if len(reply) < _LIGHT_BYTES else await asyncio.to_thread(_read, reply)
+
+    async def healthy(self) -> bool:
+        return await self._connection.healthy()
+
+
+def _read(reply: bytes) -> Pooled:
+    data = from_json(reply)
+    entries = sorted(data.get("results") or data["data"], key=lambda entry: entry["index"])
+    if "results" in data:
+        return np.array([entry["relevance_score"] for entry in entries], np.float32)
+    return np.stack([np.frombuffer(b64decode(entry["embedding"]), "<f4") for entry in entries])

@@ -1,0 +1,106 @@
+"""Loads a request's images for a model that can see, under limits. Only the hosts that the operator lists are asked."""
+
+import asyncio
+import hashlib
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from io import BytesIO
+
+import aiohttp
+import PIL.ExifTags
+import PIL.Image
+from cachetools import LRUCache, cached
+from yarl import URL
+
+from gateway.config import Config
+from gateway.errors import InvalidRequest
+from gateway.prompt.pictures import blind, data_of, refuse_media_in_question
+from gateway.service.access import matches
+from gateway.types import Image, Picture, Request
+
+FETCH_SECONDS, REDIRECTS = 10, 3
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_TURNED = (5, 6, 7, 8)
+"""The EXIF orientations that swap width and height."""
+
+
+class _Unusable(Exception):
+    """Says what is wrong with an image."""
+
+
+async def settled(request: Request, sees: bool, seeing: Sequence[str], config: Config) -> Request:
+    """`request` with its images loaded, or with placeholders for them. `seeing` names the models that can see."""
+    pictures = [picture for message in request.messages for picture in message.pictures]
+    if pictures and not sees:
+        request = replace(request, messages=tuple(map(blind, request.messages)))
+    refuse_media_in_question(request.messages, seeing)
+    if not (pictures and sees):
+        return request
+    if len(pictures) > (most := config.limits.images):
+        raise InvalidRequest(f"This server takes at most {most} images in a request.", pictures[most].param)
+    # One at a time, so that a request holds the pixels of only one.
+    loaded = {picture.mark: await _loaded(picture, request.client, config) for picture in pictures}
+    messages = (replace(m, pictures=tuple(loaded[picture.mark] for picture in m.pictures)) for m in request.messages)
+    return replace(request, messages=tuple(messages))
+
+
+async def _loaded(picture: Picture, client: str, config: Config) -> Picture:
+    is_url = picture.source[:8].lower().startswith(("http://", "https://"))
+    try:
+        data = await _fetch(picture.source, config) if is_url else await asyncio.to_thread(data_of, picture.source)
+        if data is None:
+            raise _Unusable("it is neither an http(s) URL, a data URL nor base64")
+        if len(data) > config.limits.image_mb * 2**20:
+            raise _Unusable(f"it is larger than this server's limit of {config.limits.image_mb} MB")
+        found = await asyncio.to_thread(_decode, data, client, config.limits.image_megapixels)
+    except _Unusable as problem:
+        raise InvalidRequest(f"{picture.param}: this image cannot be used: {problem}.", picture.param) from None
+    return replace(picture, image=Image(data, *found))
+
+
+@cached(LRUCache(4096), lambda data, *rest: (hashlib.sha256(data).digest(), *rest), threading.Lock())
+def _decode(data: bytes, client: str, megapixels: int) -> tuple[str, int, int]:
+    """Its media type and size. A conversation sends its images again with each turn, so each client's are kept."""
+    too_large = _Unusable(f"it has more than this server's limit of {megapixels} megapixels")
+    try:
+        with PIL.Image.open(BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > megapixels * 10**6:
+                raise too_large
+            image.load()
+            is_turned = image.getexif().get(PIL.ExifTags.Base.Orientation) in _TURNED
+            width, height = image.size[::-1] if is_turned else image.size
+            return PIL.Image.MIME[image.format or ""], width, height
+    except PIL.Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, SyntaxError, ValueError, EOFError):
+        raise _Unusable("it is not a whole PNG, JPEG, WebP or GIF file") from None
+
+
+async def _fetch(address: str, config: Config) -> bytes:
+    """Up to a byte more than the limit. Each redirect must lead to a listed host too."""
+    try:
+        url = URL(address)
+        async with asyncio.timeout(FETCH_SECONDS), aiohttp.ClientSession(auto_decompress=False) as session:
+            for _ in range(REDIRECTS + 1):
+                if url.scheme not in ("http", "https") or not matches(url.host or "", config.image_hosts):
+                    raise _Unusable(f"this server does not fetch from {url.host!r:.100}. Send it as a data URL")
+                async with session.get(url, allow_redirects=False, headers={"Accept-Encoding": "identity"}) as response:
+                    if response.status in (301, 302, 303, 307, 308) and "location" in response.headers:
+                        url = url.join(URL(response.headers["location"]))
+                        continue
+                    if response.status != 200:
+                        raise _Unusable(f"its URL gave status {response.status}")
+                    return await _read(response, config.limits.image_mb * 2**20 + 1)
+    except TimeoutError:
+        raise _Unusable(f"fetching it took more than {FETCH_SECONDS} s") from None
+    except (aiohttp.ClientError, ValueError) as error:
+        raise _Unusable(f"fetching it failed ({type(error).__name__})") from None
+    raise _Unusable(f"its URL redirects more than {REDIRECTS} times")
+
+
+async def _read(response: aiohttp.ClientResponse, most: int) -> bytes:
+    data = bytearray()
+    while len(data) < most and (chunk := await response.content.read(most - len(data))):
+        data += chunk
+    return bytes(data)

@@ -1,0 +1,47 @@
+"""Gives each piece of a reply's text the log probabilities of the tokens that spelled it."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gateway.types import Odds, Score
+from grammars.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Tokens that the model wrote as text. They come before the text that they spell."""
+
+    scores: list[Score]
+
+
+def score(vocabulary: Vocabulary, token: int, odds: Odds | None) -> Score:
+    def spelled(id_: int) -> bytes:
+        return vocabulary.visible(vocabulary.decode([id_]))
+
+    if odds is None:
+        return Score(spelled(token), None)
+    return Score(spelled(token), odds.logprob, tuple((spelled(id_), logprob) for id_, logprob in odds.top))
+
+
+class Scores:
+    """Text is sent later than it is written, and its end may never be, as after a stop string."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Score] = deque()
+        self._sent_ahead = b""
+        """The end of the latest token that was sent, which its text has yet to follow."""
+
+    def add(self, scores: Iterable[Score]) -> None:
+        self._waiting += scores
+
+    def take(self, text: str) -> tuple[Score, ...]:
+        """A value that was respelled is not found among the tokens, and gets all that wait."""
+        data, wanted = self._sent_ahead + b"".join(score.token for score in self._waiting), text.encode()
+        end = data.find(wanted) + len(wanted) if wanted in data else len(data)
+        taken, covered = [], len(self._sent_ahead)
+        while covered < end:
+            taken.append(self._waiting.popleft())
+            covered += len(taken[-1].token)
+        self._sent_ahead = data[end:covered]
+        return tuple(taken)

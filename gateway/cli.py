@@ -41,10 +41,12 @@ def serve(
     config: ConfigOption = None,
     host: str = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    log_format: Annotated[Literal["text", "json"], typer.Option(envvar="SURECALL_LOG_FORMAT")] = "text",
 ) -> None:
     """Serve the configured models."""
+    logs.configure(log_format)
     with _reported():
-        asyncio.run(server.serve(configuration.load(model, config), host, port))
+        asyncio.run(server.serve(model, configuration.locate(config), host, port))
 
 
 @app.command()

@@ -1,11 +1,15 @@
 """`models.yaml`."""
 
+import hashlib
 import re
+from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -19,7 +23,7 @@ from pydantic import (
 )
 
 from gateway.errors import StartupError
-from gateway.types import OutOfBounds, Sampling, Task
+from gateway.types import KEY_VARIABLE, OutOfBounds, Sampling, Task
 from grammars.formats.known import FORMATS
 
 FILE_NAME = "models.yaml"
@@ -32,7 +36,41 @@ def _beside_the_file(path: object, info: ValidationInfo) -> object:
 
 
 _ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
-Words = Annotated[list[str], BeforeValidator(lambda words: [words] if isinstance(words, str) else words)]
+_GLOB = re.compile(r"(?![-!])(?!\[[^]]*]\Z)(?:[\w.*?/:@+~-]|\[!?[\w.-]+])+")
+_EMPTY_KEYS = [hashlib.sha256(key).hexdigest() for key in (b"", b"\n")]
+_NEVER_BLANK = ("max_concurrent", "requests_per_minute", "tokens_per_day", "expires")
+"""Left out, each of these allows more. So a blank one, as from a variable that was not set, is a mistake."""
+
+
+def _listed(given: object) -> object:
+    """A list may be typed with commas, or be one word."""
+    entries = [given] if isinstance(given, str) else given
+    if not (isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)):
+        return given
+    return [word.strip() for entry in entries for word in entry.split(",") if word.strip()]
+
+
+def _plain_globs(globs: list[str]) -> list[str]:
+    """One that matches nothing by mistake would deny nothing."""
+    if doubtful := [glob for glob in globs if not _GLOB.fullmatch(glob)]:
+        raise ValueError(
+            f"{doubtful[0]!r} is not one glob. Separate entries with commas, and write ? for an odd character"
+        )
+    return globs
+
+
+def _no_regexes(globs: list[str]) -> list[str]:
+    if doubtful := [glob for glob in globs if ".*" in glob or ".+" in glob]:
+        raise ValueError(f"{doubtful[0]!r} looks like a regular expression. Write * for any text, and [.] for a dot")
+    return globs
+
+
+def _in_utc(time: datetime) -> datetime:
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+Words = Annotated[list[str], BeforeValidator(_listed)]
+Globs = Annotated[Words, AfterValidator(_plain_globs)]
 LocalFile = Annotated[FilePath, BeforeValidator(_beside_the_file)]
 
 
@@ -101,10 +139,21 @@ class ModelConfig(_Section):
 class KeyConfig(_Section):
     name: str = Field(pattern=r"^[\w.@-]{1,64}$")
     sha256: Annotated[str, _ANY_CASE, Field(pattern="^[0-9a-f]{64}$")]
-    models: Words = Field(default=["*"])
-    tools: Words = Field(default=["*"])
-    deny_tools: Words = Field(default_factory=list)
+    models: Globs = Field(default=["*"])
+    tools: Globs = Field(default=["*"])
+    deny_tools: Annotated[Globs, AfterValidator(_no_regexes)] = Field(default_factory=list)
     max_concurrent: int | None = Field(default=None, ge=1)
+    requests_per_minute: int | None = Field(default=None, ge=1)
+    tokens_per_day: int | None = Field(default=None, ge=1)
+    expires: Annotated[datetime, AfterValidator(_in_utc)] | None = None
+    operator: bool = False
+
+    @field_validator("sha256")
+    @classmethod
+    def _is_a_key(cls, sha256: str) -> str:
+        if sha256 in _EMPTY_KEYS:
+            raise ValueError("this is the hash of an empty key; make one with `surecall key`")
+        return sha256
 
 
 class AuditConfig(_Section):
@@ -136,18 +185,31 @@ class Config(_Section):
     models: list[ModelConfig] = Field(min_length=1)
     keys: list[KeyConfig] = Field(default_factory=list)
     cors_origins: Words = Field(default_factory=list)
-    image_hosts: Words = Field(default_factory=list)
+    image_hosts: Globs = Field(default_factory=list)
     tls: TlsConfig | None = None
     audit: AuditConfig | None = None
     limits: Limits = Limits()
+    state_url: Annotated[str, Field(pattern=r"^(redis|valkey)s?://")] | None = None
 
     @field_validator("models", "keys")
     @classmethod
     def _names_differ(cls, entries: list[ModelConfig] | list[KeyConfig]) -> object:
-        names = [entry.name for entry in entries]
-        if twice := [name for name in names if names.count(name) > 1]:
+        if twice := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
             raise ValueError(f"{twice[0]} is listed twice")
         return entries
+
+    @field_validator("keys")
+    @classmethod
+    def _keys_differ(cls, keys: list[KeyConfig]) -> list[KeyConfig]:
+        owners: dict[str, str] = {}
+        for key in keys:
+            if owners.setdefault(key.sha256, key.name) != key.name:
+                raise ValueError(
+                    f"{owners[key.sha256]} and {key.name} have the same hash, so it is unclear whose rules hold"
+                )
+            if re.fullmatch(r"env-[0-9]+", key.name):
+                raise ValueError(f"the name {key.name} is kept for a key from {KEY_VARIABLE}")
+        return keys
 
     @field_validator("models")
     @classmethod
@@ -182,7 +244,7 @@ class _Loader(yaml.BaseLoader):
             seen.add(str(key.value))
         # An allow-list with nothing in it allows nothing.
         allowing = [key.value for key, value in node.value if key.value in ("models", "tools") and _empty(value)]
-        node.value = [(key, value) for key, value in node.value if not _empty(value)]
+        node.value = [(key, value) for key, value in node.value if key.value in _NEVER_BLANK or not _empty(value)]
         return dict(super().construct_mapping(node, deep).items()) | {name: [] for name in allowing}
 
     def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[object]:
@@ -194,10 +256,14 @@ def _empty(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
 
 
+def locate(path: Path | None) -> Path:
+    local = Path(FILE_NAME)
+    return path or (local if local.exists() else _packaged())
+
+
 def load(model: str | None, path: Path | None) -> Config:
     """The configuration for `surecall serve [MODEL] [--config PATH]`."""
-    local = Path(FILE_NAME)
-    config = read(path or (local if local.exists() else _packaged()))
+    config = read(locate(path))
     if model:  # the file's keys and limits hold for it too
         listed = [entry for entry in config.models if entry.name == model]
         needed = {name for entry in listed for name in (entry.base, entry.select_tools and entry.select_tools.model)}

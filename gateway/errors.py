@@ -92,6 +92,18 @@ class AnswerFailed(GatewayError):
 class Overloaded(GatewayError):
     status = 429
     code = "rate_limit_exceeded"
+    retry_after = 1
+
+
+class OverQuota(Overloaded):
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class StateUnavailable(GatewayError):
+    status = 503
+    code = "state_unavailable"
 
 
 class AuditFailed(GatewayError):

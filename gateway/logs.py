@@ -1,8 +1,11 @@
 """The log, whose every line carries its request's id and none of its text."""
 
+import json
 import logging
 import traceback
 from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Literal
 
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
 
@@ -18,8 +21,19 @@ class _Formatter(logging.Formatter):
         return "".join(traceback.format_tb(error and error.__traceback__)) + type(error).__name__
 
 
-def configure() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s [%(request_id)s] %(message)s"))
-    logging.basicConfig(handlers=[handler])
+class _JsonFormatter(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "level": record.levelname, "request_id": request_id.get(), "message": record.getMessage()}
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line | getattr(record, "fields", {}))
+
+
+def configure(format_: Literal["text", "json"] = "text") -> None:
+    """A record's `fields`, given as `extra`, stand in a JSON line beside its message."""
+    handler, kind = logging.StreamHandler(), _JsonFormatter if format_ == "json" else _Formatter
+    handler.setFormatter(kind("%(asctime)s %(levelname)s [%(request_id)s] %(message)s"))
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
     logging.getLogger("gateway").setLevel(logging.INFO)

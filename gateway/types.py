@@ -222,12 +222,13 @@ class Repair:
 
 @dataclass
 class Usage:
-    """Tokens. `reasoning` is part of `completion`, and `cached` of `prompt`."""
+    """Tokens. `reasoning` and `drafted` are part of `completion`, and `cached` of `prompt`."""
 
     prompt: int = 0
     completion: int = 0
     reasoning: int = 0
     cached: int = 0
+    drafted: int = 0
 
 
 @dataclass(frozen=True)

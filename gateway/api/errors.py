@@ -6,7 +6,7 @@ from fastapi import Response
 
 from gateway.api.base import Api
 from gateway.api.wire import json_response
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, Overloaded
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def explained(error: Exception) -> GatewayError:
 def error_response(api: Api, error: GatewayError) -> Response:
     response = json_response(api.error_body(error), error.status)
     if error.status in (429, 503):
-        response.headers["retry-after"] = "1" if error.status == 429 else "5"
+        response.headers["retry-after"] = str(error.retry_after) if isinstance(error, Overloaded) else "5"
     if error.status == 401:
         response.headers["www-authenticate"] = "Bearer"
     return response

@@ -28,7 +28,7 @@ class Reply(Sending):
         self._request = request
 
     async def _begin(self) -> Begun:
-        headers, served = Headers(scope=self._scope), self._exchange.admit(self._name, "chat", self._running)
+        headers, served = Headers(scope=self._scope), await self._exchange.admit(self._name, "chat", self._running)
         request = replace(
             await self._exchange.prepare(served, self._request),
             streamed=self._stream,
@@ -41,7 +41,8 @@ class Reply(Sending):
         self._notes.omitted.update(plan.omitted)
         self._notes.leave_out(plan.left_out)
         sampling = request.sampling.over(model.sampling)
-        turns = (Turn(model, replace(request, sampling=seeded(sampling, n)), plan) for n in range(self._running))
+        turns = [Turn(model, replace(request, sampling=seeded(sampling, n)), plan) for n in range(self._running)]
+        self._exchange.spending.append([turn.usage for turn in turns])
         return Begun([turn.events() for turn in turns], plan.length, sampling)
 
 

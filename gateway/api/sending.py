@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import aclosing
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.api.errors import explained
 from gateway.api.notes import HEADER_PREFIX, Notes, late
 from gateway.api.wire import json_response
-from gateway.errors import GatewayError, TimedOut
+from gateway.errors import GatewayError, TimedOut, Unauthorized
 from gateway.service.exchange import Exchange
 from gateway.types import End, Event, Repair, Sampling, Started
 
@@ -66,6 +66,8 @@ class Sending(Response, ABC):
         self._started = False
         self._news = asyncio.Event()
         self.stream_type = "text/event-stream; charset=utf-8"
+        self.before_end: Callable[[], Awaitable[None]] | None = None
+        """Runs once the encoder has a choice's end, and before that is sent."""
 
     @abstractmethod
     async def _begin(self) -> Begun:
@@ -75,13 +77,18 @@ class Sending(Response, ABC):
         self._scope = scope
         self._tasks = [asyncio.create_task(self._send(send)), asyncio.create_task(_disconnect(receive))]
         try:
-            await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+            with self._exchange.service.revocable(self._exchange.caller, self._revoke):
+                await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
             if self._tasks[0].done():
                 self._tasks[0].result()
         finally:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
+
+    def _revoke(self) -> None:
+        self._error = Unauthorized("This API key has been revoked.")
+        self._news.set()
 
     async def _send(self, send: Send) -> None:
         try:
@@ -90,10 +97,18 @@ class Sending(Response, ABC):
                 await (self._send_stream(send) if self._stream else self._send_whole(send))
         except (GatewayError, TimeoutError) as raised:
             error = raised if isinstance(raised, GatewayError) else _timed_out(self._exchange)
+            await self._stop_choices()
             if not (self._stream and self._started):
                 raise error from None
             self._exchange.error = error
             await _write(send, [*self._frames, *self._encoder.failure(error, late(self._notes.texts()))], more=False)
+
+    async def _stop_choices(self) -> None:
+        """So that what they have spent is known when the request is settled."""
+        if others := self._tasks[2:]:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
 
     async def _start(self) -> None:
         begun = await self._begin()
@@ -108,6 +123,8 @@ class Sending(Response, ABC):
                     await self._exchange.record(event)
                     frames = list(self._encoder.add(choice, event))
                     if isinstance(event, End):
+                        if self.before_end:
+                            await self.before_end()
                         self._running -= 1
                         self._notes.omitted.update(event.omitted)
                         self._set_headers()

@@ -81,6 +81,8 @@ class Step:
     odds: Sequence[Odds] = ()
     prompt_odds: Sequence[Odds] = ()
     """In the first step, those of the prompt from its second token on."""
+    drafted: int = 0
+    """In the last step, how many of the job's tokens were drafts that the model accepted."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class Batch:
 
     inputs: Sequence[str] | Sequence[list[int]]
     query: str | None = None
+    client: str = ""
 
 
 Pooled = NDArray[np.float32]

@@ -4,16 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from gateway.engines.base import Engine
+from gateway.engines.base import Batch, Engine, Job
+from gateway.engines.sharing import Place, Shares
 from gateway.errors import EngineUnavailable, GatewayError, StartupError
 
 log = logging.getLogger(__name__)
 
-J = TypeVar("J")
+J = TypeVar("J", bound=Job | Batch)
 S = TypeVar("S")
 
 _CHECK_SECONDS = 1.0
@@ -43,7 +44,10 @@ class Supervisor(Generic[J, S]):
         self.sees = False
         self._name = name
         self._start = start
-        self._stall = stall
+        self.stall = stall
+        self.is_shared = False
+        """Whether clients take turns. With a single key that would only keep jobs from the engine's own scheduler."""
+        self._shares = Shares()
         self._engine: Engine[J, S] | None = None
         self._jobs: set[_Waiting] = set()
         self._last_step = 0.0
@@ -64,20 +68,26 @@ class Supervisor(Generic[J, S]):
             waiting.fail(reason)
 
     async def aclose(self) -> None:
-        self._keeping.cancel()
-        with suppress(asyncio.CancelledError):
-            await self._keeping
+        if not self._keeping.cancelling():  # a second cancellation would cut the engine's own shutdown short
+            self._keeping.cancel()
+        await asyncio.wait([self._keeping])
 
     async def generate(self, job: J) -> AsyncGenerator[S]:
         if self._engine is None:
             raise EngineUnavailable("The model's engine is down and is being started again.")
         self._jobs.add(waiting := _Waiting(time.monotonic()))
+        place = Place(job.client)
         try:
             async with aclosing(self._engine.generate(job)) as steps:
+                if self.is_shared:
+                    waiting.task = asyncio.current_task()
+                    await self._shares.enter(place)
                 while not waiting.failure:
                     waiting.task, waiting.since = asyncio.current_task(), time.monotonic()
                     step = await anext(steps, None)
                     waiting.task, waiting.started, self._last_step = None, True, time.monotonic()
+                    if place.entered and not place.started:
+                        self._shares.start(place)
                     if step is None:
                         return
                     yield step
@@ -86,6 +96,7 @@ class Supervisor(Generic[J, S]):
                 raise
         finally:
             self._jobs.discard(waiting)
+            self._shares.leave(place)
         raise EngineUnavailable(f"The model's engine {waiting.failure}. Try again shortly.")
 
     async def _keep(self) -> None:
@@ -124,11 +135,11 @@ class Supervisor(Generic[J, S]):
         while failed < _FAILED_CHECKS:
             await asyncio.sleep(_CHECK_SECONDS / (1 + 4 * failed))
             failed = 0 if await engine.healthy() else failed + 1
-            long_ago = time.monotonic() - self._stall
+            long_ago = time.monotonic() - self.stall
             stuck = [waiting for waiting in self._jobs if waiting.task and waiting.since < long_ago]
             if stuck and self._last_step < long_ago:
-                return f"gave no token for {self._stall:g} s"
+                return f"gave no token for {self.stall:g} s"
             # Others advance. A job that has not started is queued; one that has is on a stuck replica.
             for waiting in (waiting for waiting in stuck if waiting.started):
-                waiting.fail(f"gave this request no token for {self._stall:g} s")
+                waiting.fail(f"gave this request no token for {self.stall:g} s")
         return "has died"

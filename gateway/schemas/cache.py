@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
+from gateway.errors import AnswerFailed, EngineError
 from gateway.schemas.child import Source, compile_all
 from gateway.schemas.pool import Overrun, Workers
 from grammars import CompiledSchema, SchemaError
+from grammars.custom import mismatch
 from grammars.schema.lenient import Mode
 
 COMPILE_SECONDS = 20
@@ -67,3 +69,12 @@ class Schemas:
             return await self._workers.call(EXPLAIN_SECONDS, schema.validator.explain, text) or "it is not valid"
         except Overrun:
             return "it matches none of the forms that the schema allows"
+
+    async def check_text(self, grammar: CompiledSchema, text: str, whole: bool) -> None:
+        """For an answer under a client's own grammar, which the reader does not follow."""
+        try:
+            problem = await self._workers.call(COMPILE_SECONDS, mismatch, grammar.lark, text, whole)
+        except Overrun:
+            raise AnswerFailed(f"Checking the answer against its grammar took more than {COMPILE_SECONDS} s.") from None
+        if problem:
+            raise EngineError("The engine did not obey the grammar: it wrote text that the grammar forbids.")

@@ -1,17 +1,22 @@
 """The HTTP application."""
 
+from functools import lru_cache
 from typing import NoReturn
 
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.api import APIS, notes
 from gateway.errors import NotAllowed, UnknownUrl
 from gateway.server import status
 from gateway.server.gate import Gate
+from gateway.service import quotas
 from gateway.service.shared import Service
+
+_EXPOSED = ["x-request-id", "request-id", "retry-after", *quotas.HEADERS]
+_EXPOSED += (notes.HEADER_PREFIX + name for name in notes.NAMES)
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -22,10 +27,24 @@ def create_app(service: Service) -> ASGIApp:
     app.include_router(status.router)
     app.add_exception_handler(HTTPException, _no_route)
     app.add_middleware(Gate, service=service)
-    if origins := service.config.cors_origins:
-        exposed = ["x-request-id", "request-id", "retry-after", *(notes.HEADER_PREFIX + name for name in notes.NAMES)]
-        app.add_middleware(CORSMiddleware, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
+    app.add_middleware(_Cors, service=service)
     return app
+
+
+class _Cors:
+    """Starlette's middleware, for the origins that the configuration lists now."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+        self._for_origins = lru_cache(maxsize=1)(self._build)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        origins = self._service.config.cors_origins
+        await (self._for_origins(*origins) if origins else self._app)(scope, receive, send)
+
+    def _build(self, *origins: str) -> ASGIApp:
+        return CORSMiddleware(self._app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=_EXPOSED)
 
 
 async def _no_route(http: Request, raised: Exception) -> NoReturn:

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import secrets
 import time
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 
 from fastapi import Request
+from opentelemetry.trace import INVALID_SPAN, Span
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gateway import spans
 from gateway.api import APIS, api_of
 from gateway.api.errors import error_response, explained
 from gateway.errors import AuditFailed, GatewayError, SlowClient, TooLarge, Unauthorized
@@ -26,28 +28,54 @@ _SLOWEST_UPLOAD = 16_000
 """Bytes a second."""
 
 
+def is_open(path: str) -> bool:
+    """These need no key, and are not logged."""
+    return path in ("/health", "/health/live", "/health/ready")
+
+
+def _trace(span: Span, scope: Scope, exchange: Exchange | None, error: GatewayError | None, status: int) -> None:
+    if not span.is_recording():
+        return
+    route = getattr(scope.get("route"), "path", "")
+    span.update_name(f"{scope['method']} {route}".strip())
+    span.set_attributes(
+        {"http.request.method": scope["method"], "http.route": route, "http.response.status_code": status}
+    )
+    span.set_attributes(
+        {"surecall.request_id": request_id.get(), "surecall.key": exchange.caller.key.name if exchange else ""}
+    )
+    if error:
+        spans.record_failure(span, error)
+
+
 class Gate:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        http, started, status = Request(scope, receive), time.monotonic(), _CLIENT_LEFT
+        http = Request(scope, receive)
+        with nullcontext(INVALID_SPAN) if is_open(scope["path"]) else spans.request(http.method, http.headers) as span:
+            await self._pass(http, span, send)
+
+    async def _pass(self, http: Request, span: Span, send: Send) -> None:
+        scope, receive, started, status = http.scope, http.receive, time.monotonic(), _CLIENT_LEFT
         request_id.set(identifier := f"req_{secrets.token_hex(12)}")
         exchange: Exchange | None = None
         error: GatewayError | None = None
-        held, settled = ExitStack(), False
+        held, settled = AsyncExitStack(), False
 
         async def settle() -> None:
             """Precedes the reply's last byte, so that the client's next request finds its slots free."""
             nonlocal settled
             if not settled:
                 settled = True
-                held.close()
+                await held.aclose()
                 failure = error or (exchange.error if exchange else None)
-                await self._account(
-                    scope, exchange, failure, error.status if error else status, time.monotonic() - started
-                )
+                if not is_open(scope["path"]):
+                    sent = error.status if error else status
+                    _trace(span, scope, exchange, failure, sent)
+                    await self._account(scope, exchange, failure, sent, time.monotonic() - started)
 
         async def stamped(message: Message) -> None:
             nonlocal status
@@ -59,11 +87,13 @@ class Gate:
                 await settle()
             await send(message)
 
-        with held:
+        async with held:
             try:
-                if scope["path"] != "/health":
+                if not is_open(scope["path"]):
                     exchange = scope["exchange"] = self._authenticate(http, held)
                     exchange.body = await self._body(http, exchange)
+                    if not self._service.access.still_admits(exchange.caller):
+                        raise Unauthorized("This API key has been revoked.")
                 await self._app(scope, receive, stamped)
             except ClientDisconnect:
                 pass
@@ -73,9 +103,9 @@ class Gate:
         if error and status == _CLIENT_LEFT:
             await error_response(api_of(http), error)(scope, receive, stamped)
 
-    def _authenticate(self, http: Request, held: ExitStack) -> Exchange:
+    def _authenticate(self, http: Request, held: AsyncExitStack) -> Exchange:
         access, headers = self._service.access, http.headers
-        access.check_source(headers.get("host", ""), headers.get("origin"))
+        access.check_source(headers.get("host", ""), headers.get("origin"), http.scope["scheme"])
         caller = access.authenticate(header.read(http) for header in _KEY_HEADERS)
         if caller is None:
             raise Unauthorized(f"A valid API key is required, as {' or '.join(f'`{h}`' for h in _KEY_HEADERS)}.")
@@ -87,6 +117,7 @@ class Gate:
             return b""
         key, limits = exchange.caller.key, self._service.config.limits
         exchange.held.enter_context(self._service.slot("key", key.name, 1, key.max_concurrent))
+        exchange.held.enter_context(self._service.slot("server", "surecall", 1, self._service.most_turns))
         too_large = TooLarge(f"The request body is larger than this server's limit of {limits.body_mb} MB.")
         if int(http.headers.get("content-length", 0)) > limits.body_mb * 2**20:
             raise too_large
@@ -106,14 +137,19 @@ class Gate:
     async def _account(
         self, scope: Scope, exchange: Exchange | None, error: GatewayError | None, status: int, seconds: float
     ) -> None:
-        if scope["path"] == "/health" and not error:
-            return
         route, metrics = getattr(scope.get("route"), "path", "-"), self._service.metrics
         key, model = (exchange.caller.key.name, exchange.model) if exchange else ("", "")
         outcome = f"{status} {error.code}" if error else status
-        log.info(
-            "%s %s %s in %.2f s, key %s, model %s", scope["method"], route, outcome, seconds, key or "-", model or "-"
-        )
+        fields = {
+            "route": route,
+            "status": status,
+            "code": error and error.code,
+            "seconds": seconds,
+            "key": key,
+            "model": model,
+        }
+        shown = scope["method"], route, outcome, seconds, key or "-", model or "-"
+        log.info("%s %s %s in %.2f s, key %s, model %s", *shown, extra={"fields": fields})
         metrics.requests.labels(route, model, key, status).inc()
         metrics.latency.labels(route, model).observe(seconds)
         if error:

@@ -3,20 +3,21 @@
 import asyncio
 import gc
 import logging
-import resource
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
-from functools import partial
-from typing import cast
+from pathlib import Path
 
 import uvicorn
 
+from gateway import spans
 from gateway.config import Config
 from gateway.errors import StartupError
 from gateway.server.app import create_app
 from gateway.server.connection import KEEP_ALIVE, Connection
+from gateway.server.listener import Listener, room_for_connections, tls_context
+from gateway.server.reloading import Reloader
 from gateway.service.access import is_loopback
 from gateway.service.shared import Service
 from gateway.types import KEY_VARIABLE
@@ -24,64 +25,73 @@ from gateway.types import KEY_VARIABLE
 log = logging.getLogger(__name__)
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, service: Service) -> None:
-        super().__init__(settings(service))
+class Server(uvicorn.Server):
+    def __init__(self, service: Service, bound: socket.socket) -> None:
+        options = {"log_config": None, "access_log": False, "proxy_headers": False, "timeout_keep_alive": KEEP_ALIVE}
+        super().__init__(uvicorn.Config(create_app(service), ws="none", lifespan="off", **options))  # type: ignore[arg-type]
         self._service = service
+        self._bound = bound
+        most, tls = room_for_connections(), service.config.tls
+        service.most_turns = most - most // 8  # the rest can always be idle, or health checks
+        self._listener = Listener(bound, most, tls_context(tls) if tls else None, self._connection)
+
+    def apply(self, config: Config) -> None:
+        if (config.tls is None) != (self._listener.tls is None):
+            raise StartupError("turning `tls` on or off takes a restart")
+        context = tls_context(config.tls) if config.tls else None
+        self._service.apply(config)
+        self._listener.tls = context
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        self._accepting = asyncio.create_task(self._listener.run())
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Requests that outlast the drain end with an error, as if their engine had died, and not in silence."""
-        late = asyncio.get_running_loop().call_later(
-            self._service.config.limits.drain_seconds, self._service.models.interrupt
-        )
-        await super().shutdown(sockets)
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        drain = self._service.config.limits.drain_seconds
+        self.config.timeout_graceful_shutdown = drain + 5
+        late = asyncio.get_running_loop().call_later(drain, self._service.models.interrupt)
+        await super().shutdown([self._bound])
         late.cancel()
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn's own handler raises the signal again as it returns, before the engines are stopped."""
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self.handle_exit)
         yield
 
-
-def settings(service: Service) -> uvicorn.Config:
-    limits, tls = service.config.limits, service.config.tls
-    config = uvicorn.Config(
-        create_app(service),
-        http=cast(type[Connection], partial(Connection, limits.client_seconds)),
-        ws="none",
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        proxy_headers=False,
-        timeout_keep_alive=KEEP_ALIVE,
-        timeout_graceful_shutdown=limits.drain_seconds + 5,
-        ssl_certfile=tls.certificate if tls else None,
-        ssl_keyfile=tls.key if tls else None,
-    )
-    config.load()
-    return config
+    def _connection(self, on_idle: Callable[[bool], None], on_lost: Callable[[], None]) -> Connection:
+        patience, state = self._service.config.limits.client_seconds, self.lifespan.state
+        return Connection(
+            patience, on_idle, on_lost, config=self.config, server_state=self.server_state, app_state=state
+        )
 
 
-async def serve(config: Config, host: str, port: int) -> None:
+async def serve(model: str | None, path: Path, host: str, port: int) -> None:
     """Answers from the first moment, so that /health can say 503 while the models load."""
-    service = Service(config)
+    reloader = Reloader(model, path)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
+    service = Service(reloader.first)
     if not (service.access.keys or is_loopback(host)):
         raise StartupError(f"serving on {host} needs an API key: set {KEY_VARIABLE}, or see `surecall key --help`")
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-        server = _Server(service)
+        bound = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
     except OSError as error:
         raise StartupError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # Each request takes two descriptors, and the usual soft limit is 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
+    server = Server(service, bound)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    address = (
+        f"{'https' if service.config.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"
+    )
     async with AsyncExitStack() as engines:
-        serving = asyncio.create_task(server.serve([listener]))
+        engines.enter_context(spans.exported())
+        serving = asyncio.create_task(server.serve([]))
         starting = asyncio.create_task(service.models.start(engines))
+        reloading = asyncio.create_task(reloader.run(service, server.apply))
         try:
             await asyncio.wait([serving, starting], return_when=asyncio.FIRST_COMPLETED)
             if starting.done():
@@ -89,10 +99,10 @@ async def serve(config: Config, host: str, port: int) -> None:
                 # Or each full collection walks all that transformers and torch loaded, and stalls every stream.
                 gc.collect()
                 gc.freeze()
-                address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-                log.info("Serving on %s://%s/v1", "https" if config.tls else "http", address)
+                log.info("Serving on %s/v1", address)
                 await serving
         finally:
             server.should_exit = True
             starting.cancel()
-            await asyncio.wait([serving, starting])
+            reloading.cancel()
+            await asyncio.wait([serving, starting, reloading])

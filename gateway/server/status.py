@@ -3,7 +3,7 @@
 import asyncio
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from gateway.api import api_of
 from gateway.api.wire import json_response
@@ -32,15 +32,31 @@ async def get_model(http: Request, name: str) -> Response:
 async def health(http: Request) -> Response:
     """Open to all, so it names no model."""
     states = list(http.app.state.service.models.states().values())
-    ready = all(state == "ready" for state in states)
-    return json_response({"ready": ready, "models": states}, 200 if ready else 503)
+    is_ready = all(state == "ready" for state in states)
+    return json_response({"ready": is_ready, "models": states}, 200 if is_ready else 503)
+
+
+@router.get("/health/live")
+async def live() -> Response:
+    """The process answers."""
+    return json_response({"live": True})
+
+
+@router.get("/health/ready")
+async def ready(http: Request) -> Response:
+    """At least one model is ready."""
+    is_ready = "ready" in http.app.state.service.models.states().values()
+    return json_response({"ready": is_ready}, 200 if is_ready else 503)
 
 
 @router.get("/metrics")
 async def metrics(http: Request) -> Response:
     service: Service = http.app.state.service
     service.metrics.tasks.set(len(asyncio.all_tasks()))
+    service.metrics.engine_up.clear()
+    service.metrics.queue.clear()
     for name, state in service.models.states().items():
         service.metrics.engine_up.labels(name).set(state == "ready")
         service.metrics.queue.labels(name).set(service.in_flight["model", name])
-    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    key = http.scope["exchange"].caller.key
+    return Response(service.metrics.text(None if key.operator else key.name), media_type=CONTENT_TYPE_LATEST)

@@ -7,14 +7,15 @@ import os
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from gateway.config import Config, KeyConfig
-from gateway.errors import Forbidden
+from gateway.errors import Forbidden, Unauthorized
 from gateway.types import KEY_VARIABLE, Omission, Request, Tool
 
-_ANYONE = KeyConfig(name="anonymous", sha256="0" * 64)
+_ANYONE = KeyConfig(name="anonymous", sha256="0" * 64, operator=True)
 
 
 @dataclass(frozen=True)
@@ -49,28 +50,36 @@ class Caller:
 
 
 class Access:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, had_keys: bool = False) -> None:
+        """Once a gateway `had_keys`, it needs one even if none is left."""
         secrets_ = filter(None, map(str.strip, os.environ.get(KEY_VARIABLE, "").split(",")))
-        self.keys = config.keys + [KeyConfig(name=f"env-{n}", sha256=digest(key)) for n, key in enumerate(secrets_, 1)]
+        from_env = [KeyConfig(name=f"env-{n}", sha256=digest(key), operator=True) for n, key in enumerate(secrets_, 1)]
+        self.keys = {key.sha256: key for key in (*from_env, *config.keys)}
+        self.needs_key = had_keys or bool(self.keys)
         self._origins = config.cors_origins
 
-    def check_source(self, host: str, origin: str | None) -> None:
+    def check_source(self, host: str, origin: str | None, scheme: str) -> None:
         """Without keys, only the address keeps strangers out, and a web page in a local browser has that address."""
-        if self.keys:
+        if self.needs_key:
             return
         if not is_loopback(_hostname(f"//{host}")):
             raise Forbidden(f"Without an API key configured, this server answers only to localhost, not {host!r:.100}.")
-        if origin is not None and origin not in self._origins:
+        if origin not in (None, f"{scheme}://{host}", *self._origins):
             raise Forbidden(f"The origin {origin!r:.100} is not in cors_origins.")
 
     def authenticate(self, presented: Iterable[str]) -> Caller | None:
         """Some clients send several headers, only one of them with the real key."""
-        for secret in [*filter(None, presented), ""]:
-            hashed = digest(secret)
-            found = [key for key in self.keys if hmac.compare_digest(key.sha256, hashed)] if self.keys else [_ANYONE]
-            if found:
-                return Caller(found[0], hmac.new(secret.encode(), b"identity", "sha256").hexdigest())
+        secrets_ = list(filter(None, presented))
+        for secret in secrets_ if self.needs_key else [*secrets_, ""]:
+            # The time that this look-up takes tells of a hash, which is no help in guessing a key.
+            if key := self.keys.get(digest(secret)) if self.needs_key else _ANYONE:
+                if key.expires and key.expires <= datetime.now(UTC):
+                    raise Unauthorized(f"This API key expired at {key.expires.isoformat()}.")
+                return Caller(key, hmac.new(secret.encode(), b"identity", "sha256").hexdigest())
         return None
+
+    def still_admits(self, caller: Caller) -> bool:
+        return not self.needs_key or caller.key.sha256 in self.keys
 
 
 def new_key() -> str:

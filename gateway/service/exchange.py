@@ -1,16 +1,17 @@
 """One request's dealings with the service: its admission, and the record of what it is sent."""
 
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
 from gateway.config import ModelConfig
 from gateway.errors import Forbidden, GatewayError, Unsupported
 from gateway.service import images
 from gateway.service.access import Caller
+from gateway.service.leases import lease
 from gateway.service.loading import Served
-from gateway.service.shared import Service
-from gateway.types import Call, End, Event, Repair, Request, Task
+from gateway.service.shared import Service, at_limit
+from gateway.types import Call, End, Event, Repair, Request, Started, Task, Usage
 
 _VERBS = {"chat": "chat", "complete": "complete a text", "embed": "embed", "rerank": "rerank"}
 _STARTED = int(time.time())
@@ -32,22 +33,41 @@ class Exchange:
 
     service: Service
     caller: Caller
-    held: ExitStack
+    held: AsyncExitStack
     deadline: float
     body: bytes = b""
     model: str = ""
     error: GatewayError | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    spending: list[list[Usage]] = field(default_factory=list)
+    """For each prompt, what each of its choices has spent so far."""
+    arrived: float = field(default_factory=time.monotonic)
+    _has_token: bool = False
 
-    def admit(self, name: str, task: Task, turns: int = 1) -> Served:
+    async def admit(self, name: str, task: Task, turns: int = 1) -> Served:
         service, config = self.service, self.resolve(name, task)
         self.model = config.name
         if task not in config.tasks:
             able = ", ".join(other.name for other in self.models() if task in other.tasks)
             others = f"These can: {able}." if able else "No model that you may use can."
             raise Unsupported(f"The model {config.name!r} cannot {_VERBS[task]}. {others}", "model")
-        self.held.enter_context(service.slot("model", self.model, turns, service.config.limits.queue))
-        return service.models.get(self.model)
+        key, hold = self.caller.key, self.held.enter_context
+        hold(service.slot("key", key.name, turns - 1, key.max_concurrent))  # it has had one since its first byte
+        hold(service.slot("model", self.model, turns, service.config.limits.queue))
+        hold(service.slot("server", "surecall", turns - 1, service.most_turns))
+        served = hold(service.models.using(self.model))
+        if service.state and key.max_concurrent:
+            granted = await self.held.enter_async_context(lease(service.state, key.name, turns, key.max_concurrent))
+            if not granted:
+                raise at_limit("key", key.name, key.max_concurrent)
+        await service.quotas.admit(key, self.headers)
+        self.held.push_async_callback(self._charge)
+        return served
+
+    async def _charge(self) -> None:
+        """Also for a request that failed, or whose client left."""
+        tokens = sum(max(u.prompt for u in group) + sum(u.completion for u in group) for group in self.spending)
+        await self.service.quotas.spend(self.caller.key, tokens)
 
     async def prepare(self, served: Served, request: Request) -> Request:
         """`request` as this key may ask it, and as this model can read it."""
@@ -56,7 +76,7 @@ class Exchange:
         return await images.settled(self.caller.restrict(request), served.engine.sees, seeing, self.service.config)
 
     async def count(self, name: str, request: Request) -> int:
-        served = self.admit(name, "chat")
+        served = await self.admit(name, "chat")
         assert served.chat
         return await served.chat.planner.count(await self.prepare(served, request))
 
@@ -78,7 +98,10 @@ class Exchange:
     async def record(self, event: Event) -> None:
         """Must succeed before `event` is sent."""
         service, key = self.service, self.caller.key.name
-        if isinstance(event, Call):
+        if isinstance(event, Started) and not self._has_token:
+            self._has_token = True
+            service.metrics.first_token.labels(self.model).observe(time.monotonic() - self.arrived)
+        elif isinstance(event, Call):
             if service.audit:
                 await service.audit.call(key, self.model, event)
             service.metrics.calls.labels(self.model).inc()

@@ -97,7 +97,7 @@ async def assemble(
 ) -> Served:
     checkpoint, prompter = files.checkpoint, files.prompter
     if files.vocabulary is None:
-        return Served(config, engine, files, pooler=Pooler(checkpoint, engine))
+        return Served(config, engine, files, pooler=Pooler(config.name, checkpoint, engine))
     context, sampling = partial(_context, config, engine), config.sampling.over(checkpoint.sampling)
     adapter, chat = config.name if config.base else None, None
     if prompter:
@@ -114,7 +114,7 @@ async def assemble(
         engine,
         files,
         chat,
-        Completer(checkpoint, files.vocabulary, tokenizer, engine, context, sampling, adapter),
+        Completer(config.name, checkpoint, files.vocabulary, tokenizer, engine, context, sampling, adapter),
     )
 
 

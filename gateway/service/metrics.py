@@ -1,10 +1,25 @@
 """Prometheus metrics. Every label value comes from the configuration or from a fixed set, never from a client."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
 
 from gateway.types import Usage
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+
+
+class _OfKey(Collector):
+    def __init__(self, registry: CollectorRegistry, key: str) -> None:
+        self._registry = registry
+        self._key = key
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in self._registry.collect():
+            metric.samples = [sample for sample in metric.samples if sample.labels.get("key") == self._key]
+            if metric.samples:
+                yield metric
 
 
 class Metrics:
@@ -28,9 +43,19 @@ class Metrics:
             registry=registry,
             buckets=_SECONDS,
         )
+        self.first_token = Histogram(
+            "surecall_first_token_seconds", "Time to the first token.", ("model",), registry=registry, buckets=_SECONDS
+        )
+        self.reloads = counter("reloads", "Times that the configuration was read again.", "outcome")
+        self.config_ok = Gauge("surecall_config_ok", "0 while the file has a mistake.", registry=registry)
+        self.config_ok.set(1)
         self.queue = Gauge("surecall_queue_depth", "Turns running or waiting.", ("model",), registry=registry)
         self.tasks = Gauge("surecall_tasks", "Tasks on the event loop.", registry=registry)
         self.engine_up = Gauge("surecall_engine_up", "1 while the engine is ready.", ("model",), registry=registry)
+
+    def text(self, key: str | None) -> bytes:
+        """All figures, or only those of one key."""
+        return generate_latest(self.registry if key is None else _OfKey(self.registry, key))
 
     def spent(self, model: str, key: str, usage: Usage) -> None:
         for kind, count in vars(usage).items():

@@ -1,56 +1,148 @@
-"""The served models: starting them, finding one by name, stopping them."""
+"""The served models: starting them, finding one by name, and following a new configuration."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections import Counter
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any
 
 from gateway.config import Config, ModelConfig
 from gateway.engines.base import Batch, Pooled
+from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineUnavailable, GatewayError, ModelNotFound, StartupError
 from gateway.prompt.selection import Encode
 from gateway.schemas.cache import Schemas
 from gateway.schemas.pool import Workers
 from gateway.service import loading
 from gateway.service.access import matches
-from gateway.service.loading import Served
+from gateway.service.loading import Files, Served
 from gateway.types import Task
 
 log = logging.getLogger(__name__)
 
 
+_ENGINE_KEYS = {"source", "revision", "task", "base", "engine", "url", "command", "args", "gpus", "speculation"}
+_ENGINE_KEYS |= {"context_length", "trust_remote_code", "format", "chat_template"}
+"""A change to one of these starts a model's engine anew."""
+
+
 class Models:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, is_shared: bool = False) -> None:
         self._config = config
+        self._is_shared = is_shared
         self.workers = Workers()
         self.schemas = Schemas(self.workers)
         self.loaded: dict[str, Served] = {}
+        self._made_from: dict[str, Config] = {}
+        self._failed: set[str] = set()
+        self._users: Counter[Supervisor[Any, Any]] = Counter()
+        """Every engine that runs, also one that drains, with its requests."""
+        self._changes = asyncio.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Starts the models in turn, since vLLM sizes itself by the GPU memory it finds. `stack` stops them."""
         self._loop = asyncio.get_running_loop()
-        stack.push_async_callback(self.workers.aclose)
-        await self.workers.grow()
-        for config in sorted(self._config.models, key=lambda config: config.base is not None):
-            try:
-                self.loaded[config.name] = served = await self._start(config, stack)
-            except (StartupError, GatewayError) as error:
-                raise StartupError(f"{config.name} did not start: {error}") from None
-            log.info("%s is ready, with a context of %d tokens", config.name, served.context_length)
+        stack.push_async_callback(self._aclose)
+        async with self._changes:
+            await self.workers.grow()
+            for config in _bases_first(everyone := self._config):
+                try:
+                    await self._load(config, everyone)
+                except (StartupError, GatewayError) as error:
+                    raise StartupError(f"{config.name} did not start: {error}") from None
 
-    async def _start(self, config: ModelConfig, stack: AsyncExitStack) -> Served:
-        log.info("Loading %s", config.name)
+    def apply(self, config: Config, is_shared: bool) -> None:
+        """Names and aliases change at once. Then a removed model drains, and a new or changed one starts."""
+        self._config, self._is_shared = config, is_shared
+        for engine in self._users:
+            engine.stall, engine.is_shared = config.limits.engine_stall_seconds, is_shared
+        self._in_background(self._follow())
+
+    async def _follow(self) -> None:
+        async with self._changes:
+            everyone, self._failed = self._config, set()
+            for name in self.loaded.keys() - {config.name for config in everyone.models}:
+                self._retire(self.loaded.pop(name))
+            for config in _bases_first(everyone):
+                try:
+                    await self._load(config, everyone)
+                except Exception as error:
+                    self._failed.add(config.name)
+                    known = isinstance(error, StartupError | GatewayError)
+                    log.error("%s did not start: %s", config.name, error if known else type(error).__name__)
+
+    async def _load(self, config: ModelConfig, everyone: Config) -> None:
+        before = self.loaded.get(config.name)
         if config.base:
-            base = self.loaded[config.base]
-            files, engine = base.files, base.engine
-            if (config.format, config.chat_template) != (base.config.format, base.config.chat_template):
-                files = await asyncio.to_thread(loading.load_files, config, files.checkpoint)
+            engine, files = await self._adapted(config)
+        elif before and _engine_settings(before.config, self._made_from[config.name]) == _engine_settings(
+            config, everyone
+        ):
+            engine, files = before.engine, before.files
         else:
-            files = await asyncio.to_thread(loading.load_files, config)
-            engine = loading.start_engine(config, self._config, files)
-            stack.push_async_callback(engine.aclose)
+            engine, files = await self._started(config, everyone)
+        same = before and before.engine is engine and before.config == config
+        if same and self._made_from[config.name].limits.tools == everyone.limits.tools:
+            return
+        try:
+            served = await loading.assemble(config, everyone, files, engine, self.schemas, self._encoder)
+        except StartupError:
+            if not (config.base or (before and before.engine is engine)):
+                await self._stop(engine)
+            raise
+        replaced = self.loaded.get(config.name)
+        self.loaded[config.name], self._made_from[config.name] = served, everyone
+        if replaced and replaced.engine is not engine:
+            self._retire(replaced)
+        log.info("%s is ready, with a context of %d tokens", config.name, served.context_length)
+
+    async def _adapted(self, config: ModelConfig) -> tuple[Supervisor[Any, Any], Files]:
+        if (base := self.loaded.get(config.base or "")) is None or config.base in self._failed:
+            raise StartupError("its base model is not running")
+        if (config.format, config.chat_template) == (base.config.format, base.config.chat_template):
+            return base.engine, base.files
+        return base.engine, await asyncio.to_thread(loading.load_files, config, base.files.checkpoint)
+
+    async def _started(self, config: ModelConfig, everyone: Config) -> tuple[Supervisor[Any, Any], Files]:
+        log.info("Loading %s", config.name)
+        files = await asyncio.to_thread(loading.load_files, config)
+        if not config.url:  # it needs the memory of the engines that it replaces
+            if before := self.loaded.get(config.name):
+                for name in [name for name, served in self.loaded.items() if served.engine is before.engine]:
+                    del self.loaded[name]
+            serving = {served.engine for served in self.loaded.values()}
+            await asyncio.gather(*(self._stop(engine) for engine in self._users.keys() - serving))
+        engine = loading.start_engine(config, everyone, files)
+        engine.is_shared, self._users[engine] = self._is_shared, 0
+        try:
             await engine.started()
-        return await loading.assemble(config, self._config, files, engine, self.schemas, self._encoder)
+        except Exception:
+            del self._users[engine]
+            raise
+        return engine, files
+
+    def _retire(self, served: Served) -> None:
+        if not served.config.base:
+            self._in_background(self._stop(served.engine))
+
+    async def _stop(self, engine: Supervisor[Any, Any]) -> None:
+        """Once its requests have ended, which their own time limit ensures."""
+        while self._users[engine] or any(served.engine is engine for served in self.loaded.values()):
+            await asyncio.sleep(0.1)
+        await engine.aclose()
+        self._users.pop(engine, None)
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*(engine.aclose() for engine in self._users), self.workers.aclose())
 
     def _encoder(self, name: str) -> Encode:
         """For tool selection, which runs in a thread."""
@@ -76,12 +168,33 @@ class Models:
     def get(self, name: str) -> Served:
         if (model := self.loaded.get(name)) and model.engine.up:
             return model
-        raise EngineUnavailable(f"The model {name!r} is {'being started again' if model else 'still loading'}.")
+        state = "is being started again" if model else "did not start" if name in self._failed else "is still loading"
+        raise EngineUnavailable(f"The model {name!r} {state}.")
+
+    @contextmanager
+    def using(self, name: str) -> Iterator[Served]:
+        """Its engine is not stopped for a reload meanwhile."""
+        served = self.get(name)
+        self._users[served.engine] += 1
+        try:
+            yield served
+        finally:
+            self._users[served.engine] -= 1
 
     def interrupt(self) -> None:
-        for model in self.loaded.values():
-            model.engine.interrupt("was stopped")
+        for engine in self._users:
+            engine.interrupt("was stopped")
 
     def states(self) -> dict[str, str]:
-        loaded = {name: "ready" if model.engine.up else "down" for name, model in self.loaded.items()}
-        return {config.name: loaded.get(config.name, "loading") for config in self._config.models}
+        known = dict.fromkeys(self._failed, "down")
+        known |= {name: "ready" if model.engine.up else "down" for name, model in self.loaded.items()}
+        return {config.name: known.get(config.name, "loading") for config in self._config.models}
+
+
+def _bases_first(config: Config) -> list[ModelConfig]:
+    return sorted(config.models, key=lambda model: model.base is not None)
+
+
+def _engine_settings(config: ModelConfig, everyone: Config) -> object:
+    adapters = [(other.name, other.source, other.revision) for other in everyone.models if other.base == config.name]
+    return config.model_dump(include=_ENGINE_KEYS), adapters

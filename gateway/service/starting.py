@@ -49,7 +49,7 @@ async def start_pooling(
         engine: Engine[Batch, Pooled]
         if engine_name(config) == "vllm":
             connection = await stack.enter_async_context(_vllm(config, everyone, checkpoint))
-            engine = VllmPooler(connection, config.context_length)
+            engine = VllmPooler(connection, config.task == "rerank", config.context_length)
             connection.mark_ready()
         else:
             check_installed(config)

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from enum import Enum, auto
 
-from gateway.engines.base import Job, Step
+from gateway.engines.base import Finish, Job, Step
 from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineError
 from gateway.turn.plan import Plan
@@ -44,7 +44,8 @@ class Attempt:
         grammar = plan.grammar
         self.reader = Reader(grammar, plan.eager)
         self.spent = 0
-        self.cached = 0
+        self.cached = self.drafted = 0
+        self.finish: Finish | None = None
         self._plan = plan
         self._head = grammar.head if len(grammar.head) < budget else []
         self._early = grammar.next_to_last if plan.stops_early and not plan.eager else frozenset()
@@ -88,6 +89,7 @@ class Attempt:
         tokens = [*step.tokens] if self.spent else [*self._head, *step.tokens]
         self.spent += len(tokens)
         self._odds += step.odds
+        self.drafted, self.finish = step.drafted, step.finish
         if step.cached:
             self.cached = min(step.cached, self._plan.length)
         return tokens

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from gateway import spans
 from gateway.engines.base import Job, Step
 from gateway.engines.supervisor import Supervisor
 from gateway.errors import ContextLengthExceeded, EngineError, InvalidRequest, Unsupported
@@ -41,6 +42,7 @@ class Completion:
 
 @dataclass(frozen=True)
 class Completer:
+    name: str
     checkpoint: Checkpoint
     vocabulary: Vocabulary
     tokenizer: PromptTokenizer
@@ -66,8 +68,17 @@ class Completer:
             raise _too_long(len(ids), context)
         return ids
 
-    async def events(self, asked: Completion, ids: list[int]) -> AsyncGenerator[Event]:
-        room, usage = self.context() - len(ids), Usage(len(ids))
+    async def events(self, asked: Completion, ids: list[int], usage: Usage) -> AsyncGenerator[Event]:
+        """`usage` grows as the model writes."""
+        with spans.inference("text_completion", self.name, temperature=asked.sampling.temperature) as span:
+            async with aclosing(self._events(asked, ids, usage)) as events:
+                async for event in events:
+                    if isinstance(event, End):
+                        spans.record_usage(span, usage.prompt, usage.completion, event.reason)
+                    yield event
+
+    async def _events(self, asked: Completion, ids: list[int], usage: Usage) -> AsyncGenerator[Event]:
+        room, usage.prompt = self.context() - len(ids), len(ids)
         limit = room if asked.max_tokens is None else min(asked.max_tokens, room)
         scores_prompt = asked.echo and asked.logprobs is not None
         # An engine writes one token at the least, and only then has the prompt's odds.
@@ -90,6 +101,7 @@ class Completer:
                         yield self._echo(asked, ids, step)
                 tokens = step.tokens[:limit]
                 usage.completion, usage.cached = usage.completion + len(tokens), step.cached or usage.cached
+                usage.drafted = step.drafted
                 text = stops.feed(decode(self._spelled(tokens), step.finish is not None))
                 text += stops.flush() if step.finish else ""
                 scores = tuple(score(self.vocabulary, *pair) for pair in zip(tokens, step.odds, strict=False))

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
+from gateway import spans
 from gateway.turn.attempt import Attempt, Ending
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
@@ -35,12 +36,14 @@ class Generation:
             self.usage.prompt += plan.length
         while (budget := min(plan.max_tokens, self._budget - self.usage.completion)) > 0:
             attempt = Attempt(plan, sampling, self._client, budget, self._model.adapter)
-            try:
-                async with aclosing(attempt.pieces(self._model.engine)) as pieces:
-                    async for piece in pieces:
-                        yield piece
-            finally:  # a stop string ends the turn from outside
-                self._count(attempt)
+            with spans.inference("chat", self._model.name, max_tokens=budget, temperature=sampling.temperature) as span:
+                try:
+                    async with aclosing(attempt.pieces(self._model.engine)) as pieces:
+                        async for piece in pieces:
+                            yield piece
+                finally:  # a stop string ends the turn from outside
+                    self._count(attempt)
+                    spans.record_usage(span, plan.length, attempt.spent, attempt.finish)
             shape, reader = plan.grammar.shape, attempt.reader
             match attempt.ending:
                 case Ending.REPLIED:
@@ -71,6 +74,7 @@ class Generation:
         if not self.usage.completion:
             self.usage.cached = attempt.cached
         self.usage.completion += attempt.spent
+        self.usage.drafted += attempt.drafted
         self.usage.reasoning += len(attempt.reader.thought or ())
 
     async def _ask_for_reply(self, plan: Plan, thought: list[int] | None) -> Plan:

@@ -30,6 +30,8 @@ class Turn:
         self._generation = Generation(model, request.client, plan.max_tokens)
         self._stops = StopStrings(request.stop)
         self._scores = Scores()
+        self.usage = self._generation.usage
+        """It grows as the turn goes on, and holds what was spent even if the turn is cancelled."""
         answer = plan.grammar.shape.answer
         self._answer = answer and AnswerStream(self._schemas, answer, request.streamed)
         self._written: list[Written] = []
@@ -43,11 +45,16 @@ class Turn:
 
     async def events(self) -> AsyncGenerator[Event]:
         """`Started`, then text and valid calls, then one `End`. Closing it cancels the generation."""
+        said = []
         async with aclosing(self._write()) as events:
             async for event in events:
+                if self._plan.grammar.shape.text and isinstance(event, Text):
+                    said.append(event.text)
                 if self._plan.logprobs is not None and isinstance(event, Text):
                     event = Text(event.text, self._scores.take(event.text))
                 yield event
+        if grammar := self._plan.grammar.shape.text:
+            await self._schemas.check_text(grammar, "".join(said), whole=not (self._cut or self._stops.matched))
         async with aclosing(self._mend()) as events:
             async for event in events:
                 yield event
@@ -157,7 +164,7 @@ class Turn:
         return Call(call_id(), valid.tool, valid.json, repairs)
 
     def _end(self) -> End:
-        usage = self._generation.usage
+        usage = self.usage
         if self._cut:
             return End("length", usage, omitted=self._omitted)
         if stop := self._stops.matched:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gateway import spans
 from gateway.engines.base import Batch, Pooled
 from gateway.engines.supervisor import Supervisor
 from gateway.errors import ContextLengthExceeded, InvalidRequest
@@ -27,7 +28,8 @@ class Outcome:
 
 
 class Pooler:
-    def __init__(self, checkpoint: Checkpoint, engine: Supervisor[Batch, Pooled]) -> None:
+    def __init__(self, name: str, checkpoint: Checkpoint, engine: Supervisor[Batch, Pooled]) -> None:
+        self._name = name
         self._checkpoint = checkpoint
         self._engine = engine
         # Tool selection waits for this in the threads that others share, so it needs one of its own.
@@ -49,8 +51,11 @@ class Pooler:
                 limit,
                 where,
             )
-        async with aclosing(self._engine.generate(batch)) as results:
-            return Outcome(await anext(results), sum(min(length, limit) for length in lengths), len(too_long))
+        tokens = sum(min(length, limit) for length in lengths)
+        with spans.inference("embeddings" if batch.query is None else "rerank", self._name) as span:
+            spans.record_usage(span, tokens, 0)
+            async with aclosing(self._engine.generate(batch)) as results:
+                return Outcome(await anext(results), tokens, len(too_long))
 
     def _measured(self, batch: Batch, limit: int, param: str) -> tuple[Batch, list[int]]:
         if ids := [entry for entry in batch.inputs if isinstance(entry, list)]:

@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from gateway import spans
 from gateway.errors import AnswerFailed, ContextLengthExceeded, GatewayError, ToolCallFailed
 from gateway.turn.checking import Checked, check
 from gateway.turn.generation import Generation
@@ -52,7 +53,9 @@ class Repairer:
         """`others` are the turn's valid calls. `pinned` is the schema that an answer must now be written under."""
         assert invalid.problem
         before = self.tries
-        result, coerced = await self._mend(invalid, others, pinned)
+        # A name that is not among the tools is the model's own text.
+        with spans.repair(invalid.tool if invalid.tool in dict(self._shape.tools) else None):
+            result, coerced = await self._mend(invalid, others, pinned)
         outcome: Literal["repaired", "coerced", "text", "refused", "cut"]
         match result:
             case Checked(tool=None) if invalid.tool is not None:

@@ -1,5 +1,6 @@
 """What ends a turn before the model does: stop strings, which end only text, and too many calls."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 _MAX_REPEATS = 10
@@ -19,7 +20,9 @@ class StopStrings:
     """Passes text on up to the first stop string, holding back an end that may be the start of one."""
 
     def __init__(self, stops: Sequence[str]) -> None:
-        self._stops = stops
+        self._stops = sorted(stops)
+        self._longest = max(map(len, stops), default=0)
+        self._firsts = {stop[0] for stop in stops}
         self._held = ""
         self.matched: str | None = None
 
@@ -32,9 +35,14 @@ class StopStrings:
             _, at, self.matched = min(found)
             self._held = ""
             return text[:at]
-        keep = next((at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops)), None)
+        places = range(max(len(text) - self._longest, 0), len(text))
+        keep = next((at for at in places if text[at] in self._firsts and self._begins(text[at:])), None)
         self._held = "" if keep is None else text[keep:]
         return text[:keep]
+
+    def _begins(self, rest: str) -> bool:
+        at = bisect_left(self._stops, rest)
+        return at < len(self._stops) and self._stops[at].startswith(rest)
 
     def flush(self) -> str:
         held, self._held = self._held, ""

@@ -29,17 +29,22 @@ class InputValidator(Validator):
     """The client's grammar over plain text."""
 
     def is_valid(self, text: str) -> bool:
-        return super().is_valid(text) and self._mismatch(text) is None
+        return super().is_valid(text) and mismatch(self.grammar, json.loads(text)["input"]) is None
+
+    def is_quick(self, text: str) -> bool:
+        return False
 
     def explain(self, text: str) -> str:
-        return super().explain(text) or self._mismatch(text) or ""
+        return super().explain(text) or mismatch(self.grammar, json.loads(text)["input"]) or ""
 
-    def _mismatch(self, text: str) -> str | None:
-        data = json.loads(text)["input"].encode()
-        matcher = LLMatcher(byte_tokenizer(), self.grammar, log_level=0, limits=_WHOLE_INPUT)
-        if (matched := matcher.try_consume_tokens(list(data))) == len(data) and matcher.is_accepting():
-            return None
-        return f"the input leaves its grammar after {data[:matched][-60:].decode(errors='ignore')!r}"
+
+def mismatch(grammar: str, text: str, whole: bool = True) -> str | None:
+    """Where `text`, or without `whole` the start of one, leaves `grammar`. An ambiguous grammar takes cubic time."""
+    data = text.encode()
+    matcher = LLMatcher(byte_tokenizer(), grammar, log_level=0, limits=_WHOLE_INPUT)
+    if (matched := matcher.try_consume_tokens(list(data))) == len(data) and (not whole or matcher.is_accepting()):
+        return None
+    return f"the input leaves its grammar after {data[:matched][-60:].decode(errors='ignore')!r}"
 
 
 def compile_custom(syntax: str, definition: str, notation: Notation) -> CompiledSchema:
@@ -48,12 +53,14 @@ def compile_custom(syntax: str, definition: str, notation: Notation) -> Compiled
     compiled = compile_arguments(
         SCHEMA, notation, (prefix, lambda rules, quoting: Writer(parsed, rules, quoting).write())
     )
-    return replace(compiled, validator=InputValidator(compiled.validator.schema, plain.lark))
+    validator = InputValidator(compiled.validator.schema, plain.lark)
+    return replace(compiled, validator=validator, followed=compile_arguments(SCHEMA, notation))
 
 
 def compile_text(syntax: str, definition: str) -> CompiledSchema:
     """The client's grammar over plain text, as for an answer that must match it."""
-    return _over_plain_text(parse(syntax, definition), _prefix(syntax, definition))
+    compiled = _over_plain_text(parse(syntax, definition), _prefix(syntax, definition))
+    return replace(compiled, followed=replace(compiled, root="ANY_ANSWER?", rules={"ANY_ANSWER": "/(?s:.+)/"}))
 
 
 def _over_plain_text(parsed: Syntax, prefix: str) -> CompiledSchema:

@@ -53,6 +53,8 @@ class CompiledSchema:
     """Where a notation writes strings raw: the kinds of value that each argument can have."""
     outline: Outline
     mode: Mode
+    followed: "CompiledSchema | None" = None
+    """A cheap grammar that allows more, for a reader to follow in this one's place. The validator has the rest."""
 
     @property
     def lark(self) -> str:

@@ -1,6 +1,7 @@
 """The one grammar that covers a whole turn."""
 
 import re
+from dataclasses import replace
 
 from llguidance import LLMatcher, LLParserLimits
 
@@ -40,11 +41,20 @@ class TurnGrammar:
         """Tokens after which, as a rule, only that last token can come. Stopping on them saves its step too."""
         self.sketch = sketch(shape, language)
         """What an engine drafts from, as JSON."""
+        self._matcher = self._started(self.lark)
+        if shape.text or any(tool.followed for _, tool in shape.tools):
+            # llguidance holds the GIL as it takes a token, and under a client's own grammar that can take seconds.
+            tools = tuple((name, tool.followed or tool) for name, tool in shape.tools)
+            cheap = replace(shape, tools=tools, text=shape.text and shape.text.followed)
+            self._matcher = self._started(Writer(cheap, language).write())
+
+    def _started(self, lark: str) -> LLMatcher:
         limits = LLParserLimits(verbose_errors=False)
-        self._matcher = LLMatcher(language.vocabulary.tokenizer, self.lark, log_level=0, limits=limits)
-        self._matcher.compute_bitmask()
-        if self._matcher.is_error():
-            raise GrammarError(self._matcher.get_error().partition("\n")[0])
+        matcher = LLMatcher(self.language.vocabulary.tokenizer, lark, log_level=0, limits=limits)
+        matcher.compute_bitmask()
+        if matcher.is_error():
+            raise GrammarError(matcher.get_error().partition("\n")[0])
+        return matcher
 
     def matcher(self) -> LLMatcher:
         return self._matcher.deep_copy()

@@ -10,12 +10,11 @@ from unittest.mock import patch
 import anthropic
 import httpx
 import openai
-import uvicorn
 from google import genai
 
 from gateway.config import Config
 from gateway.engines.base import Step
-from gateway.server.process import settings as server_settings
+from gateway.server.process import Server
 from gateway.service.shared import Service
 from gateway.types import Odds
 from tests.support.processes import GRANITE, wait_until
@@ -121,9 +120,8 @@ def serving(settings=None, context=CONTEXT, others=(), **model):
 def running(config, engine_of, handle):
     """The real server, around the engines that `engine_of` gives. `handle` gets its address and clients."""
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     service = handle.service = Service(config)
-    server = uvicorn.Server(server_settings(service))
+    server = Server(service, listener)
 
     @asynccontextmanager
     async def start(config, everyone, checkpoint, prompter):
@@ -134,7 +132,7 @@ def running(config, engine_of, handle):
             handle.loop = asyncio.get_running_loop()
             with patch("gateway.service.starting.start", start):
                 await service.models.start(stack)
-            await server.serve([listener])
+            await server.serve([])
 
     thread = threading.Thread(target=asyncio.run, args=[run()])
     thread.start()

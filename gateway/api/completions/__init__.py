@@ -11,6 +11,7 @@ from gateway.api.completions.request import CompletionRequest
 from gateway.api.completions.response import CompletionEncoder
 from gateway.api.sending import Begun, Sending, seeded
 from gateway.service.exchange import Exchange
+from gateway.types import Usage
 
 router = APIRouter()
 _LIGHT_BYTES = 8000
@@ -29,15 +30,16 @@ class CompletionReply(Sending):
         super().__init__(exchange, CompletionEncoder(body, count), body.stream, count)
 
     async def _begin(self) -> Begun:
-        completer = self._exchange.admit(self._body.model, "complete", self._running).completer
+        completer = (await self._exchange.admit(self._body.model, "complete", self._running)).completer
         assert completer
         encoding = map(completer.encode, self._asked)
         prompts = list(encoding) if len(self._exchange.body) < _LIGHT_BYTES else await asyncio.to_thread(list, encoding)
         sampling = self._asked[0].sampling.over(completer.sampling)
+        spending = self._exchange.spending = [[Usage() for _ in range(self._body.n)] for _ in prompts]
         choices = [
-            completer.events(replace(asked, sampling=seeded(sampling, choice)), ids)
-            for asked, ids in zip(self._asked, prompts, strict=True)
-            for choice in range(self._body.n)
+            completer.events(replace(asked, sampling=seeded(sampling, choice)), ids, usage)
+            for asked, ids, group in zip(self._asked, prompts, spending, strict=True)
+            for choice, usage in enumerate(group)
         ]
         return Begun(choices, sum(map(len, prompts)), sampling)
 

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from base64 import b64encode
+from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
@@ -27,7 +28,7 @@ _LIGHT_VALUES = 20_000
 async def embed(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(EmbeddingRequest, exchange.body)
-    served, batch = exchange.admit(body.model, "embed"), body.batch()
+    served, batch = await exchange.admit(body.model, "embed"), body.batch()
     if isinstance(batch.inputs[0], list) and not served.config.allow_token_ids:
         raise InvalidRequest(
             "input: these are token ids, and those of another tokenizer would give wrong vectors. Send text. "
@@ -47,7 +48,7 @@ async def embed(http: Request) -> Response:
 async def rerank(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(RerankRequest, exchange.body)
-    served, batch = exchange.admit(body.model, "rerank"), body.batch()
+    served, batch = await exchange.admit(body.model, "rerank"), body.batch()
     outcome = await _pool(http, served, body, batch, "documents")
     ranked = sorted(enumerate(outcome.values.tolist()), key=lambda entry: -entry[1])[: body.top_n or None]
     results = [
@@ -63,10 +64,13 @@ async def _pool(http: Request, served: Served, body: PoolingRequest, batch: Batc
     exchange: Exchange = http.scope["exchange"]
     assert served.pooler
     truncates = body.truncates(served.context_length)
-    outcome = await while_wanted(http, served.pooler.pool(batch, truncates, param))
+    outcome = await while_wanted(
+        http, served.pooler.pool(replace(batch, client=exchange.caller.identity), truncates, param)
+    )
     if outcome.truncated:
         exchange.headers[f"{HEADER_PREFIX}omitted"] = f"truncated={outcome.truncated}"
-    await exchange.record(End("stop", Usage(outcome.tokens)))
+    exchange.spending.append([usage := Usage(outcome.tokens)])
+    await exchange.record(End("stop", usage))
     return outcome
 
 

@@ -24,68 +24,75 @@ router = APIRouter()
 async def create(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(ResponsesRequest, exchange.body)
-    conversation = _conversation(exchange, body)
+    conversation = await _conversation(exchange, body)
     request = body.neutral(conversation)
 
-    def keep(response: dict[str, Any]) -> bool:
+    encoder = (compaction.CompactionEncoder if body.compacts else ResponsesEncoder)(body, request)
+    asked = compaction.asking_for_summary(request) if body.compacts else request
+    reply, store = Reply(exchange, body.model, asked, encoder, body.stream), exchange.service.store
+
+    async def keep() -> None:
+        response = encoder.whole()
         history = compaction.kept(conversation.messages) if body.compacts else conversation.messages
         after = Conversation([*history]).add([Item.model_validate(item) for item in response["output"]])
         entry = Stored(json.dumps(response), tuple(after.messages), tuple(conversation.loaded))
-        return exchange.service.store.put(exchange.caller.identity, response["id"], entry)
+        if not await store.put(exchange.caller.identity, response["id"], entry):
+            encoder.mark_unstored()
 
-    if body.compacts:
-        encoder = compaction.CompactionEncoder(body, request, keep)
-        return Reply(exchange, body.model, compaction.asking_for_summary(request), encoder, body.stream)
-    return Reply(exchange, body.model, request, ResponsesEncoder(body, request, keep), body.stream)
+    if body.store:
+        await store.check()
+        reply.before_end = keep
+    return reply
 
 
 @router.post("/v1/responses/compact")
 async def compact(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(ResponsesRequest, exchange.body)
-    conversation = _conversation(exchange, body)
+    conversation = await _conversation(exchange, body)
     request = body.neutral(conversation)
     encoder = compaction.CompactedEncoder(body, request, conversation.messages)
     return Reply(exchange, body.model, compaction.asking_for_summary(request), encoder, stream=False)
 
 
-def _conversation(exchange: Exchange, body: ResponsesRequest) -> Conversation:
+async def _conversation(exchange: Exchange, body: ResponsesRequest) -> Conversation:
     conversation = Conversation()
     if body.previous_response_id:
-        earlier = _stored(exchange, body.previous_response_id, "previous_response_id")
+        earlier = await _stored(exchange, body.previous_response_id, "previous_response_id")
         conversation = Conversation([*earlier.history], [*earlier.tools])
-    return conversation.add([_resolved(exchange, item) for item in body.items()])
+    return conversation.add([await _resolved(exchange, item) for item in body.items()])
 
 
 @router.get("/v1/responses/{response_id}")
 async def retrieve(http: Request, response_id: str) -> Response:
-    return Response(_stored(http.scope["exchange"], response_id, "response_id").body, media_type="application/json")
+    stored = await _stored(http.scope["exchange"], response_id, "response_id")
+    return Response(stored.body, media_type="application/json")
 
 
 @router.delete("/v1/responses/{response_id}")
 async def delete(http: Request, response_id: str) -> Response:
     exchange: Exchange = http.scope["exchange"]
-    _stored(exchange, response_id, "response_id")
-    exchange.service.store.delete(exchange.caller.identity, response_id)
+    await _stored(exchange, response_id, "response_id")
+    await exchange.service.store.delete(exchange.caller.identity, response_id)
     return wire.json_response({"id": response_id, "object": "response", "deleted": True})
 
 
-def _stored(exchange: Exchange, response_id: str, param: str) -> Stored:
-    if entry := exchange.service.store.get(exchange.caller.identity, response_id):
+async def _stored(exchange: Exchange, response_id: str, param: str) -> Stored:
+    if entry := await exchange.service.store.get(exchange.caller.identity, response_id):
         return entry
     raise ResponseNotFound(
         f"The response {response_id!r:.100} was not found. It has expired, was not stored, or belongs to another "
-        "key or gateway process. Send the whole conversation as input.",
+        "key, or to another gateway process that shares no state with this one. Send the whole conversation as input.",
         param,
     )
 
 
-def _resolved(exchange: Exchange, item: Item) -> Item:
+async def _resolved(exchange: Exchange, item: Item) -> Item:
     """An output item's id holds that of its response."""
     if item.kind != "item_reference":
         return item
     response_id = "resp_" + item.id.partition("_")[2].partition("_")[0]
-    for stored in json.loads(_stored(exchange, response_id, "input").body)["output"]:
+    for stored in json.loads((await _stored(exchange, response_id, "input")).body)["output"]:
         if stored["id"] == item.id:
             return Item.model_validate(stored)
     raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")

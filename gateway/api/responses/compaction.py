@@ -1,6 +1,6 @@
 """Has the model summarize a conversation, so that its client can go on from the summary."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -36,8 +36,8 @@ def kept(messages: list[Message]) -> list[Message]:
 class CompactionEncoder(ResponsesEncoder):
     """A response whose one item is the summary."""
 
-    def __init__(self, body: ResponsesRequest, request: Request, keep: Callable[[dict[str, Any]], bool]) -> None:
-        super().__init__(body, request, keep)
+    def __init__(self, body: ResponsesRequest, request: Request) -> None:
+        super().__init__(body, request)
         self._summary: list[str] = []
 
     def add(self, choice: int, event: Event) -> Iterator[str]:
@@ -58,7 +58,7 @@ class CompactedEncoder(CompactionEncoder):
     """The reply of `/v1/responses/compact`: the whole history to go on from."""
 
     def __init__(self, body: ResponsesRequest, request: Request, history: list[Message]) -> None:
-        super().__init__(body, request, lambda response: False)
+        super().__init__(body, request)
         self._kept = kept(history)
 
     def whole(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import itertools
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from gateway.api.openai_types import custom_input, error_body, logprobs
@@ -18,12 +18,9 @@ _CALL_ITEMS = {"function": ("fc", "function_call", "arguments"), "custom": ("ctc
 
 
 class ResponsesEncoder:
-    """`keep` stores the finished response, and says whether it could."""
-
-    def __init__(self, body: ResponsesRequest, request: Request, keep: Callable[[dict[str, Any]], bool]) -> None:
+    def __init__(self, body: ResponsesRequest, request: Request) -> None:
         self._serial = secrets.token_hex(16)
         self._tools = {tool.name: tool for tool in request.tools}
-        self._keep = keep
         self._sequence = itertools.count()
         self._output: list[dict[str, Any]] = []
         self._open: str | None = None
@@ -60,7 +57,9 @@ class ResponsesEncoder:
                 details = {"reason": "max_output_tokens"} if cut else None
                 self._response |= {"status": status, "incomplete_details": details, "usage": _usage(usage)}
                 self._response["completed_at"] = None if cut else int(time.time())
-                self._response["store"] = self._response["store"] and self._keep(self.whole())
+
+    def mark_unstored(self) -> None:
+        self._response["store"] = False
 
     def whole(self) -> dict[str, Any]:
         return self._response | {"output": self._output}

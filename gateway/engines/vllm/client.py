@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
@@ -14,6 +15,7 @@ from gateway.types import Odds
 from grammars.drafting import hints
 
 _CACHED = re.compile(rb'"cached_tokens": ?(\d+)')
+_DRAFTED = re.compile(rb'"num_accepted_draft_tokens": ?(\d+)')
 _MASKED = -9999
 """What vLLM gives as the log probability of a token that cannot come."""
 
@@ -34,9 +36,10 @@ class VllmEngine:
                     data += await response.content.readline()
                 step = _read(data, job)
                 if step.finish:  # the usage follows; reading to the end also keeps the connection
-                    cached = _CACHED.search(data + await response.content.read())
-                    yield Step(
-                        step.tokens, step.finish, int(cached[1]) if cached else None, step.odds, step.prompt_odds
+                    rest = data + await response.content.read()
+                    cached, drafted = _CACHED.search(rest), _DRAFTED.search(rest)
+                    yield replace(
+                        step, cached=int(cached[1]) if cached else None, drafted=int(drafted[1]) if drafted else 0
                     )
                 elif step.tokens:
                     yield step
@@ -69,7 +72,7 @@ class VllmEngine:
         return "v1/completions", body | sampling | own | {"return_tokens_as_token_ids": True}
 
     async def healthy(self) -> bool:
-        return await self.connection.healthy()
+        return await self.connection.healthy("v1/completions", {"prompt": "a", "max_tokens": 1})
 
 
 def _read(data: bytes, job: Job) -> Step:

@@ -3,16 +3,18 @@
 import asyncio
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
 from pydantic_core import to_json
 
+from gateway import spans
 from gateway.engines.vllm.process import Child
 from gateway.errors import EngineError, EngineUnavailable, GatewayError, StartupError, Unsupported
 
@@ -21,10 +23,11 @@ log = logging.getLogger(__name__)
 ATTACH_PATIENCE = 900
 """Seconds to wait for an attached vLLM, which may be starting beside the gateway."""
 
+_RETRY_SECONDS = 5
 _JSON = {"Content-Type": "application/json"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Connection:
     session: aiohttp.ClientSession
     child: Child | None
@@ -33,12 +36,14 @@ class Connection:
     context_length: int
     names: frozenset[str]
     """All that it serves, its adapters too."""
+    _worked_at: float = -math.inf
 
     @asynccontextmanager
     async def post(self, path: str, body: dict[str, Any]) -> AsyncIterator[aiohttp.ClientResponse]:
         """Gives a reply of status 200. Any failure, also while that is read, is a `GatewayError`."""
+        data = to_json({"model": self.served} | body)
         try:
-            async with self.session.post(path, data=to_json({"model": self.served} | body), headers=_JSON) as response:
+            async with self.session.post(path, data=data, headers=_JSON | spans.passed_on()) as response:
                 if response.status != 200:
                     raise refusal(response.status, await response.text(errors="replace"))
                 yield response
@@ -49,14 +54,27 @@ class Connection:
         if self.child:
             self.child.ready = True
 
-    async def healthy(self) -> bool:
+    async def healthy(self, path: str, short_job: dict[str, Any]) -> bool:
+        """A router says 503 once any one replica is down. Whether `short_job` succeeds then tells if others serve."""
         if self.child and self.child.relay.done():
             return False
         try:
             async with self.session.get("health", timeout=aiohttp.ClientTimeout(total=30)) as response:
-                return response.status == 200
+                status = response.status
         except (aiohttp.ClientError, TimeoutError):
             return False
+        if status != 503:
+            return status == 200
+        if time.monotonic() - self._worked_at > _RETRY_SECONDS:
+            try:
+                # One that waits its turn shows a busy engine. The supervisor notices one that hangs.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_RETRY_SECONDS), self.post(path, short_job):
+                        pass
+            except GatewayError:
+                return False
+            self._worked_at = time.monotonic()
+        return True
 
 
 def refusal(status: int, body: str) -> GatewayError:

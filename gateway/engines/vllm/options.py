@@ -110,6 +110,7 @@ def _generating(launch: Launch, config: Mapping[str, Any], gpu: bool) -> list[st
         ours += ["--enable-lora", "--lora-modules", *modules, "--max-lora-rank", str(rank)]
         ours += ["--max-loras", str(min(len(launch.adapters), _LORAS_A_STEP))]
     if launch.speculate and not _is_recurrent(config) and not _rules_out_speculation(launch):
+        ours += ["--per-request-spec-decode-metrics", "summary"]
         ours += _drafting() if _can_draft(launch) else ["--speculative-config", lookup(gpu)]
         ours += _room_for_drafts(launch) if _has_adapters(launch) else []
     return ours

@@ -3,6 +3,7 @@
 import asyncio
 from base64 import b64decode
 from collections.abc import AsyncGenerator
+from typing import Any
 
 import numpy as np
 from pydantic_core import from_json
@@ -16,21 +17,26 @@ _LIGHT_BYTES = 200_000
 class VllmPooler:
     sees = False
 
-    def __init__(self, connection: Connection, context_length: int | None) -> None:
+    def __init__(self, connection: Connection, reranks: bool, context_length: int | None) -> None:
         self.context_length = min(connection.context_length, context_length or connection.context_length)
         self._connection = connection
+        self._reranks = reranks
 
     async def generate(self, job: Batch) -> AsyncGenerator[Pooled]:
-        if job.query is None:
-            path, body = "v1/embeddings", {"input": job.inputs, "encoding_format": "base64"}
-        else:
-            path, body = "v1/rerank", {"query": job.query, "documents": job.inputs}
+        path, body = _request(job)
         async with self._connection.post(path, body | {"truncate_prompt_tokens": self.context_length}) as response:
             reply = await response.read()
         yield _read(reply) if len(reply) < _LIGHT_BYTES else await asyncio.to_thread(_read, reply)
 
     async def healthy(self) -> bool:
-        return await self._connection.healthy()
+        return await self._connection.healthy(*_request(Batch(["a"], "a" if self._reranks else None)))
+
+
+def _request(job: Batch) -> tuple[str, dict[str, Any]]:
+    private = {"cache_salt": job.client or None}
+    if job.query is None:
+        return "v1/embeddings", {"input": job.inputs, "encoding_format": "base64"} | private
+    return "v1/rerank", {"query": job.query, "documents": job.inputs} | private
 
 
 def _read(reply: bytes) -> Pooled:

@@ -49,7 +49,7 @@ class Child:
             if guard.EXITED in line:
                 self._exit = line.partition(guard.EXITED)[2]
             elif not self.ready:
-                print(f"[vllm] {line}", file=sys.stderr)
+                log.info("[vllm] %s", line)
                 self._errors += [found[0] for found in _EXCEPTION.finditer(line)]
             elif " ERROR " in line and (found := _EXCEPTION.search(line)):
                 self._errors.append(found[1])

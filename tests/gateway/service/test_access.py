@@ -25,7 +25,7 @@ PAGE = "https://chat.example.com"
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     rules = {
-        "all": {},
+        "all": {"operator": True},
         "limited": {"tools": ["s*"], "deny_tools": ["SET_*"], "max_concurrent": 1},
         "none": {"models": []},
     }

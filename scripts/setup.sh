@@ -1,6 +1,7 @@
 # Sourced by the scripts beside it. Each environment is built once, and again when its recipe changes.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
+programs=$root/.venv-programs
 cpu_torch=2.13.0
 # uv compiles no bytecode. Unless Python may keep its own, each start compiles torch and vLLM anew.
 unset PYTHONDONTWRITEBYTECODE
@@ -73,6 +74,47 @@ install_templates() {
 install_test_tools() {
   make_side_venv "$root/.venv-tools"
   add "$root/.venv-tools" "$@"
+}
+
+# Programs that tests run and PyPI does not have. One that is already on PATH is used as it is.
+install_programs() {
+  # Last, so that what conda brings along, such as openssl, hides nothing of the system's.
+  export PATH=$PATH:$programs/bin
+  from_conda valkey-server valkey-server
+  from_conda helm kubernetes-helm
+  from_debian chromium
+}
+
+has() { command -v "$1" >/dev/null; }
+
+cannot_install() {
+  echo "The tests need \`$1\`. Put it on PATH, or $2." >&2
+  return 1
+}
+
+# from_conda PROGRAM PACKAGE
+from_conda() {
+  has "$1" && return
+  has micromamba || cannot_install "$1" "install micromamba, which fetches it from conda-forge" || return
+  echo "Installing $1 into $programs." >&2
+  local action=create
+  [[ -d $programs/conda-meta ]] && action=install
+  micromamba "$action" -q -y -p "$programs" --override-channels -c conda-forge "$2" >/dev/null ||
+    cannot_install "$1" "mend what micromamba reports above"
+}
+
+# from_debian PROGRAM: its package has the same name.
+from_debian() {
+  has "$1" && return
+  has apt-get || cannot_install "$1" "run them on Debian, where apt-get installs it" || return
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
+  if [[ $(id -u) != 0 ]]; then
+    has sudo || cannot_install "$1" "run \`apt-get install $1\` as root" || return
+    apt=(sudo "${apt[@]}")
+  fi
+  echo "Installing $1 with apt-get." >&2
+  "${apt[@]}" update || true  # one broken source fails it, and the lists that did arrive may be enough
+  "${apt[@]}" install -y --no-install-recommends "$1" >/dev/null || cannot_install "$1" "mend what apt-get reports above"
 }
 
 # For tests without a GPU: a community CPU build of vLLM, in an environment of its own.

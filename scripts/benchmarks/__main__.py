@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from scripts.benchmarks import accuracy, drafts, embedded, many_tools, overhead, report, speed, tasks, values
+from scripts.benchmarks import accuracy, drafts, embedded, many_tools, overhead, report, sharing, speed, tasks, values
 from scripts.benchmarks.servers import Sides
 
 
@@ -19,7 +19,7 @@ def main() -> None:
         "runs",
         nargs="*",
         default=["speed", "accuracy", "overhead"],
-        help="also: drafts, values, embedded, tools, tasks",
+        help="also: drafts, values, embedded, tools, tasks, sharing",
     )
     option("--model", default=overhead.MODEL, help="a hub id or a folder")
     option("--parser", default="hermes", help="the tool parser that vLLM alone needs for this model")
@@ -44,6 +44,7 @@ def main() -> None:
         "values": lambda: values.run(sides),
         "overhead": lambda: overhead.run(args.schemas, args.repeats),
         "embedded": lambda: embedded.run(args.model, args.repeats),
+        "sharing": lambda: sharing.run(args.repeats),
         "tasks": lambda: tasks.run(args.repeats),
         "tools": lambda: many_tools.run(sides, args.cases, args.asked),
     }

@@ -46,7 +46,7 @@ def _used(server: Server) -> float:
     return 1000 * sum(sum(member.cpu_times()[:2]) for member in (process, *process.children()))
 
 
-def _cpu(server: Server, bodies: Sequence[Body], label: str, concurrency: int = 8) -> float:
+def cpu_ms(server: Server, bodies: Sequence[Body], label: str, concurrency: int = 8) -> float:
     send(server, bodies[:1], 1, f"{label}: warming up")
     before = _used(server)
     results, _ = send(server, bodies, concurrency, label)
@@ -75,7 +75,7 @@ def _every_api(table: Table, server: Server) -> None:
     with httpx.Client(base_url=f"{server.url}/v1/", timeout=60) as client:
         for (size, (number, shape)), api, stream in product(sizes.items(), _in_each_api(_body()), (False, True)):
             options = {"model": server.model, "stream": stream}
-            first, *bodies = (_in_each_api(body)[api] | options for body in _bodies(number + 1, **shape))
+            first, *bodies = (_in_each_api(body)[api] | options for body in requests(number + 1, **shape))
             client.post(api, json=first).raise_for_status()
             before = _used(server)
             for body in bodies:
@@ -84,13 +84,13 @@ def _every_api(table: Table, server: Server) -> None:
             table.add(row, api, (_used(server) - before) / number)
 
 
-def _bodies(number: int, **shape: Any) -> list[Body]:
+def requests(number: int, **shape: Any) -> list[Body]:
     return [_body(**shape) for _ in range(number)]
 
 
 def _tokenizing(prompter: Prompter, bodies: Sequence[Body]) -> float:
-    requests = [ChatRequest.model_validate(body | {"model": MODEL}).neutral() for body in bodies]
-    prompts, start = [prompter.render(request, request.tools).rendered for request in requests], time.thread_time()
+    parsed = [ChatRequest.model_validate(body | {"model": MODEL}).neutral() for body in bodies]
+    prompts, start = [prompter.render(request, request.tools).rendered for request in parsed], time.thread_time()
     for prompt in prompts:
         prompter.tokenizer.encode(prompt)
     return 1000 * (time.thread_time() - start) / len(prompts)
@@ -108,15 +108,15 @@ def run(schemas: int, repeats: int) -> Table:
         gateway(MODEL, engine) as server,
     ):
         for _ in range(repeats):
-            table.add(_WHOLE, GATEWAY, whole := _cpu(server, _bodies(1000), "10 tools"))
-            table.add(_BESIDES, GATEWAY, whole - _tokenizing(prompter, _bodies(200)))
-            at_once = _cpu(server, _bodies(64, tools=0, reply="TEXT 5000"), "streaming")
+            table.add(_WHOLE, GATEWAY, whole := cpu_ms(server, requests(1000), "10 tools"))
+            table.add(_BESIDES, GATEWAY, whole - _tokenizing(prompter, requests(200)))
+            at_once = cpu_ms(server, requests(64, tools=0, reply="TEXT 5000"), "streaming")
             table.add(_STREAMED, GATEWAY, 1000 * 5000 / at_once)
-            paced = _cpu(server, _bodies(64, tools=0, reply="PACED 300"), "streaming, paced", 64)
+            paced = cpu_ms(server, requests(64, tools=0, reply="PACED 300"), "streaming, paced", 64)
             table.add(_PACED, GATEWAY, 1000 * 300 / paced)
             _every_api(table, server)
             for what, (small, large) in growths.items():
-                times = _cpu(server, _bodies(20, **large), what, 1) / _cpu(server, _bodies(100, **small), what, 1)
+                times = cpu_ms(server, requests(20, **large), what, 1) / cpu_ms(server, requests(100, **small), what, 1)
                 table.add(what, GATEWAY, times)
         table.target(_BESIDES, table.rows[_BESIDES][GATEWAY], most=2)
         table.target(_STREAMED, table.rows[_STREAMED][GATEWAY], least=10_000)
@@ -125,7 +125,7 @@ def run(schemas: int, repeats: int) -> Table:
             table.target(what, table.rows[what][GATEWAY], most=12)
         process, quarter, sizes = psutil.Process(server.pid), schemas // 40, []
         for part in range(4):
-            _cpu(server, [_body(variant=1 + part * quarter + n) for n in range(quarter)], "distinct schemas", 2)
+            cpu_ms(server, [_body(variant=1 + part * quarter + n) for n in range(quarter)], "distinct schemas", 2)
             sizes.append(sum(member.memory_info().rss for member in (process, *process.children())) / 2**20)
             table.add(f"MB with workers, after {10 * quarter * (part + 1):,} distinct schemas", GATEWAY, sizes[-1])
         table.target("memory at the end, times that at half way", [sizes[3] / sizes[1]], most=1.1)

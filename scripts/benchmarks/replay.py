@@ -19,14 +19,15 @@ from tokenizers import Tokenizer
 
 from gateway.engines.vllm.plugin.surecall_vllm import DRAFTING
 
-_PACE = 0.02
+PACE = 0.02
 
 
 class Replay:
     """For Granite's tokenizer and call format."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, batch: int = 10_000) -> None:
         self.model = model
+        self._batch = asyncio.Semaphore(batch)
         self.tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
         (self.eos,) = self.tokenizer.encode("<|end_of_text|>").ids
         self._grammars = LLTokenizer(self.tokenizer.to_str(), eos_token=self.eos)
@@ -51,9 +52,10 @@ class Replay:
         if wanted[1] != "PACED":
             return web.Response(body=self._recorded(*wanted.groups()))
         await (response := web.StreamResponse()).prepare(request)
-        for event in self._recorded(*wanted.groups()).split(b"\n\n"):
-            await response.write(event + b"\n\n")
-            await asyncio.sleep(_PACE)
+        async with self._batch:
+            for event in self._recorded(*wanted.groups()).split(b"\n\n"):
+                await response.write(event + b"\n\n")
+                await asyncio.sleep(PACE)
         return response
 
     async def status(self, request: web.Request) -> web.Response:
@@ -70,7 +72,13 @@ class Replay:
     def serve(self, **where: Any) -> None:
         app = web.Application(client_max_size=2**26)
         app.add_routes([web.post("/v1/completions", self.completions), web.get("/{path:.*}", self.status)])
+        app.add_routes([web.post("/v1/traces", _discard)])
         web.run_app(app, handler_cancellation=True, shutdown_timeout=0.1, backlog=1024, **where)
+
+
+async def _discard(request: web.Request) -> web.Response:
+    await request.read()
+    return web.Response()
 
 
 def chunk(tokens: list[int], finish: str | None = None) -> bytes:
@@ -81,5 +89,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("model")
     parser.add_argument("--port", type=int)
+    parser.add_argument("--batch", type=int, default=10_000, help="paced replies that run at once; others queue")
     options = parser.parse_args()
-    Replay(options.model).serve(host="127.0.0.1", port=options.port)
+    Replay(options.model, options.batch).serve(host="127.0.0.1", port=options.port)

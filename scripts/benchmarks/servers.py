@@ -82,13 +82,19 @@ def _healthy(url: str) -> bool:
 
 
 @contextmanager
-def gateway(model: str, engine: Server | None, **keys: Any) -> Iterator[Server]:
+def gateway(
+    model: str,
+    engine: Server | None,
+    settings: dict[str, Any] | None = None,
+    env: dict[str, str] | None = None,
+    **keys: Any,
+) -> Iterator[Server]:
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config:
         entry = {"name": model, **({"url": engine.url} if engine else {"engine": "embedded"}), **keys}
-        yaml.safe_dump({"models": [entry]}, config)
+        yaml.safe_dump({"models": [entry], **(settings or {})}, config)
         config.flush()
         command = [SURECALL, "serve", "--config", config.name]
-        with program(command, model, {"SURECALL_API_KEY": ""}) as server:
+        with program(command, model, {"SURECALL_API_KEY": "", **(env or {})}) as server:
             yield Server(server.url, model, server.pid, engine.url if engine else None)
 
 

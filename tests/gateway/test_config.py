@@ -1,3 +1,5 @@
+import hashlib
+import json
 import re
 
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from gateway import config
 from gateway.errors import StartupError
 from gateway.prompt.checkpoint import Checkpoint
+from gateway.service.access import digest
 from gateway.types import Sampling
 from tests.support.processes import GRANITE, ROOT
 
@@ -54,3 +57,38 @@ def test_sampling_comes_from_the_request_then_the_file_then_the_model():
     merged = Sampling(temperature=1).over(Sampling(temperature=0.2, top_p=0.5).over(model))
     assert (merged.temperature, merged.top_p, merged.top_k) == (1, 0.5, 20)
     assert Checkpoint(None, {}, {}).sampling.temperature == 0
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "deny_tools: shell delete_*",
+        "deny_tools: shell; delete_*",
+        "deny_tools: shell|delete_*",
+        "deny_tools: '[shell]'",
+        "deny_tools: delete_.*",
+        "deny_tools: {shell: true}",
+        "deny_tool: shell",
+        "tools: '!shell'",
+        "max_concurrent:",
+        "tokens_per_day: null",
+        "requests_per_minute: 0",
+        "expires:",
+        "expires: soon",
+        "operator: maybe",
+    ],
+)
+def test_a_slip_in_a_keys_rules_stops_the_start_with_its_line(tmp_path, slip):
+    (path := tmp_path / "models.yaml").write_text(
+        f"models: [{{name: m}}]\nkeys:\n- name: app\n  sha256: {digest('app')}\n  {slip}\n"
+    )
+    with pytest.raises(StartupError, match="line 5"):
+        config.read(path)
+
+
+@pytest.mark.parametrize(("secrets", "says"), [([""], "empty key"), (["\n"], "empty key"), (["a", "a"], "same hash")])
+def test_a_hash_that_names_no_one_client_stops_the_start(tmp_path, secrets, says):
+    keys = [{"name": f"k{n}", "sha256": hashlib.sha256(key.encode()).hexdigest()} for n, key in enumerate(secrets)]
+    (path := tmp_path / "models.yaml").write_text(json.dumps({"models": [{"name": "m"}], "keys": keys}))
+    with pytest.raises(StartupError, match=says):
+        config.read(path)

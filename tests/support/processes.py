@@ -68,4 +68,5 @@ def gateway(folder, env=None, program=SURECALL, settings=None, others=(), **mode
     entry = {"name": GRANITE, "aliases": ["gpt-*", "claude-*", "gemini-*"], **model}
     config.write_text(yaml.safe_dump({"models": [entry, *others]} | (settings or {})))
     with Process([program, "serve", "--config", config, "--port", str(port)], folder, port, env) as process:
+        process.config = config
         yield process

@@ -20,10 +20,14 @@ class StandIn(Replay):
     def __init__(self, options):
         super().__init__(options.model)
         self.options = options
-        self.last, self.running = None, 0
+        self.last, self.traceparent, self.running = None, None, 0
+        self.replicas = "all"
 
     async def completions(self, request):
         body = self.last = await request.json()
+        self.traceparent = request.headers.get("traceparent")
+        if self.replicas == "none":
+            return web.Response(status=503, text="No available workers")
         if isinstance(body["prompt"], str):
             if "min_p" in body and self.options.fault == "speculation behind a router":
                 return web.json_response({"error": {"message": "not with speculative decoding"}}, status=400)
@@ -62,7 +66,10 @@ class StandIn(Replay):
     async def status(self, request):
         if request.path == "/metrics" and self.options.fault == "speculation":
             return web.Response(text="vllm:spec_decode_num_drafts_total 0.0")
-        state = {"last": self.last, "running": self.running}
+        self.replicas = request.query.get("replicas", self.replicas)
+        if request.path == "/health" and self.replicas != "all":  # as vllm-router answers
+            return web.Response(status=503)
+        state = {"last": self.last, "running": self.running, "traceparent": self.traceparent}
         return web.json_response({"data": [{"id": self.options.model, "max_model_len": 8192}], **state})
 
 

@@ -239,3 +239,16 @@ def test_metrics_have_bounded_labels(gate):
     ):
         assert part in text
     assert "made-up" not in text
+
+
+def test_a_released_audit_log_is_appended_to_in_its_own_format(gate):
+    released = (
+        '{"version": 1, "time": "2027-01-01T09:30:00.000+00:00", "event": "call", "request_id": "req_0123", '
+        '"key": "all", "model": "granite", "tool": "set_fan", "call_id": "call_0123", "repairs": 0}\n'
+    )
+    gate.audit.write_text(released)
+    gate.say(FAN_2)
+    post(gate, "chat", tools=[FAN])
+    assert gate.audit.read_text().startswith(released)
+    old, new = ([(name, type(value)) for name, value in line.items()] for line in audited(gate))
+    assert (new, audited(gate)[1]["version"]) == (old, 1)

@@ -1,5 +1,5 @@
-# A gateway, a router and two engines, one on each of two GPUs. See docs/scaling.md.
-#   SURECALL_API_KEY=... MODEL=Qwen/Qwen3-8B docker compose up
+# A gateway, Valkey, a router and two engines, one on each of two GPUs. See docs/scaling.md.
+#   SURECALL_API_KEY=... VALKEY_PASSWORD=... MODEL=Qwen/Qwen3-8B docker compose up
 name: surecall
 
 x-engine: &engine
@@ -26,8 +26,23 @@ services:
       HF_TOKEN:
     ports: ["8000:8000"]
     volumes: ["weights:/weights"]
-    depends_on: [router]
+    networks: [default, state]
+    depends_on:
+      router: {condition: service_started}
+      valkey: {condition: service_healthy}
     stop_grace_period: 1m
+    restart: unless-stopped
+
+  valkey:
+    image: valkey/valkey:9.1.0
+    # From a file, since a command line shows in the host's list of processes.
+    command: [valkey-server, /etc/valkey/valkey.conf]
+    configs: [{source: valkey, target: /etc/valkey/valkey.conf}]
+    environment:
+      REDISCLI_AUTH: ${VALKEY_PASSWORD:?set it to letters and digits, as from openssl rand -hex 20}
+    healthcheck: {test: [CMD, valkey-cli, -e, ping], interval: 5s, start_period: 5m}
+    networks: [state]
+    volumes: ["state:/data"]
     restart: unless-stopped
 
   router:
@@ -54,11 +69,24 @@ services:
 configs:
   models:
     content: |
+      state_url: valkey://:${VALKEY_PASSWORD}@valkey:6379/0
       models:
         - name: ${MODEL:-ibm-granite/granite-4.0-350m}
           aliases: ["gpt-*", "o[0-9]*", "claude-*", "gemini-*", "deepseek-*", "qwen-*"]
           url: http://router:8000
           context_length: ${CONTEXT_LENGTH:-32768}
+  valkey:
+    content: |
+      requirepass ${VALKEY_PASSWORD}
+      appendonly yes
+      save ""
+      maxmemory 1gb
+      maxmemory-policy volatile-lru
+
+networks:
+  # Only the gateway joins Valkey here.
+  state: {internal: true}
 
 volumes:
   weights:
+  state:

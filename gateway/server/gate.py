@@ -14,8 +14,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gateway import spans
 from gateway.api import APIS, api_of
 from gateway.api.errors import error_response, explained
+from gateway.api.inspection import Explaining
 from gateway.errors import AuditFailed, GatewayError, SlowClient, TooLarge, Unauthorized
 from gateway.logs import request_id
+from gateway.server import playground
 from gateway.service.exchange import Exchange
 from gateway.service.shared import Service
 
@@ -28,9 +30,16 @@ _SLOWEST_UPLOAD = 16_000
 """Bytes a second."""
 
 
-def is_open(path: str) -> bool:
+def is_open(scope: Scope) -> bool:
     """These need no key, and are not logged."""
-    return path in ("/health", "/health/live", "/health/ready")
+    return scope["path"] in ("/health", "/health/live", "/health/ready") or _is_page(scope)
+
+
+def _is_page(scope: Scope) -> bool:
+    """A browser cannot send a key for these, and they tell nothing of the configuration."""
+    path = scope["path"]
+    is_listed = path in ("/", "/openapi.json", "/docs") or path.startswith((playground.STATIC, "/docs/"))
+    return is_listed and scope["method"] in ("GET", "HEAD")
 
 
 def _trace(span: Span, scope: Scope, exchange: Exchange | None, error: GatewayError | None, status: int) -> None:
@@ -55,7 +64,7 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         http = Request(scope, receive)
-        with nullcontext(INVALID_SPAN) if is_open(scope["path"]) else spans.request(http.method, http.headers) as span:
+        with nullcontext(INVALID_SPAN) if is_open(scope) else spans.request(http.method, http.headers) as span:
             await self._pass(http, span, send)
 
     async def _pass(self, http: Request, span: Span, send: Send) -> None:
@@ -72,7 +81,7 @@ class Gate:
                 settled = True
                 await held.aclose()
                 failure = error or (exchange.error if exchange else None)
-                if not is_open(scope["path"]):
+                if not is_open(scope):
                     sent = error.status if error else status
                     _trace(span, scope, exchange, failure, sent)
                     await self._account(scope, exchange, failure, sent, time.monotonic() - started)
@@ -85,11 +94,13 @@ class Gate:
                 message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in added.items())]
             elif not message.get("more_body"):
                 await settle()
-            await send(message)
+            await send(exchange.annotated(message) if isinstance(exchange, Explaining) else message)
 
         async with held:
             try:
-                if not is_open(scope["path"]):
+                if _is_page(scope):
+                    self._check_source(http)
+                elif not is_open(scope):
                     exchange = scope["exchange"] = self._authenticate(http, held)
                     exchange.body = await self._body(http, exchange)
                     if not self._service.access.still_admits(exchange.caller):
@@ -103,14 +114,19 @@ class Gate:
         if error and status == _CLIENT_LEFT:
             await error_response(api_of(http), error)(scope, receive, stamped)
 
+    def _check_source(self, http: Request) -> None:
+        self._service.access.check_source(
+            http.headers.get("host", ""), http.headers.get("origin"), http.scope["scheme"]
+        )
+
     def _authenticate(self, http: Request, held: AsyncExitStack) -> Exchange:
-        access, headers = self._service.access, http.headers
-        access.check_source(headers.get("host", ""), headers.get("origin"), http.scope["scheme"])
-        caller = access.authenticate(header.read(http) for header in _KEY_HEADERS)
+        self._check_source(http)
+        caller = self._service.access.authenticate(header.read(http) for header in _KEY_HEADERS)
         if caller is None:
             raise Unauthorized(f"A valid API key is required, as {' or '.join(f'`{h}`' for h in _KEY_HEADERS)}.")
         deadline = asyncio.get_running_loop().time() + self._service.config.limits.request_seconds
-        return Exchange(self._service, caller, held, deadline)
+        kind = Explaining if Explaining.is_asked(http.headers) else Exchange
+        return kind(self._service, caller, held, deadline)
 
     async def _body(self, http: Request, exchange: Exchange) -> bytes:
         if http.method != "POST":

@@ -1,0 +1,78 @@
+"""The playground: its static files, and the routes that tell it what the public API does not.
+
+The page chats through `/v1/chat/completions`. Start reading its code at `static/main.js`.
+"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+
+from gateway.api import chat, inspection, wire
+from gateway.api.sending import while_wanted
+from gateway.errors import UnknownUrl
+from gateway.server.playground import pasted
+from gateway.service.exchange import Exchange
+
+STATIC = "/playground/static/"
+"""What is under this path needs no key."""
+
+_FILES = {file.name: file for file in (Path(__file__).parent / "static").iterdir()}
+# Not from `mimetypes`, which follows the machine's settings: a browser refuses a module of the wrong type.
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = {
+    "content-security-policy": _POLICY,
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-cache",  # so that no module of an older version stays in use
+}
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.api_route("/", methods=["GET", "HEAD"])
+async def page() -> Response:
+    return await static("index.html")
+
+
+@router.api_route(STATIC + "{name}", methods=["GET", "HEAD"])
+async def static(name: str) -> Response:
+    if (file := _FILES.get(name)) is None or file.suffix not in _TYPES:
+        raise UnknownUrl(f"The playground has no file {name!r:.100}.")
+    return FileResponse(file, headers=_HEADERS, media_type=_TYPES[file.suffix])
+
+
+@router.get("/playground/states")
+async def states(http: Request) -> Response:
+    """As `/health` has them, but by name, and so only of the models that the key may use."""
+    exchange: Exchange = http.scope["exchange"]
+    every = exchange.service.models.states()
+    return wire.json_response({name: state for name, state in every.items() if exchange.caller.may_use(name)})
+
+
+@router.post("/playground/inspect")
+async def inspect(http: Request) -> Response:
+    """What `surecall inspect` prints, for a Chat Completions body."""
+    exchange: Exchange = http.scope["exchange"]
+    model, request = inspection.translate(wire.decode(exchange.body), chat.API)
+    return wire.json_response(asdict(await while_wanted(http, inspection.of_served(exchange, model, request))))
+
+
+@router.post("/playground/tools")
+async def tools(http: Request) -> Response:
+    exchange: Exchange = http.scope["exchange"]
+    service = exchange.service
+    reading = pasted.read_tools(wire.decode(exchange.body), service.models.schemas, service.config.limits.tools)
+    return wire.json_response(asdict(await while_wanted(http, reading)))
+
+
+@router.post("/playground/answer-schema")
+async def answer_schema(http: Request) -> Response:
+    exchange: Exchange = http.scope["exchange"]
+    reading = pasted.read_answer_schema(wire.decode(exchange.body), exchange.service.models.schemas)
+    return wire.json_response(asdict(await while_wanted(http, reading)))

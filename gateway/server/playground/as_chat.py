@@ -1,0 +1,81 @@
+"""Writes a neutral request as a Chat Completions body, which is the API that the page speaks."""
+
+import re
+from typing import Any
+
+from gateway.types import ANY_OBJECT, AnswerFormat, Message, Request, Tool, ToolChoice
+
+
+def request(model: str, given: Request) -> dict[str, Any]:
+    prefill = [{"role": "assistant", "content": given.prefill, "prefix": True}] if given.prefill else []
+    optional = {
+        "tools": list(map(tool, given.tools)),
+        "stop": list(given.stop),
+        "max_tokens": given.max_tokens,
+        "reasoning_effort": given.effort,
+        "chat_template_kwargs": given.template_variables,
+    }
+    return {
+        "model": model,
+        "messages": [*map(_message, given.messages), *prefill],
+        "tool_choice": _choice(given.choice),
+        "parallel_tool_calls": given.parallel,
+        **{name: value for name, value in optional.items() if value},
+        **({} if given.thinking_budget is None else {"thinking_budget": given.thinking_budget}),
+        **(_answer(given.answer) if given.answer else {}),
+        **given.sampling.model_dump(exclude_unset=True),
+    }
+
+
+def tool(given: Tool) -> dict[str, Any]:
+    fields: dict[str, Any] = {"name": given.name} | ({"description": given.description} if given.description else {})
+    if given.kind != "custom":
+        schema = {} if given.parameters is None else {"parameters": given.parameters}
+        return {"type": "function", "function": fields | schema}
+    if given.grammar:
+        syntax, definition = given.grammar
+        fields["format"] = {"type": "grammar", "grammar": {"syntax": syntax, "definition": definition}}
+    return {"type": "custom", "custom": fields}
+
+
+def _message(given: Message) -> dict[str, Any]:
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in given.calls
+    ]
+    optional = {"tool_calls": calls, "tool_call_id": given.call_id, "name": given.name}
+    optional["reasoning_content"] = given.reasoning
+    return {"role": given.role, "content": _content(given)} | {name: v for name, v in optional.items() if v}
+
+
+def _content(given: Message) -> str | list[dict[str, Any]]:
+    sources = {picture.mark: picture.source for picture in given.pictures}
+    if not sources:
+        return given.text
+    pieces = filter(None, re.split(f"({'|'.join(map(re.escape, sources))})", given.text))
+    return [
+        {"type": "image_url", "image_url": {"url": sources[piece]}}
+        if piece in sources
+        else {"type": "text", "text": piece}
+        for piece in pieces
+    ]
+
+
+def _choice(given: ToolChoice) -> str | dict[str, Any]:
+    if given.names is None:
+        return given.mode
+    named = [{"type": "function", "function": {"name": name}} for name in given.names]
+    if given.mode == "named":
+        return named[0]
+    return {"type": "allowed_tools", "allowed_tools": {"mode": given.mode, "tools": named}}
+
+
+def _answer(given: AnswerFormat) -> dict[str, Any]:
+    if given.grammar:
+        syntax, definition = given.grammar
+        return {"structured_outputs": {"regex" if syntax == "regex" else "grammar": definition}}
+    if given.schema == ANY_OBJECT:
+        return {"response_format": {"type": "json_object"}}
+    about = {"description": given.description} if given.description else {}
+    named = {"name": "answer", "schema": given.schema, **about}
+    return {"response_format": {"type": "json_schema", "json_schema": named}}

@@ -1,0 +1,134 @@
+"""Reads what was pasted into an editor, with the APIs' own readers, and says where in it each problem is."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.api import chat, gemini, messages, responses
+from gateway.api.base import Api
+from gateway.api.inspection import translate
+from gateway.errors import InvalidRequest, InvalidSchema
+from gateway.schemas.cache import COMPILE_SECONDS, Schemas
+from gateway.schemas.child import Source
+from gateway.schemas.pool import Overrun
+from gateway.server.playground import as_chat
+from gateway.types import Request
+from grammars import SchemaError
+from grammars.schema.notation import JSON
+
+Path = list[str]
+"""The keys and indexes that lead to a value."""
+
+_CONVERSATIONS = ("messages", "input", "contents")
+_DECLARATIONS = ("functionDeclarations", "function_declarations")
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: Path
+    message: str
+
+
+@dataclass
+class Reading:
+    problems: list[Problem] = field(default_factory=list)
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    """As Chat Completions has them."""
+    left_out: list[str] = field(default_factory=list)
+    request: dict[str, Any] | None = None
+    """Where a whole request was pasted, its Chat Completions body."""
+
+
+@dataclass(frozen=True)
+class _Wrapped:
+    """A request made around what was pasted. What stands at `inner` in `body` stands at `outer` in the paste."""
+
+    body: dict[str, Any]
+    api: Api | None = None
+    inner: tuple[str, ...] = ()
+    outer: tuple[str, ...] = ()
+
+    def path(self, param: str | None) -> Path:
+        return [*self.outer, *re.findall(r"[^.\[\]]+", param or "")[len(self.inner) :]]
+
+
+async def read_tools(pasted: Any, schemas: Schemas, most_tools: int) -> Reading:
+    """`pasted` is a tool, a list of tools, an MCP `tools/list` result or a whole request, in any API's shape."""
+    if not isinstance(pasted, dict | list):
+        return Reading([Problem([], "Expected a tool, a list of tools or a request.")])
+    is_request = isinstance(pasted, dict) and any(name in pasted for name in _CONVERSATIONS)
+    wrapped = _Wrapped(pasted) if isinstance(pasted, dict) and is_request else _around_tools(pasted)
+    try:
+        model, request = translate(wrapped.body, wrapped.api)
+    except InvalidRequest as error:
+        return Reading([Problem(wrapped.path(error.param), str(error))])
+    if len(request.tools) > most_tools:
+        return Reading([Problem(wrapped.path("tools"), f"This server takes at most {most_tools} tools in a request.")])
+    omissions = [*request.omitted, *(omission for message in request.messages for omission in message.omitted)]
+    return Reading(
+        await _tool_problems(request, wrapped, schemas),
+        list(map(as_chat.tool, request.tools)),
+        list(dict.fromkeys(f"{kind.replace('_', ' ')} {name}".strip() for kind, name, _ in omissions)),
+        as_chat.request(model, request) if is_request else None,
+    )
+
+
+async def read_answer_schema(pasted: Any, schemas: Schemas) -> Reading:
+    (error,) = await _errors([Source(json.dumps(pasted), "choosing")], schemas)
+    return Reading([Problem(_steps(error.pointer), error.problem)] if error else [])
+
+
+def _around_tools(tools: Any) -> _Wrapped:
+    outer: tuple[str, ...] = ()
+    for key in ("result", "tools"):
+        if isinstance(tools, dict) and key in tools:
+            tools, outer = tools[key], (*outer, key)
+    entries = tools if isinstance(tools, list) else [tools]
+    index = () if isinstance(tools, list) else ("0",)
+    objects = [entry for entry in entries if isinstance(entry, dict)]
+    if any(map(_is_gemini_declaration, objects)):
+        body = {"contents": [{"parts": [{"text": "."}]}], "tools": [{"functionDeclarations": entries}]}
+        return _Wrapped(body, gemini.API, ("tools", "0", "functionDeclarations", *index), outer)
+    api, conversation = _api_for(objects)
+    return _Wrapped(conversation | {"tools": entries}, api, ("tools", *index), outer)
+
+
+def _is_gemini_declaration(entry: dict[str, Any]) -> bool:
+    return isinstance(schema := entry.get("parameters"), dict) and schema.get("type") == "OBJECT"
+
+
+def _api_for(tools: list[dict[str, Any]]) -> tuple[Api, dict[str, Any]]:
+    """With it, the least that its request must have. Chat Completions reads every API's plain functions."""
+    kinds = {str(tool.get("type") or "function") for tool in tools} - {"function", "custom"}
+    conversation = {"messages": [{"role": "user", "content": "."}], "max_tokens": 1}
+    if any(name in tool for tool in tools for name in _DECLARATIONS):
+        return gemini.API, {"contents": [{"parts": [{"text": "."}]}]}
+    if any(re.search(r"_\d{8}$", kind) for kind in kinds):  # Anthropic dates the kinds of its own tools
+        return messages.API, conversation
+    return (responses.API, {"input": "."}) if kinds else (chat.API, conversation)
+
+
+async def _tool_problems(request: Request, wrapped: _Wrapped, schemas: Schemas) -> list[Problem]:
+    sources = [Source(json.dumps(tool.parameters), "lenient", JSON, tool.grammar) for tool in request.tools]
+    problems, names = [], set()
+    for tool, error in zip(request.tools, await _errors(sources, schemas), strict=True):
+        path = wrapped.path(tool.param)
+        if error:
+            problems.append(Problem([*path, *_steps(error.pointer)], f"{tool.name}: {error.problem}"))
+        if tool.name in names:
+            problems.append(Problem([*path[:-1], "name"], f"Two tools are named {tool.name!r}."))
+        names.add(tool.name)
+    return problems
+
+
+async def _errors(sources: list[Source], schemas: Schemas) -> list[SchemaError | None]:
+    try:
+        outcomes = await schemas.compile(sources)
+    except Overrun:
+        raise InvalidSchema(f"The schemas take too much memory, or over {COMPILE_SECONDS} s, to compile.") from None
+    return [outcome if isinstance(outcome, SchemaError) else None for outcome in outcomes]
+
+
+def _steps(pointer: str) -> Path:
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]

@@ -1,0 +1,51 @@
+"""A real browser. Its pages fail their test on a console error, or on a request to any host but the server's."""
+
+import os
+import re
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_REFUSAL = re.compile(r"Failed to load resource: the server responded with a status of (\d+)")
+
+
+@contextmanager
+def chromium():
+    """Playwright runs an event loop in this thread meanwhile, so hold it for no longer than a module."""
+    program = shutil.which("chromium")
+    assert program, "These tests need Chromium: apt-get install chromium"
+    with sync_playwright() as playwright:
+        # Chromium's sandbox refuses to run as root.
+        browser = playwright.chromium.launch(executable_path=program, args=_FLAGS, chromium_sandbox=os.geteuid() != 0)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@contextmanager
+def visiting(browser, origin, path="/", refusals=(), **options):
+    """A page with storage of its own. Chromium logs every refusal as an error, so name the statuses that are meant."""
+    problems = []
+
+    def logged(message):
+        refusal = _REFUSAL.match(message.text)
+        if message.type == "error" and not (refusal and int(refusal[1]) in refusals):
+            problems.append(f"Console error: {message.text}")
+
+    def stray(route):
+        problems.append(f"Request to another host: {route.request.url}")
+        route.abort()
+
+    with browser.new_context(**options) as context:
+        context.route(re.compile(f"^(?!{re.escape(origin)}/)"), stray)
+        page = context.new_page()
+        page.on("console", logged)
+        page.on("pageerror", lambda error: problems.append(f"Uncaught: {error}"))
+        page.goto(origin + path)
+        try:
+            yield page
+        finally:
+            assert not problems, "\n".join(problems)

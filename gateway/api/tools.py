@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -12,6 +12,14 @@ from gateway.api.placing import schema_in
 from gateway.api.wire import Wire
 from gateway.errors import Unsupported
 from gateway.types import Message, Omission, Tool, ToolChoice
+
+Entries = Annotated[
+    list[dict[str, Any]],
+    Field(
+        description="Each function has a `name`, a `description` and a JSON Schema, in the shape of any of the chat "
+        "APIs or of MCP. Every call that is sent validates against that schema."
+    ),
+]
 
 
 class Named(Wire):

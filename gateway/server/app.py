@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.api import APIS, notes
 from gateway.errors import NotAllowed, UnknownUrl
-from gateway.server import status
+from gateway.server import playground, reference, status
 from gateway.server.gate import Gate
 from gateway.service import quotas
 from gateway.service.shared import Service
@@ -22,9 +22,10 @@ _EXPOSED += (notes.HEADER_PREFIX + name for name in notes.NAMES)
 def create_app(service: Service) -> ASGIApp:
     app = FastAPI(title="Surecall", openapi_url=None, redirect_slashes=False)
     app.state.service = service
-    for api in APIS:
-        app.include_router(api.router)
-    app.include_router(status.router)
+    # Routes are tried in order, so the pages come last.
+    routers = [*(api.router for api in APIS), status.router, playground.router]
+    for router in (*routers, reference.router_for(routers)):
+        app.include_router(router)
     app.add_exception_handler(HTTPException, _no_route)
     app.add_middleware(Gate, service=service)
     app.add_middleware(_Cors, service=service)

@@ -19,7 +19,7 @@ router = APIRouter()
 async def create(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(ChatRequest, exchange.body)
-    request = body.neutral()
+    request = await wire.aside(exchange.body, body.neutral)
     return Reply(exchange, body.model, request, ChatEncoder(body, request.tools), body.stream, body.n)
 
 

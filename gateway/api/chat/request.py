@@ -10,7 +10,7 @@ from gateway.api import tools
 from gateway.api.content import Content
 from gateway.api.openai_types import StreamOptions, as_text, custom_arguments, custom_tool
 from gateway.api.options import MAX_CHOICES, Alternatives, Options
-from gateway.api.tools import Named, Offer
+from gateway.api.tools import Entries, Named, Offer
 from gateway.api.wire import Wire
 from gateway.errors import InvalidRequest
 
@@ -106,7 +106,7 @@ class Message(Wire):
 
 class ChatRequest(Options):
     messages: list[Message] = Field(min_length=1)
-    tools: list[dict[str, Any]] = Field(default_factory=list)
+    tools: Entries = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     functions: list[dict[str, Any]] = Field(default_factory=list)
     function_call: Literal["auto", "none"] | Named | None = None

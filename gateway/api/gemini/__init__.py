@@ -16,13 +16,13 @@ router = APIRouter()
 
 
 @router.post("/v1beta/models/{model:path}:generateContent")
-@router.post("/v1/models/{model:path}:generateContent", include_in_schema=False)
+@router.post("/v1/models/{model:path}:generateContent")
 async def generate(http: Request, model: str) -> Response:
     return await _reply(http, model, stream=False)
 
 
 @router.post("/v1beta/models/{model:path}:streamGenerateContent")
-@router.post("/v1/models/{model:path}:streamGenerateContent", include_in_schema=False)
+@router.post("/v1/models/{model:path}:streamGenerateContent")
 async def stream_generate(http: Request, model: str) -> Response:
     return await _reply(http, model, stream=True)
 
@@ -31,18 +31,20 @@ async def _reply(http: Request, model: str, stream: bool) -> Reply:
     exchange: Exchange = http.scope["exchange"]
     body, sse = await wire.read(GeminiRequest, exchange.body), http.query_params.get("alt") == "sse"
     count = body.generation_config.candidate_count
-    reply = Reply(exchange, model, body.neutral(model), GeminiEncoder(count, stream, sse), stream, count)
+    request = await wire.aside(exchange.body, body.neutral, model)
+    reply = Reply(exchange, model, request, GeminiEncoder(count, stream, sse), stream, count)
     if not sse:
         reply.stream_type = "application/json"
     return reply
 
 
 @router.post("/v1beta/models/{model:path}:countTokens")
-@router.post("/v1/models/{model:path}:countTokens", include_in_schema=False)
+@router.post("/v1/models/{model:path}:countTokens")
 async def count_tokens(http: Request, model: str) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(CountRequest, exchange.body)
-    return wire.json_response({"totalTokens": await exchange.count(model, body.neutral(model))})
+    request = await wire.aside(exchange.body, body.neutral, model)
+    return wire.json_response({"totalTokens": await exchange.count(model, request)})
 
 
 def _translate(data: Any) -> tuple[str, types.Request]:

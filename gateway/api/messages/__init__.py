@@ -21,14 +21,15 @@ router = APIRouter()
 async def create(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(MessagesRequest, exchange.body)
-    return Reply(exchange, body.model, body.neutral(), MessagesEncoder(), body.stream)
+    return Reply(exchange, body.model, await wire.aside(exchange.body, body.neutral), MessagesEncoder(), body.stream)
 
 
 @router.post("/v1/messages/count_tokens")
 async def count_tokens(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(MessagesRequest, exchange.body)
-    return wire.json_response({"input_tokens": await exchange.count(body.model, body.neutral())})
+    request = await wire.aside(exchange.body, body.neutral)
+    return wire.json_response({"input_tokens": await exchange.count(body.model, request)})
 
 
 def _recognises(data: dict[str, Any]) -> bool:

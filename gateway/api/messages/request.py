@@ -12,7 +12,7 @@ from gateway import types
 from gateway.api import implied, tools, wire
 from gateway.api.content import Content
 from gateway.api.options import Options
-from gateway.api.tools import Described, Offer
+from gateway.api.tools import Described, Entries, Offer
 from gateway.api.wire import Wire
 from gateway.errors import InvalidRequest
 
@@ -96,7 +96,7 @@ class OutputConfig(Wire):
 
 class MessagesRequest(Options):
     messages: list[Message] = Field(min_length=1)
-    tools: list[dict[str, Any]] = Field(default_factory=list)
+    tools: Entries = Field(default_factory=list)
     tool_choice: ToolChoice = Field(default_factory=ToolChoice)
 
     @field_validator("system")

@@ -25,7 +25,7 @@ async def create(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(ResponsesRequest, exchange.body)
     conversation = await _conversation(exchange, body)
-    request = body.neutral(conversation)
+    request = await wire.aside(exchange.body, body.neutral, conversation)
 
     encoder = (compaction.CompactionEncoder if body.compacts else ResponsesEncoder)(body, request)
     asked = compaction.asking_for_summary(request) if body.compacts else request
@@ -50,7 +50,7 @@ async def compact(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     body = await wire.read(ResponsesRequest, exchange.body)
     conversation = await _conversation(exchange, body)
-    request = body.neutral(conversation)
+    request = await wire.aside(exchange.body, body.neutral, conversation)
     encoder = compaction.CompactedEncoder(body, request, conversation.messages)
     return Reply(exchange, body.model, compaction.asking_for_summary(request), encoder, stream=False)
 

@@ -11,7 +11,7 @@ from gateway.api import wire
 from gateway.api.options import Alternatives, Options, Verbosity
 from gateway.api.responses import tools
 from gateway.api.responses.items import Conversation, Item
-from gateway.api.tools import cannot_force
+from gateway.api.tools import Entries, cannot_force
 from gateway.api.wire import Wire
 from gateway.errors import InvalidRequest
 
@@ -34,7 +34,7 @@ class TextOptions(Wire):
 class ResponsesRequest(Options):
     input: str | list[Item] = ""
     previous_response_id: str | None = None
-    tools: list[dict[str, Any]] = Field(default_factory=list)
+    tools: Entries = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
     truncation: Literal["auto", "disabled"] = "disabled"
     include: list[str] = Field(default_factory=list)

@@ -5,16 +5,23 @@ import subprocess
 from random import Random
 
 import pytest
-from pydantic.json_schema import models_json_schema
 
-from gateway.api.chat.request import ChatRequest
-from gateway.api.messages.request import MessagesRequest
-from gateway.api.responses.request import ResponsesRequest
 from gateway.engines.base import Step
+from gateway.types import Odds
 from tests.support import wire
 from tests.support.fuzzing import EFFORT, mutate
 from tests.support.processes import ROOT
 from tests.support.tools import FAN, TAGS
+
+# The other routes share these routes' parsers, or have small ones, so they get fewer examples.
+SETTINGS = """
+parameters = {{"path.model" = "gpt-4o"}}
+generation.max-examples = {few}
+
+[[operations]]
+include-path-regex = "^/v1/(chat/completions|messages|responses)$|^/v1beta/.*:generateContent$"
+generation.max-examples = {many}
+"""
 
 
 @pytest.fixture
@@ -22,7 +29,7 @@ def terse(model, monkeypatch):
     """An engine that is always cut off at once, which every grammar allows."""
 
     async def generate(job):
-        yield Step([], "length")
+        yield Step([], "length", None, (), [Odds(-1)] * (len(job.prompt) - 1) if job.scores_prompt else ())
 
     monkeypatch.setattr(model, "generate", generate)
     return model
@@ -30,31 +37,17 @@ def terse(model, monkeypatch):
 
 @EFFORT
 def test_schemathesis_finds_no_server_error(terse, tmp_path, effort):
-    shapes = {"chat": ChatRequest, "messages": MessagesRequest, "responses": ResponsesRequest}
-    _, schemas = models_json_schema(
-        [(s, "validation") for s in shapes.values()], ref_template="#/components/schemas/{model}"
-    )
-    paths = {}
-    for path, shape in [
-        *((wire.PATHS[api], s) for api, s in shapes.items()),
-        ("/v1/messages/count_tokens", MessagesRequest),
-    ]:
-        schemas["$defs"][shape.__name__]["properties"]["model"] = {"enum": ["gpt-4o"]}
-        content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{shape.__name__}"}}}
-        paths[path] = {
-            "post": {"requestBody": {"required": True, "content": content}, "responses": {"200": {"description": ""}}}
-        }
-    spec = {
-        "openapi": "3.1.0",
-        "info": {"title": "", "version": ""},
-        "paths": paths,
-        "components": {"schemas": schemas["$defs"]},
-    }
-    (tmp_path / "openapi.json").write_text(json.dumps(spec))
+    description = terse.http.get("/openapi.json").json()
+    for schema in description["components"]["schemas"].values():
+        if "model" in schema.get("required", ()):  # a random name would end nearly every request at a 404
+            schema["properties"]["model"] = {"enum": ["gpt-4o"]}
+    (tmp_path / "openapi.json").write_text(json.dumps(description))
+    (tmp_path / "schemathesis.toml").write_text(SETTINGS.format(few=4 * effort, many=25 * effort))
     line = [ROOT / ".venv-tools/bin/st", "run", "openapi.json", "--url", terse.url, "--checks", "not_a_server_error"]
-    line += ["--phases", "fuzzing", "--seed", "1", "-n", str(25 * effort), "--suppress-health-check", "all"]
+    line += ["--phases", "fuzzing", "--seed", "1", "--suppress-health-check", "all"]
     run = subprocess.run([*line, "--request-timeout", "20"], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-4000:]
+    assert f"Tested: {sum(map(len, description['paths'].values()))}" in run.stdout
 
 
 @EFFORT

@@ -1,0 +1,52 @@
+"""The API reference: `/openapi.json`, and the page at `/docs` that shows it."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+from fastapi.responses import FileResponse
+from starlette.exceptions import HTTPException
+
+from gateway.server.reference.document import describe
+
+_STATIC = Path(__file__).with_name("static")
+_FILES = {
+    "page.js": "text/javascript",
+    "page.css": "text/css",
+    "swagger-ui/swagger-ui-bundle.js": "text/javascript",
+    "swagger-ui/swagger-ui.css": "text/css",
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {"content-security-policy": _POLICY, "x-content-type-options": "nosniff", "cache-control": "no-cache"}
+
+
+def router_for(described: Sequence[APIRouter]) -> APIRouter:
+    router, building = APIRouter(include_in_schema=False), asyncio.Lock()
+    document = b""
+
+    @router.get("/openapi.json")
+    async def openapi() -> Response:
+        """It is built for its first reader, so that no start waits for it, and in a thread, so that no stream does."""
+        nonlocal document
+        async with building:
+            document = document or await asyncio.to_thread(lambda: json.dumps(describe(described)).encode())
+        return Response(document, media_type="application/json")
+
+    router.add_api_route("/docs", _page)
+    router.add_api_route("/docs/{name:path}", _file)
+    return router
+
+
+async def _page() -> Response:
+    return FileResponse(_STATIC / "index.html", headers=_HEADERS, media_type="text/html")
+
+
+async def _file(name: str) -> Response:
+    if name not in _FILES:
+        raise HTTPException(404)
+    return FileResponse(_STATIC / name, headers=_HEADERS, media_type=_FILES[name])

@@ -1,0 +1,56 @@
+"""Surecall's own headers, as the API reference describes them."""
+
+from typing import Any
+
+from gateway.api.inspection import EXPLAIN_HEADER
+from gateway.api.notes import HEADER_PREFIX
+from gateway.service import quotas
+
+
+def _header(about: str) -> dict[str, Any]:
+    return {"description": about, "schema": {"type": "string"}}
+
+
+def _setting(name: str, about: str, *values: str) -> dict[str, Any]:
+    schema = {"type": "string", "enum": list(values)}
+    return {"name": name, "in": "header", "description": about, "schema": schema}
+
+
+TURN_SETTINGS = (
+    _setting(
+        HEADER_PREFIX + "out-of-bounds",
+        "Whether a repair may replace a value that the schema forbids. It overrides the model's `out_of_bounds`.",
+        "refuse",
+        "coerce",
+    ),
+    _setting(
+        HEADER_PREFIX + "stream-arguments",
+        "Whether a stream has a call's arguments as they are written. It overrides the model's `stream_arguments`.",
+        "true",
+        "false",
+    ),
+    _setting(
+        EXPLAIN_HEADER,
+        "Whether an event stream tells of each repair in full, in a comment: `: repair {...}`.",
+        "true",
+        "false",
+    ),
+)
+
+IDS = {
+    "x-request-id": _header("The id that the log and the audit log give this request."),
+    "request-id": _header("The same id, under the name that Anthropic's clients read."),
+}
+OMITTED = {
+    HEADER_PREFIX + "omitted": _header(
+        "What the model was not shown, if anything. For example: `hosted_tools=1; name=web_search, images=1`."
+    )
+}
+REPAIRS = {
+    HEADER_PREFIX + "repairs": _header(
+        "What became of each invalid call, if any. For example: `tool=transfer; field=/amount; outcome=text; tries=1`."
+    )
+}
+QUOTAS = {name: _header("Sent to a key that has this quota.") for name in quotas.HEADERS}
+RETRY = {"retry-after": _header("With a 429 or a 503, the seconds to wait before trying again.")}
+ALL = IDS | OMITTED | REPAIRS | QUOTAS | RETRY

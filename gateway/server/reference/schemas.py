@@ -1,0 +1,64 @@
+"""JSON Schemas for the types of requests and replies."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import AliasChoices, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from gateway.api.chat.request import ChatRequest
+from gateway.api.options import Options
+from gateway.api.responses.request import ResponsesRequest
+from gateway.types import Sampling
+
+_FORMAT = "`type` is `text`, `json_object` or `json_schema`. The answer validates against the schema in `{}`."
+_ANSWER_FIELDS: dict[type[Options], dict[str, Any]] = {
+    ChatRequest: {"response_format": {"type": "object", "description": _FORMAT.format("json_schema.schema")}},
+    ResponsesRequest: {
+        "text": {
+            "type": "object",
+            "properties": {"format": {"type": "object", "description": _FORMAT.format("schema")}},
+        }
+    },
+}
+"""`answers.py` reads these without a model, since clients wrap a schema in so many ways."""
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def normalize_name(self, name: str) -> str:
+        """Where two classes share a name, pydantic puts their modules before it."""
+        return super().normalize_name(name).removeprefix("gateway__api__").replace("__", ".")
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        described, model = super().model_schema(schema), schema["cls"]
+        properties = described["properties"]
+        for field in model.model_fields.values():
+            if isinstance(field.validation_alias, AliasChoices):
+                first, *others = dict.fromkeys(map(str, field.validation_alias.choices))
+                if others:
+                    also = f"Also read as {' or '.join(f'`{name}`' for name in others)}."
+                    properties[first]["description"] = f"{field.description or ''} {also}".lstrip()
+        if issubclass(model, Options):
+            properties |= _sampling() | _ANSWER_FIELDS.get(model, {})
+        return described
+
+
+def _sampling() -> dict[str, Any]:
+    """`Options` parses these from its unknown fields. Their defaults are each model's own, so none is stated."""
+    properties = Sampling.model_json_schema(schema_generator=_Generator)["properties"]
+    return {name: {key: schema[key] for key in schema if key != "default"} for name, schema in properties.items()}
+
+
+def of_types(types: Iterable[Any]) -> tuple[dict[Any, JsonSchemaValue], dict[str, JsonSchemaValue]]:
+    """The schema of each type, and the components that those refer to."""
+    schemas, shared = TypeAdapter.json_schemas(
+        [(type_, "validation", TypeAdapter(type_)) for type_ in dict.fromkeys(types)],
+        ref_template="#/components/schemas/{model}",
+        schema_generator=_Generator,
+    )
+    components = {name: schema | {"title": name} for name, schema in shared["$defs"].items()}
+    return {type_: schema for (type_, _), schema in schemas.items()}, components

@@ -1,0 +1,224 @@
+"""`/openapi.json` is valid, has every route, and is true of what the routes read and answer."""
+
+import json
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import jsonschema_rs
+import pytest
+from fastapi.routing import iter_route_contexts
+from openapi_spec_validator import OpenAPIV31SpecValidator
+
+from gateway.api import wire as reading
+from gateway.errors import EngineError
+from gateway.server import reference
+from gateway.server.app import create_app
+from gateway.server.reference.operations import OPERATIONS
+from gateway.service.access import digest
+from tests.support import wire
+from tests.support.models import EMBEDDER, RERANKER
+from tests.support.scripted import call, serving
+from tests.support.tools import FAN, TAGS
+
+GEMINI = "/v1beta/models/{model}"
+POSTS = [operation for operation in OPERATIONS.values() if operation.request]
+_STANDARD = {"date", "server", "content-type", "content-length", "transfer-encoding", "cache-control"}
+_STANDARD |= {"x-accel-buffering", "www-authenticate"}
+
+
+@pytest.fixture(scope="module")
+def server():
+    others = [{"name": EMBEDDER, "task": "embed"}, {"name": RERANKER, "task": "rerank"}]
+    key = {"name": "all", "sha256": digest("unused"), "requests_per_minute": 10**6, "tokens_per_day": 10**9}
+    with serving({"keys": [key]}, others=[other | {"engine": "embedded"} for other in others]) as engine:
+        engine.http.headers["x-api-key"] = "unused"
+        yield engine
+
+
+@pytest.fixture(scope="module")
+def description(server):
+    return server.http.get("/openapi.json", headers={"x-api-key": ""}).json()
+
+
+@pytest.fixture(scope="module")
+def send(server, description):
+    """Sends a request, and holds its reply and that reply's headers to the description."""
+    components = closed(description["components"])
+
+    def send(path, body=None, method=None, status=200, fill=None, **options):
+        method = method or ("get" if body is None else "post")
+        reply = server.http.request(method, path.format(model="gpt-4o", **fill or {}), json=body, **options)
+        assert reply.status_code == status, reply.text
+        replies = description["paths"][path][method]["responses"]
+        described = replies.get(str(status)) or replies[f"{status // 100}XX"]
+        assert reply.headers.keys() - _STANDARD <= described["headers"].keys()
+        kind = reply.headers["content-type"].partition(";")[0]
+        validator = jsonschema_rs.Draft202012Validator(
+            described["content"][kind]["schema"] | {"components": components}
+        )
+        values = values_of(kind, reply.text)
+        assert values
+        for value in values:
+            validator.validate(value)
+        return reply
+
+    return send
+
+
+def closed(schema):
+    """The description lets replies gain fields. Here, a field that it does not name is a failure."""
+    if isinstance(schema, list):
+        return list(map(closed, schema))
+    if not isinstance(schema, dict):
+        return schema
+    return ({"additionalProperties": False} if "properties" in schema else {}) | {
+        key: closed(value) for key, value in schema.items()
+    }
+
+
+def values_of(kind, text):
+    if kind == "text/event-stream":
+        return [json.loads(data) for data in re.findall(r"(?m)^data: (\{.*)", text)]
+    return [json.loads(text) if kind == "application/json" else text]
+
+
+def test_it_is_valid_openapi(description):
+    OpenAPIV31SpecValidator(description).validate()
+
+
+def test_every_route_but_the_pages_is_described(server, description):
+    routes = iter_route_contexts(create_app(server.service).routes)
+    served = {(method.lower(), route.path_format) for route in routes for method in route.methods - {"HEAD"}}
+    described = {(method, path) for path, methods in description["paths"].items() for method in methods}
+    pages = {"/", "/playground/static/{name}", "/openapi.json", "/docs", "/docs/{name}"}
+    assert described == served - {("get", page) for page in pages}
+
+
+def test_each_example_is_valid_and_is_answered_by_the_model_that_is_described(model, description, send, monkeypatch):
+    parsed, validate = [], reading.validate
+    monkeypatch.setattr(reading, "validate", lambda shape, *rest: parsed.append(shape) or validate(shape, *rest))
+    bodies = {path: one["post"]["requestBody"] for path, one in description["paths"].items() if "post" in one}
+    assert len(bodies) >= len(POSTS)
+    for path, body in bodies.items():
+        schema, example = (body["content"]["application/json"][key] for key in ("schema", "example"))
+        jsonschema_rs.validate(schema | {"components": description["components"]}, example)
+        parsed.clear()
+        send(path, example)
+        if schema:
+            assert schema["$ref"] == f"#/components/schemas/{parsed[0].__name__}"
+
+
+def test_fields_that_are_read_beside_the_models_own_are_described(description):
+    chat = description["components"]["schemas"]["ChatRequest"]["properties"]
+    assert chat["temperature"] == {"type": "number", "minimum": 0, "maximum": 2}
+    assert "`n_predict`" in chat["max_tokens"]["description"]
+    assert "json_schema" in chat["response_format"]["description"]
+
+
+SCRIPTS = {
+    "text": ["Fine."],
+    "calls": ["On it.\n" + call("set_fan", speed=2) + "\n" + call("set_fan", speed=3)],
+    "repair": [call("set_tags", tags=["a", "a"]), call("set_tags", tags=["a"])],
+    "cut": ["word " * 200],
+    "failure": [["So far ", 0.1, EngineError("It died.")]],
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", [*wire.PATHS, "gemini", "gemini as an array"])
+def test_turns_are_as_described(model, send, api, stream, script):
+    model.say(*SCRIPTS[script])
+    if api in wire.PATHS:
+        path, body = wire.PATHS[api], wire.body(api, tools=[FAN, TAGS], stream=stream, max_tokens=100)
+        body["tools"].append({"type": "web_search"})
+        body |= {"stream_options": {"include_usage": True}} | ({} if api == "messages" else {"top_logprobs": 2})
+    else:
+        path = GEMINI + (":streamGenerateContent" if stream else ":generateContent")
+        body = {
+            "contents": [{"parts": [{"text": "Go."}]}],
+            "tools": [{"functionDeclarations": [FAN["function"], TAGS["function"]]}, {"googleSearch": {}}],
+            "generationConfig": {"maxOutputTokens": 100, "responseLogprobs": True, "logprobs": 2},
+        }
+    status = 502 if script == "failure" and not stream else 200
+    reply = send(path, body, status=status, params={"alt": "sse"} if api == "gemini" else {})
+    assert "hosted_tools" in reply.headers["x-surecall-omitted"]
+    assert ("outcome=" in reply.text + reply.headers.get("x-surecall-repairs", "")) == (script == "repair")
+
+
+@pytest.mark.parametrize("api", wire.PATHS)
+def test_the_headers_that_are_described_are_read(model, description, send, api):
+    model.say(call("set_fan", speed=2))
+    settings = description["paths"][wire.PATHS[api]]["post"]["parameters"]
+    headers = {setting["name"]: setting["schema"]["enum"][0] for setting in settings}
+    body = wire.body(api, tools=[FAN], stream=True)
+    assert len(send(wire.PATHS[api], body, headers=headers).text) > len(send(wire.PATHS[api], body).text)
+    for name in ("x-surecall-out-of-bounds", "x-surecall-stream-arguments"):
+        assert name in headers
+        send(wire.PATHS[api], body, status=400, headers={name: "perhaps"})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("api", "tools", "said"),
+    [
+        ("chat", {"functions": [FAN["function"]]}, call("set_fan", speed=1)),
+        ("chat", {"tools": [{"type": "custom", "name": "run"}]}, call("run", input="ls")),
+        ("responses", {"tools": [{"type": "custom", "name": "run"}]}, call("run", input="ls")),
+        ("responses", {"tools": [{"type": "shell"}]}, call("shell", commands=["ls"])),
+        ("responses", {"tools": [{"type": "local_shell"}]}, call("local_shell", command=["ls"])),
+    ],
+)
+def test_other_kinds_of_call_are_as_described(model, send, api, tools, said, stream):
+    model.say(said)
+    reply = send(wire.PATHS[api], wire.body(api, stream=stream) | tools)
+    assert re.search(r'"(call_id|tool_calls|function_call)":', reply.text)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_completions_are_as_described(model, send, stream):
+    body = {"model": "gpt-4o", "prompt": "One two", "echo": True, "logprobs": 1, "stream": stream}
+    assert "text_offset" in send("/v1/completions", body | {"stream_options": {"include_usage": True}}).text
+
+
+def test_stored_responses_are_as_described(model, send):
+    path, made = "/v1/responses/{response_id}", send("/v1/responses", wire.body("responses")).json()
+    fill = {"response_id": made["id"]}
+    assert send(path, fill=fill).json() == made
+    send(path, method="delete", fill=fill)
+    send(path, status=404, fill=fill)
+
+
+@pytest.mark.parametrize("client", [{}, {"anthropic-version": "2023-06-01"}, {"x-goog-api-key": ""}])
+def test_lists_health_and_a_missing_key_are_as_described(description, send, client):
+    paths = [path for path, methods in description["paths"].items() if "get" in methods and "response_id" not in path]
+    assert {"/v1/models", "/health", "/metrics"} <= set(paths)
+    for path in paths:
+        send(path, fill={"name": "gpt-4o"}, headers=client)
+        is_open = description["paths"][path]["get"].get("security") == []
+        send(path, status=200 if is_open else 401, fill={"name": "gpt-4o"}, headers=client | {"x-api-key": ""})
+
+
+def test_it_is_built_once_when_asked_for_and_holds_up_no_other_request(monkeypatch):
+    begun, may_end, builds = threading.Event(), threading.Event(), []
+
+    def describe(routers):
+        builds.append(routers)
+        begun.set()
+        return {"in time": may_end.wait(20)}
+
+    monkeypatch.setattr(reference, "describe", describe)
+    with serving() as fresh, ThreadPoolExecutor() as pool:
+        assert not builds
+        readers = [pool.submit(fresh.http.get, "/openapi.json") for _ in range(2)]
+        assert begun.wait(20)
+        assert fresh.http.get("/health/live").status_code == 200
+        may_end.set()
+        assert [reader.result().json() for reader in readers] == [{"in time": True}] * 2
+    assert len(builds) == 1
+
+
+@pytest.mark.parametrize("name", ["missing.js", "index.html", "%2e%2e/document.py", "swagger-ui"])
+def test_only_the_pages_own_files_are_served(server, name):
+    assert server.http.get(f"/docs/{name}").json()["error"]["code"] == "unknown_url"

@@ -1,9 +1,11 @@
 """The `surecall` command."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,8 +19,9 @@ from gateway.engines.hardware import has_nvidia_gpu
 from gateway.engines.vllm import options, process
 from gateway.errors import GatewayError, StartupError
 from gateway.prompt import checkpoint
+from gateway.server import checking
 from gateway.server import process as server
-from gateway.service import access
+from gateway.service import access, downloads
 from gateway.types import Task
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -26,8 +29,16 @@ ConfigOption = Annotated[Path | None, typer.Option(help="Default: ./models.yaml,
 _APIS = {api.name: api for api in APIS if api.translate}
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"surecall {metadata.version('surecall')}")
+        raise typer.Exit
+
+
 @app.callback()
-def main() -> None:
+def main(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     """A gateway for open models whose tool calls always validate."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # the base install has no torch, by design
@@ -45,8 +56,25 @@ def serve(
 ) -> None:
     """Serve the configured models."""
     logs.configure(log_format)
-    with _reported():
+    with _reported(), downloads.logged(configuration.load(model, config)):
         asyncio.run(server.serve(model, configuration.locate(config), host, port))
+
+
+@app.command()
+def check(
+    model: Annotated[str | None, typer.Argument(help="A hub id or a folder, to check alone.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Report each model's format, engine and context, and what would fail at start. No weights are loaded."""
+    logging.getLogger("gateway").setLevel(logging.ERROR)  # the report says what loading would log
+    with _reported():
+        problems = 0
+        for report in checking.reports(configuration.load(model, config), configuration.locate(config)):
+            typer.echo(f"{report}\n")
+            problems += len(report.problems)
+        if problems:
+            raise StartupError(f"found {problems} {'problem' if problems == 1 else 'problems'}")
+    typer.echo("No problems found.")
 
 
 @app.command()

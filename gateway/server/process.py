@@ -100,6 +100,7 @@ async def serve(model: str | None, path: Path, host: str, port: int) -> None:
                 gc.collect()
                 gc.freeze()
                 log.info("Serving on %s/v1", address)
+                log.info("The playground is at %s/", address)
                 await serving
         finally:
             server.should_exit = True

@@ -1,0 +1,48 @@
+"""Logs how far the models' downloads have come.
+
+The hub draws its progress bars only on a terminal, which neither a container nor a vLLM that we start has. So this
+watches the hub's cache, whichever process fills it.
+"""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gateway.config import Config
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 5.0
+
+
+@contextmanager
+def logged(config: Config) -> Iterator[None]:
+    from huggingface_hub import constants  # it reads its settings from the environment
+
+    sources = [model.source for model in config.models]
+    sources += (model.select_tools.model for model in config.models if model.select_tools)
+    folders = {name: Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "blobs") for name in sources}
+    ended = threading.Event()
+    sizes = {name: _bytes_in(folder) for name, folder in folders.items()}
+
+    def watch() -> None:
+        while not ended.wait(_SECONDS):
+            for name, folder in folders.items():
+                if (size := _bytes_in(folder)) > sizes[name]:
+                    log.info("Downloading %s: %.0f MB so far", name, size / 1e6)
+                    sizes[name] = size
+
+    threading.Thread(target=watch, name="downloads", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def _bytes_in(folder: Path) -> int:
+    """By blocks, since a file whose parts arrive out of order has its full size early."""
+    with suppress(OSError):  # there is no folder yet, or a finished file was just renamed
+        return sum(file.stat().st_blocks * 512 for file in folder.iterdir())
+    return 0

@@ -1,5 +1,6 @@
 """The playground, in a real browser, with the real model."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium, visiting
@@ -7,6 +8,7 @@ from tests.support.browser import chromium, visiting
 PATIENCE_MS = 120_000
 
 
+@pytest.mark.parametrize("server", ["embedded"], indirect=True)
 def test_the_first_example_runs_a_tool_loop(server):
     with chromium() as browser, visiting(browser, server.url) as page:
         page.get_by_text("Sampling and reasoning").click()

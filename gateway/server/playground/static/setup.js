@@ -8,7 +8,7 @@ import { isObject } from "./json.js";
 import { setupOf, stateOf } from "./request.js";
 import { DEFAULTS, save, state } from "./state.js";
 
-const CHOICES = { auto: "The model decides", required: "Some tool", none: "No tool" };
+const CHOICES = { auto: "The model decides", required: "Must call a tool", none: "Must not call" };
 const controls = document.querySelectorAll("[data-setting]");
 const property = (control) => (control.type === "checkbox" ? "checked" : "value");
 

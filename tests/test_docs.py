@@ -44,6 +44,7 @@ ON_THE_REAL_MODEL = {"README.md", "docs/tool-loop.md"}
 COMMANDS = {
     "curl http://127.0.0.1:8000/health/ready": r'"ready": ?true',
     "curl http://127.0.0.1:8000/metrics": "surecall_config_ok 1",
+    "curl http://127.0.0.1:8000/openapi.json": r'"openapi": ?"3\.1',
     "curl http://127.0.0.1:8000/v1/rerank": r'"results": ?\[\{"index": ?1,',
     "surecall --version": r"\d+\.\d+",
     "surecall check": "hermes",

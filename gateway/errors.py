@@ -5,6 +5,10 @@ class StartupError(Exception):
     """The gateway cannot start as configured. The message says what to change."""
 
 
+class EngineAbsent(StartupError):
+    """Nothing answers at a model's `url` yet."""
+
+
 class GatewayError(Exception):
     """Ends one request. `param` names the field at fault; each API puts this in its own error shape."""
 

@@ -3,7 +3,8 @@
 import asyncio
 import json
 import re
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -11,11 +12,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from gateway.errors import InvalidRequest
 
 M = TypeVar("M", bound=BaseModel)
+P = ParamSpec("P")
+T = TypeVar("T")
 
 MAX_NESTING = 256
 MAX_VALUES = 1_000_000
 
-_SMALL_BODY = 32_000
+_SMALL_BODY, _LARGE_BODY = 32_000, 1_000_000
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -38,7 +41,12 @@ class Wire(BaseModel):
 
 
 async def read(shape: type[M], body: bytes) -> M:
-    return parse(shape, body) if len(body) < _SMALL_BODY else await asyncio.to_thread(parse, shape, body)
+    return await aside(body, parse, shape, body)
+
+
+async def aside(body: bytes, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Work that grows with `body`. For a large one it runs in a thread, so that other clients' streams go on."""
+    return work(*args, **kwargs) if len(body) < _SMALL_BODY else await asyncio.to_thread(work, *args, **kwargs)
 
 
 def parse(shape: type[M], body: bytes) -> M:
@@ -47,7 +55,7 @@ def parse(shape: type[M], body: bytes) -> M:
 
 def decode(body: bytes) -> Any:
     try:
-        data = json.loads(body.decode("utf-8-sig"))
+        data = json.loads(body.decode("utf-8-sig"), object_hook=_let_others_run if len(body) > _LARGE_BODY else None)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
@@ -57,6 +65,11 @@ def decode(body: bytes) -> Any:
     if _ESCAPED_SURROGATE.search(body):  # JavaScript clients cut emoji in half when they shorten a string
         data = json.loads(_SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)))
     return data
+
+
+def _let_others_run(value: T) -> T:
+    """The parser keeps the interpreter's lock until it calls Python code."""
+    return value
 
 
 def _check_size(data: Any) -> None:

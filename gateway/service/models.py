@@ -10,7 +10,7 @@ from typing import Any
 from gateway.config import Config, ModelConfig
 from gateway.engines.base import Batch, Pooled
 from gateway.engines.supervisor import Supervisor
-from gateway.errors import EngineUnavailable, GatewayError, ModelNotFound, StartupError
+from gateway.errors import EngineAbsent, EngineUnavailable, GatewayError, ModelNotFound, StartupError
 from gateway.prompt.selection import Encode
 from gateway.schemas.cache import Schemas
 from gateway.schemas.pool import Workers
@@ -39,39 +39,64 @@ class Models:
         self._users: Counter[Supervisor[Any, Any]] = Counter()
         """Every engine that runs, also one that drains, with its requests."""
         self._changes = asyncio.Lock()
+        self._attaching: list[asyncio.Task[None]] = []
+        self._reading = asyncio.Lock()
+        """transformers imports lazily, which fails in two threads at once."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self, stack: AsyncExitStack) -> None:
-        """Starts the models in turn, since vLLM sizes itself by the GPU memory it finds. `stack` stops them."""
+        """`stack` stops the models."""
         self._loop = asyncio.get_running_loop()
         stack.push_async_callback(self._aclose)
         async with self._changes:
             await self.workers.grow()
-            for config in _bases_first(everyone := self._config):
-                try:
-                    await self._load(config, everyone)
-                except (StartupError, GatewayError) as error:
-                    raise StartupError(f"{config.name} did not start: {error}") from None
+            await self._load_all(is_first=True)
 
     def apply(self, config: Config, is_shared: bool) -> None:
         """Names and aliases change at once. Then a removed model drains, and a new or changed one starts."""
         self._config, self._is_shared = config, is_shared
         for engine in self._users:
             engine.stall, engine.is_shared = config.limits.engine_stall_seconds, is_shared
+        for task in self._attaching:  # or a mistyped `url` would hold up its own correction
+            task.cancel()
         self._in_background(self._follow())
 
     async def _follow(self) -> None:
         async with self._changes:
-            everyone, self._failed = self._config, set()
-            for name in self.loaded.keys() - {config.name for config in everyone.models}:
+            self._failed = set()
+            for name in self.loaded.keys() - {config.name for config in self._config.models}:
                 self._retire(self.loaded.pop(name))
-            for config in _bases_first(everyone):
+            await self._load_all(is_first=False)
+
+    async def _load_all(self, is_first: bool) -> None:
+        """Our own engines start in turn, since vLLM sizes itself by the memory it finds. No `url` holds up another."""
+        everyone, absent = self._config, []
+
+        async def load(url: object) -> None:
+            for config in (config for config in _bases_first(everyone) if config.url == url):
                 try:
                     await self._load(config, everyone)
                 except Exception as error:
-                    self._failed.add(config.name)
                     known = isinstance(error, StartupError | GatewayError)
+                    if isinstance(error, EngineAbsent) and (self.loaded or not is_first):
+                        absent.append(config)
+                    elif is_first and config.base not in self._failed:
+                        raise StartupError(f"{config.name} did not start: {error}") if known else error from None
+                    self._failed.add(config.name)
                     log.error("%s did not start: %s", config.name, error if known else type(error).__name__)
+
+        loads = {url: asyncio.create_task(load(url)) for url in {config.url for config in everyone.models}}
+        self._attaching = [task for url, task in loads.items() if url and not is_first]
+        try:
+            done, _ = await asyncio.wait(loads.values(), return_when=asyncio.FIRST_EXCEPTION)
+            for task in done:
+                if not task.cancelled():
+                    task.result()
+        finally:
+            for task in loads.values():
+                task.cancel()
+        if absent:
+            self._in_background(self._follow())
 
     async def _load(self, config: ModelConfig, everyone: Config) -> None:
         before = self.loaded.get(config.name)
@@ -87,8 +112,9 @@ class Models:
         if same and self._made_from[config.name].limits.tools == everyone.limits.tools:
             return
         try:
-            served = await loading.assemble(config, everyone, files, engine, self.schemas, self._encoder)
-        except StartupError:
+            async with self._reading:
+                served = await loading.assemble(config, everyone, files, engine, self.schemas, self._encoder)
+        except BaseException:
             if not (config.base or (before and before.engine is engine)):
                 await self._stop(engine)
             raise
@@ -107,7 +133,8 @@ class Models:
 
     async def _started(self, config: ModelConfig, everyone: Config) -> tuple[Supervisor[Any, Any], Files]:
         log.info("Loading %s", config.name)
-        files = await asyncio.to_thread(loading.load_files, config)
+        async with self._reading:
+            files = await asyncio.to_thread(loading.load_files, config)
         if not config.url:  # it needs the memory of the engines that it replaces
             if before := self.loaded.get(config.name):
                 for name in [name for name, served in self.loaded.items() if served.engine is before.engine]:
@@ -118,8 +145,8 @@ class Models:
         engine.is_shared, self._users[engine] = self._is_shared, 0
         try:
             await engine.started()
-        except Exception:
-            del self._users[engine]
+        except BaseException:
+            await self._stop(engine)
             raise
         return engine, files
 

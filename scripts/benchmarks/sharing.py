@@ -31,6 +31,10 @@ def _keys(**rules: Any) -> dict[str, Any]:
     return {"keys": [{"name": name, "sha256": digest(name), **rules} for name in ("flood", "person")]}
 
 
+def _models(engines: dict[str, Server]) -> dict[str, Any]:
+    return {"models": [{"name": name, "source": MODEL, "url": engine.url} for name, engine in engines.items()]}
+
+
 def _said(text: str) -> list[Body]:
     return [{"role": "user", "content": text}]
 
@@ -78,12 +82,12 @@ def _burdens() -> dict[str, Body]:
         "900,000 JSON values": {"messages": short, "unknown": [{"a": [n]} for n in range(300_000)]},
         "128 choices of 1,000 words": {"messages": _said("TEXT 1000"), "n": 128},
         "a reply of 100,000 words at once": {"messages": _said("TEXT 100000"), "stream": True},
-        "an ambiguous grammar": {"messages": _said("TEXT 200"), "structured_outputs": {"grammar": _AMBIGUOUS}},
+        "an ambiguous grammar": {"messages": _said("TEXT 40"), "structured_outputs": {"grammar": _AMBIGUOUS}},
     }
 
 
 def _send_burden(url: str, name: str) -> int:
-    body = json.dumps({"model": MODEL} | _burdens()[name])
+    body = json.dumps({"model": "apart"} | _burdens()[name])
     return httpx.post(
         f"{url}/v1/chat/completions", content=body, headers={"x-api-key": "flood"}, timeout=600
     ).status_code
@@ -102,11 +106,14 @@ async def _stall(server: Server, name: str, other_client: ProcessPoolExecutor) -
 
 def run(repeats: int) -> Table:
     table = Table("Sharing a gateway")
+    replay = [sys.executable, "-m", "scripts.benchmarks.replay", MODEL]
     quotas = _keys(requests_per_minute=10**9, tokens_per_day=10**12)
     with (
         ProcessPoolExecutor(1) as other_client,
-        program([sys.executable, "-m", "scripts.benchmarks.replay", MODEL, "--batch", str(_BATCH)], MODEL) as engine,
-        gateway(MODEL, engine, _keys()) as plain,
+        program([*replay, "--batch", str(_BATCH)], MODEL) as engine,
+        # The burdens go to an engine of their own, so that only the gateway can delay the watched stream.
+        program(replay, MODEL) as apart,
+        gateway(MODEL, engine, _keys() | _models({MODEL: engine, "apart": apart})) as plain,
         gateway(MODEL, engine, quotas, {"OTEL_EXPORTER_OTLP_ENDPOINT": engine.url}) as counted,
     ):
         for _ in range(repeats):
@@ -116,6 +123,8 @@ def run(repeats: int) -> Table:
             table.add(_WAIT, GATEWAY, asyncio.run(_wait_beside_a_flood(plain)))
             for name in _burdens():
                 delay, status = asyncio.run(_stall(plain, name, other_client))
+                if status >= 500:
+                    sys.exit(f"The request with {name} failed with status {status}.")
                 table.add(f"worst stall in ms beside {name} (status {status})", GATEWAY, delay)
     for row, cells in table.rows.items():
         if "stall" in row:

@@ -60,7 +60,8 @@ async def _conversation(exchange: Exchange, body: ResponsesRequest) -> Conversat
     if body.previous_response_id:
         earlier = await _stored(exchange, body.previous_response_id, "previous_response_id")
         conversation = Conversation([*earlier.history], [*earlier.tools])
-    return conversation.add([await _resolved(exchange, item) for item in body.items()])
+    items = [await _resolved(exchange, item) for item in await wire.aside(exchange.body, body.items)]
+    return await wire.aside(exchange.body, conversation.add, items)
 
 
 @router.get("/v1/responses/{response_id}")

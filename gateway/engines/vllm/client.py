@@ -1,5 +1,6 @@
 """vLLM, driven over its public HTTP API."""
 
+import asyncio
 import re
 from base64 import b64encode
 from collections.abc import AsyncGenerator
@@ -14,6 +15,7 @@ from gateway.errors import EngineError
 from gateway.types import Odds
 from grammars.drafting import hints
 
+_STEP_BYTES = 2**16
 _CACHED = re.compile(rb'"cached_tokens": ?(\d+)')
 _DRAFTED = re.compile(rb'"num_accepted_draft_tokens": ?(\d+)')
 _MASKED = -9999
@@ -31,7 +33,9 @@ class VllmEngine:
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         async with self.connection.post(*self._request(job)) as response:
-            async for data in response.content.iter_any():
+            async for data in response.content.iter_chunked(_STEP_BYTES):
+                if len(data) == _STEP_BYTES:  # more is at hand, so reading it would not let other streams in
+                    await asyncio.sleep(0)
                 if not data.endswith(b"\n"):
                     data += await response.content.readline()
                 step = _read(data, job)

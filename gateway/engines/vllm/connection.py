@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from gateway import spans
 from gateway.engines.vllm.process import Child
-from gateway.errors import EngineError, EngineUnavailable, GatewayError, StartupError, Unsupported
+from gateway.errors import EngineAbsent, EngineError, EngineUnavailable, GatewayError, StartupError, Unsupported
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ async def _wait_for_models(session: aiohttp.ClientSession, name: str, child: Chi
         if child:
             child.check()
         elif time.monotonic() > deadline:
-            raise StartupError(f"no vLLM answers at `url`: {cause}")
+            raise EngineAbsent(f"no vLLM answers at `url`: {cause}")
         elif not told:
             log.warning("Waiting up to %d s for the vLLM of %s: %s", ATTACH_PATIENCE, name, cause)
             told = True

@@ -1,10 +1,12 @@
+import asyncio
 import time
 
 import openai
 import pytest
 from pydantic import BaseModel
 
-from gateway.service.store import Store, Stored
+from gateway.config import Limits
+from gateway.service.store import MemoryStore, Stored
 from gateway.types import Message
 from tests.support import wire
 from tests.support.replies import FAN_2
@@ -55,12 +57,12 @@ def test_the_store_is_private_and_forgets(model, create):
 
 
 def test_the_store_is_bounded_in_bytes_and_age():
-    store, entry = Store(25_000, 1), Stored("{}", (Message("user", "x" * 10_000),))
-    assert all(store.put("owner", name, entry) for name in "abc")
-    assert [bool(store.get("owner", name)) for name in "abc"] == [False, True, True]
-    assert not store.put("owner", "big", Stored("x" * 30_000, ()))
+    store, entry = MemoryStore(Limits(store_mb=1, store_seconds=1)), Stored("{}", (Message("user", "x" * 400_000),))
+    assert all(asyncio.run(store.put("owner", name, entry)) for name in "abc")
+    assert [bool(asyncio.run(store.get("owner", name))) for name in "abc"] == [False, True, True]
+    assert not asyncio.run(store.put("owner", "big", Stored("x" * 2**20, ())))
     time.sleep(1.1)
-    assert store.get("owner", "c") is None
+    assert asyncio.run(store.get("owner", "c")) is None
 
 
 def test_namespaces(model, create):

@@ -17,7 +17,7 @@ import yaml
 
 from tests.support import wire
 from tests.support.faults import command, keys, post, stand_in, state
-from tests.support.processes import GRANITE, SURECALL, gateway, wait_until
+from tests.support.processes import GRANITE, SURECALL, free_port, gateway, wait_until
 from tests.support.tools import FAN, tool
 
 pytestmark = pytest.mark.xdist_group("reloading")
@@ -191,3 +191,13 @@ def test_a_renewed_certificate_is_used(engine, tmp_path):
         trusted = issue()
         wait_until(lambda: RELOADS in server.log)
         assert httpx.get(url, verify=trusted).status_code == 200
+
+
+def test_an_engine_that_is_away_holds_up_neither_other_models_nor_a_correction(server, engine):
+    away = {"name": "second", "source": GRANITE, "url": f"http://127.0.0.1:{free_port()}"}
+    there = {"name": "third", "source": GRANITE, "url": engine.url}
+    reload(server, models=[away, there, *server.first["models"]])
+    wait_until(lambda: post(server, "app", model="third").status_code == 200)
+    assert post(server, "app", model="second").status_code == 503
+    reload(server, models=[away | {"url": engine.url}, there, *server.first["models"]])
+    assert post(server.ready(), "app", model="second").status_code == 200

@@ -30,7 +30,8 @@ def logged(config: Config) -> Iterator[None]:
     def watch() -> None:
         while not ended.wait(_SECONDS):
             for name, folder in folders.items():
-                if (size := _bytes_in(folder)) > sizes[name]:
+                # A line about a download that has ended could come after the playground's address.
+                if any(folder.glob("*.incomplete")) and (size := _bytes_in(folder)) > sizes[name]:
                     log.info("Downloading %s: %.0f MB so far", name, size / 1e6)
                     sizes[name] = size
 

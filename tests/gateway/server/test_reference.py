@@ -19,6 +19,7 @@ from gateway.service.access import digest
 from tests.support import wire
 from tests.support.models import EMBEDDER, RERANKER
 from tests.support.scripted import call, serving
+from tests.support.templates import FOLDER
 from tests.support.tools import FAN, TAGS
 
 GEMINI = "/v1beta/models/{model}"
@@ -46,9 +47,9 @@ def send(server, description):
     """Sends a request, and holds its reply and that reply's headers to the description."""
     components = closed(description["components"])
 
-    def send(path, body=None, method=None, status=200, fill=None, **options):
+    def send(path, body=None, method=None, status=200, fill=None, to=server, **options):
         method = method or ("get" if body is None else "post")
-        reply = server.http.request(method, path.format(model="gpt-4o", **fill or {}), json=body, **options)
+        reply = to.http.request(method, path.format(model="gpt-4o", **fill or {}), json=body, **options)
         assert reply.status_code == status, reply.text
         replies = description["paths"][path][method]["responses"]
         described = replies.get(str(status)) or replies[f"{status // 100}XX"]
@@ -168,12 +169,35 @@ def test_the_headers_that_are_described_are_read(model, description, send, api):
         ("responses", {"tools": [{"type": "custom", "name": "run"}]}, call("run", input="ls")),
         ("responses", {"tools": [{"type": "shell"}]}, call("shell", commands=["ls"])),
         ("responses", {"tools": [{"type": "local_shell"}]}, call("local_shell", command=["ls"])),
+        (
+            "responses",
+            {"tools": [{"type": "apply_patch"}]},
+            call("apply_patch", type="delete_file", path="a"),
+        ),
+        (
+            "responses",
+            {"tools": [{"type": "tool_search", "execution": "client", "parameters": FAN["function"]["parameters"]}]},
+            call("tool_search", speed=1),
+        ),
     ],
 )
 def test_other_kinds_of_call_are_as_described(model, send, api, tools, said, stream):
     model.say(said)
     reply = send(wire.PATHS[api], wire.body(api, stream=stream) | tools)
     assert re.search(r'"(call_id|tool_calls|function_call)":', reply.text)
+
+
+def test_reasoning_is_as_described(send, tmp_path):
+    source, template = (FOLDER / "qwen3_thinking_2507.jinja").read_text(), tmp_path / "thinking.jinja"
+    template.write_text(source.replace("<|im_end|>", "<|end_of_text|>").replace("<|im_start|>", "<|start_of_role|>"))
+    asked = {"contents": {"parts": {"text": "Go."}}, "generationConfig": {"thinkingConfig": {"includeThoughts": True}}}
+    requests = [(GEMINI + verb, asked) for verb in (":generateContent", ":streamGenerateContent")]
+    for api, path in wire.PATHS.items():
+        requests += [(path, wire.body(api, stream=stream, thinking={"type": "enabled"})) for stream in (False, True)]
+    with serving(chat_template=template) as thinker:
+        thinker.say("Let me see.\n</think>\n\nHello.")
+        for path, body in requests:
+            assert re.search('"(reasoning_content|reasoning_text|thinking|thought)"', send(path, body, to=thinker).text)
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -22,6 +22,7 @@ KEEP_ALIVE = 5.0
 
 T = TypeVar("T")
 
+_REVOKED = "This API key has been revoked."
 _STREAM_HEADERS = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
@@ -87,7 +88,7 @@ class Sending(Response, ABC):
             await asyncio.wait(self._tasks)
 
     def _revoke(self) -> None:
-        self._error = Unauthorized("This API key has been revoked.")
+        self._error = Unauthorized(_REVOKED)
         self._news.set()
 
     async def _send(self, send: Send) -> None:
@@ -183,14 +184,17 @@ def seeded(sampling: Sampling, choice: int) -> Sampling:
 
 
 async def while_wanted(http: Request, work: Coroutine[Any, Any, T]) -> T:
-    """For a reply that has no events. The work ends when the client leaves, or at the request's deadline."""
+    """For a reply that has no events. The work ends when the client leaves or loses its key, or at the deadline."""
     exchange: Exchange = http.scope["exchange"]
     working, leaving = asyncio.create_task(work), asyncio.create_task(_disconnect(http.receive))
     try:
-        async with asyncio.timeout_at(exchange.deadline):
-            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        with exchange.service.revocable(exchange.caller, working.cancel):
+            async with asyncio.timeout_at(exchange.deadline):
+                await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
             raise ClientDisconnect
+        if working.cancelled():
+            raise Unauthorized(_REVOKED)
         return working.result()
     except TimeoutError:
         raise _timed_out(exchange) from None

@@ -29,7 +29,7 @@ class Service:
         self.in_flight: Counter[tuple[str, str]] = Counter()
         self.most_turns: float = math.inf
         """As many as the process has file descriptors for."""
-        self._running: dict[Callable[[], None], Caller] = {}
+        self._running: dict[Callable[[], object], Caller] = {}
 
     def apply(self, config: Config) -> None:
         """All of `config`, or if that raises none of it. The models follow in the background."""
@@ -44,7 +44,7 @@ class Service:
                 end()
 
     @contextmanager
-    def revocable(self, caller: Caller, end: Callable[[], None]) -> Iterator[None]:
+    def revocable(self, caller: Caller, end: Callable[[], object]) -> Iterator[None]:
         """Calls `end` if the caller's key is removed meanwhile."""
         self._running[end] = caller
         try:

@@ -10,6 +10,7 @@ from unittest.mock import patch
 import anthropic
 import httpx
 import openai
+import openai.lib.streaming.chat
 from google import genai
 
 from gateway.config import Config

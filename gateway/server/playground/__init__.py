@@ -5,6 +5,7 @@ The page chats through `/v1/chat/completions`. Start reading its code at `static
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
@@ -59,7 +60,7 @@ async def states(http: Request) -> Response:
 async def inspect(http: Request) -> Response:
     """What `surecall inspect` prints, for a Chat Completions body."""
     exchange: Exchange = http.scope["exchange"]
-    model, request = inspection.translate(wire.decode(exchange.body), chat.API)
+    model, request = await wire.aside(exchange.body, inspection.translate, await _decoded(exchange), chat.API)
     return wire.json_response(asdict(await while_wanted(http, inspection.of_served(exchange, model, request))))
 
 
@@ -67,12 +68,16 @@ async def inspect(http: Request) -> Response:
 async def tools(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
     service = exchange.service
-    reading = pasted.read_tools(wire.decode(exchange.body), service.models.schemas, service.config.limits.tools)
+    reading = pasted.read_tools(await _decoded(exchange), service.models.schemas, service.config.limits.tools)
     return wire.json_response(asdict(await while_wanted(http, reading)))
 
 
 @router.post("/playground/answer-schema")
 async def answer_schema(http: Request) -> Response:
     exchange: Exchange = http.scope["exchange"]
-    reading = pasted.read_answer_schema(wire.decode(exchange.body), exchange.service.models.schemas)
+    reading = pasted.read_answer_schema(await _decoded(exchange), exchange.service.models.schemas)
     return wire.json_response(asdict(await while_wanted(http, reading)))
+
+
+async def _decoded(exchange: Exchange) -> Any:
+    return await wire.aside(exchange.body, wire.decode, exchange.body)

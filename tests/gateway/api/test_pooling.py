@@ -1,5 +1,7 @@
 """The routes for embeddings and reranking, and the names of models. The embedded engine runs the real models."""
 
+import asyncio
+
 import numpy
 import openai
 import pytest
@@ -123,3 +125,16 @@ def test_keys_and_metrics_hold_on_every_route(model, path, body):
 def test_tool_selection_uses_a_served_model(model):
     model.http.post(wire.PATHS["chat"], json=wire.body("chat", "Will it rain in Oslo?", [FAN, WEATHER, NOTE]))
     assert [name for name in ("set_fan", "get_weather", "save_note") if name in model.prompt()] == ["get_weather"]
+
+
+def test_a_removed_key_loses_its_running_request(model, monkeypatch):
+    service, whole = model.service, model.service.config
+
+    async def remove_the_key_meanwhile(*_, **__):
+        service.apply(whole.model_copy(update={"keys": whole.keys[:1]}))
+        await asyncio.sleep(30)
+
+    monkeypatch.setattr(type(service.models.loaded["ids"].pooler), "pool", remove_the_key_meanwhile)
+    reply = model.http.post("/v1/embeddings", json={"model": "ids", "input": "a"}, headers={"x-api-key": "few"})
+    model.loop.call_soon_threadsafe(service.apply, whole)
+    assert (reply.status_code, "revoked" in reply.text) == (401, True)

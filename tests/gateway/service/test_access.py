@@ -66,9 +66,9 @@ def test_a_key_is_required(gate, api):
     assert gate.http.post(PATHS[api], json=wire.body(api), headers=both).status_code == 200
 
 
-def test_only_health_is_open(gate):
-    statuses = [gate.http.get(path).status_code for path in ("/health", "/metrics", "/v1/models", "/docs")]
-    assert statuses == [200, 401, 401, 401]
+def test_only_health_and_the_pages_are_open(gate):
+    assert {gate.http.get(path).status_code for path in ("/health", "/", "/docs")} == {200}
+    assert {gate.http.get(path).status_code for path in ("/metrics", "/v1/models", "/playground/states")} == {401}
 
 
 @every_api

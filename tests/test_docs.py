@@ -53,7 +53,7 @@ COMMANDS = {
 }
 """How a command starts, and a pattern for what it prints."""
 NOT_RUN_HERE = (
-    *("docker ", "SURECALL_API_KEY=... MODEL=", "surecall vllm Qwen/"),  # these need a GPU
+    *("docker ", "SURECALL_API_KEY=... VALKEY_PASSWORD=", "surecall vllm Qwen/"),  # these need a GPU
     *(
         "scripts/test",
         "scripts/serve",

@@ -371,7 +371,10 @@ def test_the_router_takes_its_options_and_passes_its_probes_with_one_engine_down
             assert passes("livenessProbe"), router.log
             assert passes("readinessProbe")
             body = {"model": "m", "prompt": [1], "cache_salt": "key", "structured_outputs": {"grammar": "g"}}
-            assert body.items() <= httpx.post(f"{router.url}/v1/completions", json=body).json().items()
+            # Until the router has noticed, it may still pick the engine that is down.
+            url = f"{router.url}/v1/completions"
+            echoed = wait_until(lambda: (reply := httpx.post(url, json=body)).is_success and reply.json())
+            assert body.items() <= echoed.items()
 
 
 def test_the_router_that_is_tested_is_the_one_that_ships():

@@ -156,16 +156,13 @@ def test_a_router_that_lost_one_replica_still_serves(server, engine):
 
 
 def test_a_new_model_starts_and_a_removed_one_drains(server, tmp_path):
-    def engines():
-        children = psutil.Process(server.popen.pid).children(recursive=True)
-        return [child for child in children if "--uds" in child.cmdline()]
-
     starts = server.log.count(f"Loading {GRANITE}")
     added = {"name": "added", "source": GRANITE, "command": command(tmp_path)}
     broken = {"name": "broken", "source": str(tmp_path / "missing")}
     reload(server, models=[*server.first["models"], added, broken])
     wait_until(lambda: "broken did not start" in server.log)
     assert (server.health(), httpx.get(f"{server.url}/health/ready").status_code) == (503, 200)
+    (engine,) = (child for child in psutil.Process(server.popen.pid).children() if "--uds" in child.cmdline())
     body = wire.body("chat", "ENDLESS", model="added", stream=True, max_tokens=200)
     with httpx.stream("POST", server.url + wire.PATHS["chat"], json=body, headers={"x-api-key": "app"}) as stream:
         reload(server)
@@ -173,7 +170,7 @@ def test_a_new_model_starts_and_a_removed_one_drains(server, tmp_path):
         assert stream.read().count(b"three") > 60
         assert stream.text.endswith("[DONE]\n\n")
         assert '"error"' not in stream.text
-    wait_until(lambda: not engines())
+    wait_until(lambda: not engine.is_running())
     assert server.log.count(f"Loading {GRANITE}") == starts
 
 

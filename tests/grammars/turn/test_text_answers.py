@@ -1,9 +1,10 @@
 import pytest
+from llguidance import LLMatcher
 
 from grammars.custom import compile_text
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import Prose
-from grammars.turn.reader import GrammarViolation, Reader
+from grammars.turn.reader import Reader
 from grammars.turn.shape import TurnShape
 from tests.support.templates import prompter
 
@@ -29,5 +30,7 @@ def test_a_text_answer_keeps_its_own_spaces_and_gets_no_others(template, thinkin
         return "".join(piece.text for piece in pieces if isinstance(piece, Prose))
 
     assert read(" 12\n") == " 12\n"
-    with pytest.raises(GrammarViolation):
-        read("\n12\n")
+    for text, is_allowed in ((" 12\n", True), ("\n12\n", False)):
+        mask = LLMatcher(language.vocabulary.tokenizer, grammar.lark, log_level=0)
+        tokens = language.vocabulary.encode(before + text)
+        assert (mask.try_consume_tokens(tokens) == len(tokens)) == is_allowed

@@ -21,7 +21,7 @@ from gateway.errors import GatewayError, StartupError
 from gateway.prompt import checkpoint
 from gateway.server import checking
 from gateway.server import process as server
-from gateway.service import access, downloads
+from gateway.service import access
 from gateway.types import Task
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -56,7 +56,7 @@ def serve(
 ) -> None:
     """Serve the configured models."""
     logs.configure(log_format)
-    with _reported(), downloads.logged(configuration.load(model, config)):
+    with _reported():
         asyncio.run(server.serve(model, configuration.locate(config), host, port))
 
 

@@ -48,6 +48,11 @@ class Unauthorized(GatewayError):
     code = "invalid_api_key"
 
 
+class Revoked(Unauthorized):
+    def __init__(self) -> None:
+        super().__init__("This API key has been revoked.")
+
+
 class Forbidden(GatewayError):
     status = 403
     code = "permission_denied"

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.api.errors import explained
 from gateway.api.notes import HEADER_PREFIX, Notes, late
 from gateway.api.wire import json_response
-from gateway.errors import GatewayError, TimedOut, Unauthorized
+from gateway.errors import GatewayError, Revoked, TimedOut
 from gateway.service.exchange import Exchange
 from gateway.types import End, Event, Repair, Sampling, Started
 
@@ -22,7 +22,6 @@ KEEP_ALIVE = 5.0
 
 T = TypeVar("T")
 
-_REVOKED = "This API key has been revoked."
 _STREAM_HEADERS = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
@@ -88,7 +87,7 @@ class Sending(Response, ABC):
             await asyncio.wait(self._tasks)
 
     def _revoke(self) -> None:
-        self._error = Unauthorized(_REVOKED)
+        self._error = Revoked()
         self._news.set()
 
     async def _send(self, send: Send) -> None:
@@ -194,7 +193,7 @@ async def while_wanted(http: Request, work: Coroutine[Any, Any, T]) -> T:
         if not working.done():
             raise ClientDisconnect
         if working.cancelled():
-            raise Unauthorized(_REVOKED)
+            raise Revoked
         return working.result()
     except TimeoutError:
         raise _timed_out(exchange) from None

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from gateway.config import Config, ModelConfig
 from gateway.engines.base import Source
-from gateway.engines.hardware import has_nvidia_gpu
-from gateway.engines.vllm import options
 from gateway.errors import GatewayError, StartupError
 from gateway.prompt.checkpoint import Checkpoint, read_adapter, read_config
 from gateway.server.listener import tls_context
@@ -103,22 +101,17 @@ def _context(config: ModelConfig, checkpoint: Checkpoint) -> str:
     if "complete" not in config.tasks:
         bounds = list(filter(None, (asked, longest)))
         return f"up to {min(bounds)} tokens" if bounds else "the model's own"
-    from gateway.engines.embedded.engine import DEFAULT_CONTEXT  # it imports torch
+    from gateway.engines.embedded.engine import context_length  # it imports torch
 
-    return f"{min(longest or DEFAULT_CONTEXT, asked or DEFAULT_CONTEXT)} tokens"
+    return f"{context_length(longest, asked)} tokens"
 
 
 def _check_launch(config: ModelConfig, everyone: Config, checkpoint: Checkpoint) -> None:
-    if _is_managed(config):
-        managed = [starting.launch_of(other) for other in everyone.models if _is_managed(other)]
-        options.flags(starting.launch_of(config), managed, checkpoint.config, has_nvidia_gpu())
+    if starting.is_managed(config):
+        starting.flags_of(starting.launch_of(config), everyone.models, checkpoint)
     folder, may_be_elsewhere = Path(config.source), config.url or config.args or config.command
     if folder.is_dir() and not may_be_elsewhere and not any(file.suffix in _WEIGHTS for file in folder.rglob("*")):
         raise StartupError(f"the folder {folder} holds no weights")
-
-
-def _is_managed(config: ModelConfig) -> bool:
-    return not (config.url or config.base) and starting.engine_name(config) == "vllm"
 
 
 def _check_adapter(config: ModelConfig, base: ModelConfig) -> None:
@@ -131,7 +124,7 @@ def _check_adapter(config: ModelConfig, base: ModelConfig) -> None:
 def _check_selection(config: ModelConfig, everyone: Config) -> None:
     if config.task != "chat" or not (selection := config.select_tools):
         return
-    if not any((other.name, other.task) == (selection.model, "embed") for other in everyone.models):
+    if not loading.embedder(selection.model, everyone):
         if not find_spec("sentence_transformers"):
             raise StartupError("`select_tools` needs Surecall's `selection` extra")
         read_config(Source(selection.model, None))

@@ -15,7 +15,7 @@ from gateway import spans
 from gateway.api import APIS, api_of
 from gateway.api.errors import error_response, explained
 from gateway.api.inspection import Explaining
-from gateway.errors import AuditFailed, GatewayError, SlowClient, TooLarge, Unauthorized
+from gateway.errors import AuditFailed, GatewayError, Revoked, SlowClient, TooLarge, Unauthorized
 from gateway.logs import request_id
 from gateway.server import playground
 from gateway.service.exchange import Exchange
@@ -48,10 +48,13 @@ def _trace(span: Span, scope: Scope, exchange: Exchange | None, error: GatewayEr
     route = getattr(scope.get("route"), "path", "")
     span.update_name(f"{scope['method']} {route}".strip())
     span.set_attributes(
-        {"http.request.method": scope["method"], "http.route": route, "http.response.status_code": status}
-    )
-    span.set_attributes(
-        {"surecall.request_id": request_id.get(), "surecall.key": exchange.caller.key.name if exchange else ""}
+        {
+            "http.request.method": scope["method"],
+            "http.route": route,
+            "http.response.status_code": status,
+            "surecall.request_id": request_id.get(),
+            "surecall.key": exchange.caller.key.name if exchange else "",
+        }
     )
     if error:
         spans.record_failure(span, error)
@@ -104,7 +107,7 @@ class Gate:
                     exchange = scope["exchange"] = self._authenticate(http, held)
                     exchange.body = await self._body(http, exchange)
                     if not self._service.access.still_admits(exchange.caller):
-                        raise Unauthorized("This API key has been revoked.")
+                        raise Revoked
                 await self._app(scope, receive, stamped)
             except ClientDisconnect:
                 pass

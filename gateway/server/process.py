@@ -18,6 +18,7 @@ from gateway.server.app import create_app
 from gateway.server.connection import KEEP_ALIVE, Connection
 from gateway.server.listener import Listener, room_for_connections, tls_context
 from gateway.server.reloading import Reloader
+from gateway.service import downloads
 from gateway.service.access import is_loopback
 from gateway.service.shared import Service
 from gateway.types import KEY_VARIABLE
@@ -89,6 +90,7 @@ async def serve(model: str | None, path: Path, host: str, port: int) -> None:
     )
     async with AsyncExitStack() as engines:
         engines.enter_context(spans.exported())
+        engines.enter_context(downloads.logged(service.config))
         serving = asyncio.create_task(server.serve([]))
         starting = asyncio.create_task(service.models.start(engines))
         reloading = asyncio.create_task(reloader.run(service, server.apply))

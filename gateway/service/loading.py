@@ -55,6 +55,10 @@ def base_of(config: ModelConfig, everyone: Config) -> ModelConfig:
     return next((other for other in everyone.models if other.name == config.base), config)
 
 
+def embedder(name: str, everyone: Config) -> ModelConfig | None:
+    return next((other for other in everyone.models if (other.name, other.task) == (name, "embed")), None)
+
+
 def load_files(config: ModelConfig, checkpoint: Checkpoint | None = None) -> Files:
     checkpoint = checkpoint or Checkpoint.load(starting.source_of(config))
     if config.task != "chat":
@@ -73,7 +77,7 @@ def load_selector(
     """Where its model is one of those in `everyone`, `served` gives the way to ask that."""
     if not (selection := config.select_tools):
         return None
-    own = next((other for other in everyone.models if (other.name, other.task) == (selection.model, "embed")), None)
+    own = embedder(selection.model, everyone)
     if own and served:
         return Selector(selection, served(own.name))
     source = starting.source_of(own) if own else Source(selection.model, None, config.trust_remote_code)

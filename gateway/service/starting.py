@@ -73,9 +73,7 @@ async def _vllm(
         if not config.url:
             adapters = [await asyncio.to_thread(_adapter, other) for other in everyone if other.base == config.name]
             launch = replace(launch_of(config), adapters=adapters)
-            managed = [launch_of(other) for other in everyone if not other.base and _starts_vllm(other)]
-            flags = options.flags(launch, managed, checkpoint.config, has_nvidia_gpu())
-            server = await stack.enter_async_context(process.spawn(launch, flags))
+            server = await stack.enter_async_context(process.spawn(launch, flags_of(launch, everyone, checkpoint)))
         yield await stack.enter_async_context(connect(config.source, config.context_length, server))
 
 
@@ -95,6 +93,16 @@ def launch_of(config: ModelConfig) -> Launch:
         revision=config.revision,
         pools="complete" not in config.tasks,
     )
+
+
+def flags_of(launch: Launch, everyone: Sequence[ModelConfig], checkpoint: Checkpoint) -> list[str]:
+    managed = [launch_of(other) for other in everyone if is_managed(other)]
+    return options.flags(launch, managed, checkpoint.config, has_nvidia_gpu())
+
+
+def is_managed(config: ModelConfig) -> bool:
+    """Whether a vLLM is started for it. An adapter runs on its base's."""
+    return not config.base and _starts_vllm(config)
 
 
 def engine_name(config: ModelConfig) -> str:

@@ -51,8 +51,8 @@ class EmbeddedEngine:
         self._seeing = spec.sight and direct.Seeing(model, spec.sight, spec.vocabulary)
         self.sees = spec.sight is not None
         self._direct = ThreadPoolExecutor(1)
-        longest = getattr(model.config.get_text_config(), "max_position_embeddings", DEFAULT_CONTEXT)
-        self.context_length: int = min(longest, spec.context_length or DEFAULT_CONTEXT)
+        longest = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        self.context_length = context_length(longest, spec.context_length)
         self._vocabulary = vocabulary = spec.vocabulary
         self._manager = model.to(device).init_continuous_batching(
             GenerationConfig(do_sample=False, eos_token_id=sorted(vocabulary.ends)),
@@ -138,6 +138,10 @@ class EmbeddedEngine:
     def stop(self) -> None:
         self._direct.shutdown(wait=False, cancel_futures=True)
         self._manager.stop(timeout=10, hard_stop=True)
+
+
+def context_length(longest: int | None, asked: int | None) -> int:
+    return min(longest or DEFAULT_CONTEXT, asked or DEFAULT_CONTEXT)
 
 
 def hardware(trained: torch.dtype | None) -> tuple[str, torch.dtype]:

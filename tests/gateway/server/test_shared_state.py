@@ -1,5 +1,6 @@
 """Gateway processes that share a real Valkey."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -8,6 +9,9 @@ import httpx
 import pytest
 import redis
 
+from gateway.config import Limits
+from gateway.service.state import State
+from gateway.service.store import SharedStore, record_key
 from tests.support import wire
 from tests.support.faults import keys, post, stand_in, state
 from tests.support.processes import Process, free_port, gateway, wait_until
@@ -28,6 +32,17 @@ RECORD_1 = (
     '"kind":"function","grammar":null,"deferred":false,"eager":null}]}}'
 )
 """As released. Every later release must read it."""
+FULL_RECORD_1 = (
+    '{"version":1,"entry":{"body":"{}","history":['
+    '{"role":"user","text":"See <1>.","calls":[],"call_id":null,"name":"jo","reasoning":"",'
+    '"omitted":[["files","","input[0].content[1]"],["parts","audio_note",""]],'
+    '"pictures":[{"mark":"<1>","source":"data:image/png;base64,AAAA","param":"input[0].content[2]","image":null}]},'
+    '{"role":"assistant","text":"Yes.","calls":[{"id":"call_1","name":"db__run","arguments":"{\\"input\\": \\"go\\"}",'
+    '"repairs":2,"sent":5}],"call_id":null,"name":null,"reasoning":"A plan.","omitted":[],"pictures":[]}],'
+    '"tools":[{"name":"db__run","description":"Runs it.","parameters":{"type":"object"},"param":"input[1].tools[0]",'
+    '"namespace":"db","kind":"custom","grammar":["regex","go"],"deferred":true,"eager":false}]}}'
+)
+"""A released record in which no field has its default."""
 
 
 class Cluster:
@@ -35,6 +50,7 @@ class Cluster:
         self._stack, self._folders, self._port, self._data = stack, folders, free_port(), folders.mktemp("valkey")
         self.engine = stack.enter_context(stand_in(folders.mktemp("engine")))
         self.redis = stack.enter_context(redis.Redis("127.0.0.1", self._port))
+        self.state_url = f"valkey://127.0.0.1:{self._port}"
         self.start_valkey()
         self.gateways = [self.new_gateway(), self.new_gateway()]
 
@@ -44,7 +60,7 @@ class Cluster:
         wait_until(lambda: "Ready to accept" in self.valkey.log)
 
     def new_gateway(self):
-        settings = {"keys": KEYS, "state_url": f"valkey://127.0.0.1:{self._port}"}
+        settings = {"keys": KEYS, "state_url": self.state_url}
         return self._stack.enter_context(
             gateway(self._folders.mktemp("gateway"), settings=settings, url=self.engine.url)
         )
@@ -121,3 +137,18 @@ def test_records_have_a_version_and_expire(cluster):
     assert post(server, "free", "responses", previous_response_id=identifier).status_code == 200
     cluster.redis.set(name, RECORD_1.replace('"version":1', '"version":2'), ex=60)
     assert post(server, "free", "responses", previous_response_id=identifier).status_code == 503
+
+
+@pytest.mark.parametrize("record", [RECORD_1, FULL_RECORD_1], ids=["plain", "full"])
+def test_a_released_record_is_read_whole(cluster, record):
+    """Records are dumps of internal types, so a field that is renamed there would be lost in silence."""
+
+    async def copy():
+        valkey = State(cluster.state_url)
+        async with valkey.redis:
+            store = SharedStore(valkey, Limits())
+            await store.put("owner", "copy", await store.get("owner", "released"))
+
+    cluster.redis.set(record_key("owner", "released"), record, ex=60)
+    asyncio.run(copy())
+    assert json.loads(cluster.redis.get(record_key("owner", "copy"))) == json.loads(record)

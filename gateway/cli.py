@@ -14,14 +14,14 @@ import typer
 from gateway import config as configuration
 from gateway import logs
 from gateway.api import APIS, inspection
-from gateway.engines.base import Source
+from gateway.engines.base import ModelSource
 from gateway.engines.hardware import has_nvidia_gpu
 from gateway.engines.vllm import options, process
 from gateway.errors import GatewayError, StartupError
 from gateway.prompt import checkpoint
-from gateway.server import checking
+from gateway.server import preflight
 from gateway.server import process as server
-from gateway.service import access
+from gateway.service.access import keys
 from gateway.types import Task
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -69,7 +69,7 @@ def check(
     logging.getLogger("gateway").setLevel(logging.ERROR)  # the report says what loading would log
     with _reported():
         problems = 0
-        for report in checking.reports(configuration.load(model, config), configuration.locate(config)):
+        for report in preflight.reports(configuration.load(model, config), configuration.locate(config)):
             typer.echo(f"{report}\n")
             problems += len(report.problems)
         if problems:
@@ -103,7 +103,7 @@ def vllm(
     if model.startswith("-"):
         raise typer.BadParameter("the model comes before vLLM's options", param_hint="MODEL")
     launch = options.Launch(model, args or (), speculate=speculation == "auto", pools=task in ("embed", "rerank"))
-    source = Source(model, launch.option("--revision"))
+    source = ModelSource(model, launch.option("--revision"))
     with _reported():
         process.become(launch, options.flags(launch, [launch], checkpoint.read_config(source), has_nvidia_gpu()))
 
@@ -111,9 +111,9 @@ def vllm(
 @app.command()
 def key(name: Annotated[str, typer.Argument(help="Names the key in logs and metrics.")]) -> None:
     """Make an API key. Give the key to its user, and add the printed entry to models.yaml."""
-    secret = access.new_key()
+    secret = keys.new_key()
     try:
-        entry = configuration.KeyConfig(name=name, sha256=access.digest(secret))
+        entry = configuration.KeyConfig(name=name, sha256=keys.digest(secret))
     except ValueError:
         raise typer.BadParameter("a name has up to 64 letters, digits and . _ @ -") from None
     typer.echo(f"{secret}\n\nThat key is not shown again. In models.yaml:\n")

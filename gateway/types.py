@@ -1,6 +1,6 @@
 """The neutral request and events that every API translates to and from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
@@ -13,6 +13,22 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Role = Literal["system", "user", "assistant", "tool"]
 Task = Literal["chat", "complete", "embed", "rerank"]
 OutOfBounds = Literal["refuse", "coerce"]
+MediaKind = Literal["images", "audio", "videos", "files"]
+ToolOmissionKind = Literal["hosted_tools", "invalid_tools", "denied_tools", "deferred_tools"]
+OmissionKind = Literal[
+    MediaKind,
+    ToolOmissionKind,
+    "reasoning",
+    "parts",
+    "items",
+    "names",
+    "tools",
+    "results",
+    "messages",
+    "truncated",
+    "calls",
+]
+"""docs/input.md says what each kind means."""
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 ANY_OBJECT = {"type": "object"}
 """The schema of plain JSON mode."""
@@ -81,13 +97,13 @@ class Call:
 class Omission(NamedTuple):
     """Something that a client sent and the model does not get. `name` is a tool's name or a type, and never text."""
 
-    kind: str
+    kind: OmissionKind
     name: str = ""
     param: str = ""
 
 
 @dataclass(frozen=True)
-class Image:
+class DecodedImage:
     """An image file that is known to decode. Its size is as it is to be shown."""
 
     data: bytes = field(repr=False)
@@ -97,14 +113,14 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageRef:
     """An image in a message, whose text holds `mark` in its place."""
 
     mark: str
     source: str = field(repr=False)
     """A URL, a data URL or bare base64."""
     param: str
-    image: Image | None = None
+    image: DecodedImage | None = None
     """It is loaded only for a model that can see."""
 
 
@@ -117,7 +133,7 @@ class Message:
     name: str | None = None
     reasoning: str = ""
     omitted: tuple[Omission, ...] = ()
-    pictures: tuple[Picture, ...] = ()
+    pictures: tuple[ImageRef, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -166,21 +182,26 @@ class Request:
     client: str = ""
     """Who asks. Different clients share no prefix cache."""
 
+    @property
+    def omissions(self) -> list[Omission]:
+        """All that was left out in reading the request: its own omissions, and those of its messages."""
+        return [*self.omitted, *(omission for message in self.messages for omission in message.omitted)]
+
 
 @dataclass(frozen=True)
 class Started:
     """The engine has taken the request, so it can no longer be refused."""
 
 
-class Odds(NamedTuple):
+class TokenLogprobs(NamedTuple):
     """A token's log probability, and those of the likeliest tokens in its place, by id."""
 
     logprob: float
     top: tuple[tuple[int, float], ...] = ()
 
 
-class Score(NamedTuple):
-    """`Odds`, with each token spelled. A prompt's first token has none."""
+class DecodedLogprobs(NamedTuple):
+    """`TokenLogprobs`, with each token spelled. A prompt's first token has none."""
 
     token: bytes
     logprob: float | None
@@ -190,7 +211,7 @@ class Score(NamedTuple):
 @dataclass(frozen=True)
 class Text:
     text: str
-    scores: tuple[Score, ...] = ()
+    logprobs: tuple[DecodedLogprobs, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -230,13 +251,24 @@ class Usage:
     cached: int = 0
     drafted: int = 0
 
+    @staticmethod
+    def total(by_prompt: "Iterable[Sequence[Usage]]") -> "Usage":
+        """Returns the usage of a request, given that of each prompt's choices. A prompt counts once for them all."""
+        total = Usage()
+        for choices in by_prompt:
+            total.prompt += max(choice.prompt for choice in choices)
+            total.cached += min(choice.cached for choice in choices)
+            total.completion += sum(choice.completion for choice in choices)
+            total.reasoning += sum(choice.reasoning for choice in choices)
+        return total
+
 
 @dataclass(frozen=True)
 class End:
     reason: Literal["stop", "stop_string", "tool_calls", "length"]
     usage: Usage
     stop_string: str | None = None
-    omitted: Mapping[str, int] = field(default_factory=dict)
+    omitted: tuple[Omission, ...] = ()
     """What the model wrote and the reply leaves out."""
 
 

@@ -97,7 +97,7 @@ def server():
 
     def engine_of(_, checkpoint, prompter):
         handle.engines.append(engine := Scripted())
-        engine.tokenizer, engine.sees = checkpoint.tokenizer, checkpoint.processor is not None
+        engine.tokenizer, engine.supports_images = checkpoint.tokenizer, checkpoint.processor is not None
         return engine
 
     with running(config.Config(models=models), engine_of, handle):

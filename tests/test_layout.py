@@ -15,12 +15,13 @@ from tests.support.processes import ROOT
     ("module", "line", "verdict"),
     [
         ("gateway/turn/loop.py", "import gateway.schemas.cache", "0 broken"),
-        ("gateway/turn/loop.py", "import gateway.service.metrics", "below it BROKEN"),
+        ("gateway/turn/loop.py", "import gateway.service.metrics", "folder imports only those below it BROKEN"),
         ("gateway/turn/loop.py", "import fastapi", "no HTTP BROKEN"),
         ("gateway/engines/base.py", "import gateway.config", "small record BROKEN"),
-        ("gateway/api/chat/request.py", "import gateway.api.messages", "apart BROKEN"),
-        ("gateway/loose.py", "", "below it BROKEN"),
+        ("gateway/api/openai/chat/request.py", "import gateway.api.anthropic", "apart BROKEN"),
+        ("gateway/loose.py", "", "folder imports only those below it BROKEN"),
         ("grammars/drafting/walk.py", "import grammars.schema.outline", "vLLM has BROKEN"),
+        ("grammars/custom/writer.py", "import grammars.turn.spec", "grammars imports only those below it BROKEN"),
         ("grammars/lark.py", "import gateway.types", "pure library BROKEN"),
     ],
 )

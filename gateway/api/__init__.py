@@ -4,10 +4,11 @@ import re
 
 from fastapi import Request
 
-from gateway.api import chat, completions, gemini, messages, pooling, responses
+from gateway.api import anthropic, gemini
 from gateway.api.base import Api
+from gateway.api.openai import chat, completions, pooling, responses
 
-APIS = (gemini.API, messages.API, responses.API, completions.API, pooling.API, chat.API)
+APIS = (gemini.API, anthropic.API, responses.API, completions.API, pooling.API, chat.API)
 """The first to claim a request takes it, and the last takes what none claims."""
 
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from fastapi import Request as HttpRequest
 
 from gateway.errors import GatewayError
-from gateway.service.exchange import Card
+from gateway.service.context import Card
 from gateway.types import Request
 
 

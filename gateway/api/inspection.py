@@ -11,15 +11,15 @@ from starlette.types import Message
 
 from gateway.api import APIS, wire
 from gateway.api.base import Api
-from gateway.api.notes import HEADER_PREFIX, Notes
+from gateway.api.replying.report import HEADER_PREFIX, ReplyReport
 from gateway.config import Config, ModelConfig
 from gateway.errors import ContextLengthExceeded, ModelNotFound, Unsupported
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.service import images
-from gateway.service.exchange import Exchange
-from gateway.service.loading import Files, base_of, load_files, load_selector
-from gateway.service.models import Models
-from gateway.service.starting import source_of
+from gateway.service.context import RequestContext
+from gateway.service.models.engines import source_of
+from gateway.service.models.loading import ModelFiles, base_of, load_files, load_selector
+from gateway.service.models.registry import Models
 from gateway.turn.plan import Plan, Planner
 from gateway.types import Event, Repair, Request
 
@@ -70,7 +70,7 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
     files = load_files(entry, Checkpoint.load(source_of(base_of(entry, config))))
     if (prompter := files.prompter) is None:
         raise Unsupported(f"The model {entry.name!r} cannot chat.")
-    request = await images.settled(request, prompter.sight is not None, (), config)
+    request = await images.load_images(request, prompter.vision is not None, (), config)
     # A prompt that is too long is the one most worth seeing, so the context counts only where it is fitted to.
     context = ((request.fit or entry.fit_context) and entry.context_length) or sys.maxsize
     async with aclosing(models.workers):
@@ -80,30 +80,27 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
         return str(_inspection(entry.name, files, await planner.plan(request)))
 
 
-async def of_served(exchange: Exchange, name: str, request: Request) -> Inspection:
+async def of_served(context: RequestContext, name: str, request: Request) -> Inspection:
     """On a running gateway, as the caller's key may ask it."""
-    served = await exchange.admit(name, "chat")
+    served = await context.admit(name, "chat")
     assert served.chat
-    planner, request = served.chat.planner, await exchange.prepare(served, request)
+    planner, request = served.chat.planner, await context.prepare(served, request)
     try:
         plan = await planner.plan(request)
     except ContextLengthExceeded:
         if served.config.select_tools:  # a planner without the selector would show tools that the model never gets
             raise
-        most_tools = exchange.service.config.limits.tools
+        most_tools = context.service.config.limits.tools
         unbounded = Planner(planner.prompter, planner.schemas, lambda: sys.maxsize, served.config, most_tools)
         plan = await unbounded.plan(request)
     return _inspection(served.config.name, served.files, plan)
 
 
-def _inspection(model: str, files: Files, plan: Plan) -> Inspection:
-    prompter, shape = files.prompter, plan.grammar.shape
+def _inspection(model: str, files: ModelFiles, plan: Plan) -> Inspection:
+    prompter, shape = files.prompter, plan.grammar.spec
     assert prompter
     deferred = [f"{name}: {what}" for name, schema in shape.tools for what in schema.deferred]
     deferred += [f"answer: {what}" for what in shape.answer.deferred] if shape.answer else []
-    notes = Notes()
-    notes.omitted.update(plan.omitted)
-    notes.leave_out(plan.left_out)
     return Inspection(
         model=model,
         format="\n".join([prompter.summary, *(f"Passed over: {failure}" for failure in prompter.failures)]),
@@ -111,13 +108,13 @@ def _inspection(model: str, files: Files, plan: Plan) -> Inspection:
         prompt_tokens=plan.length,
         grammar=plan.grammar.lark.rstrip(),
         callable_tools=[name for name, _ in shape.tools],
-        left_out=notes.texts().get("omitted", ""),
+        left_out=ReplyReport(plan.omissions).texts().get("omitted", ""),
         left_to_validator=deferred,
     )
 
 
 @dataclass
-class Explaining(Exchange):
+class Explaining(RequestContext):
     """An exchange whose event stream tells of each repair in full, with the value that a header may not quote.
 
     It does so in comments, `: repair {...}`, which every API's clients pass over.

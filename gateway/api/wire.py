@@ -1,15 +1,16 @@
 """Reading a request's body and writing a reply's, the same way for every API."""
 
-import asyncio
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from gateway.errors import InvalidRequest
+from gateway.offload import Work, offload
 
 M = TypeVar("M", bound=BaseModel)
 P = ParamSpec("P")
@@ -18,12 +19,12 @@ T = TypeVar("T")
 MAX_NESTING = 256
 MAX_VALUES = 1_000_000
 
-_SMALL_BODY, _LARGE_BODY = 32_000, 1_000_000
+_LARGE_BODY = 1_000_000
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Wire(BaseModel):
+class WireModel(BaseModel):
     """Part of a request. Unknown fields are kept, and null means the same as leaving a field out."""
 
     model_config = ConfigDict(extra="allow")
@@ -41,12 +42,12 @@ class Wire(BaseModel):
 
 
 async def read(shape: type[M], body: bytes) -> M:
-    return await aside(body, parse, shape, body)
+    return await offload_if_large(body, parse, shape, body)
 
 
-async def aside(body: bytes, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Work that grows with `body`. For a large one it runs in a thread, so that other clients' streams go on."""
-    return work(*args, **kwargs) if len(body) < _SMALL_BODY else await asyncio.to_thread(work, *args, **kwargs)
+async def offload_if_large(body: bytes, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Returns the result of `work`, whose time grows with `body`."""
+    return await offload(Work.PARSE_REQUEST_BYTES, len(body), partial(work, *args, **kwargs))
 
 
 def parse(shape: type[M], body: bytes) -> M:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.types import Image, Odds, Sampling
+from gateway.types import DecodedImage, Sampling, TokenLogprobs
 from grammars.drafting.hints import Hints
 from grammars.vocabulary import Vocabulary
 
@@ -19,7 +19,7 @@ S_co = TypeVar("S_co", covariant=True)
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """Where a model's files are."""
 
     name: str
@@ -33,7 +33,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Sight:
+class VisionSpec:
     """A model's processor, and the markup that stands for an image in a prompt until the processor expands it."""
 
     processor: Any
@@ -44,11 +44,11 @@ class Sight:
 class ModelSpec:
     """All that an engine knows of the language model that it runs."""
 
-    source: Source
+    source: ModelSource
     vocabulary: Vocabulary
     context_length: int | None = None
     """None leaves it to the engine."""
-    sight: Sight | None = None
+    vision: VisionSpec | None = None
     adapters: Sequence[str] = ()
 
 
@@ -64,11 +64,11 @@ class Job:
     """A secret: jobs share cached prefixes only if it is the same."""
     hints: Hints | None = None
     """What an engine may draft the job's tokens from."""
-    images: Sequence[Image] = ()
-    """One for each time that the prompt holds `Sight.markup`."""
+    images: Sequence[DecodedImage] = ()
+    """One for each time that the prompt holds `VisionSpec.markup`."""
     adapter: str | None = None
     logprobs: int | None = None
-    """How many alternatives to give in each token's odds. None asks for no odds."""
+    """How many alternatives to give in each token's logprobs. None asks for no logprobs."""
     scores_prompt: bool = False
 
 
@@ -78,8 +78,8 @@ class Step:
     finish: Finish | None = None
     cached: int | None = None
     """Prompt tokens that came from the prefix cache, once the engine has said so."""
-    odds: Sequence[Odds] = ()
-    prompt_odds: Sequence[Odds] = ()
+    logprobs: Sequence[TokenLogprobs] = ()
+    prompt_logprobs: Sequence[TokenLogprobs] = ()
     """In the first step, those of the prompt from its second token on."""
     drafted: int = 0
     """In the last step, how many of the job's tokens were drafts that the model accepted."""
@@ -102,7 +102,7 @@ class Engine(Protocol[J_contra, S_co]):
     """A language model takes a `Job` and gives `Step`s. A pooling model takes a `Batch`, and gives `Pooled` once."""
 
     context_length: int
-    sees: bool
+    supports_images: bool
 
     def generate(self, job: J_contra) -> AsyncGenerator[S_co]:
         """Results as they come, batched with other jobs. The last `Step` has `finish`.

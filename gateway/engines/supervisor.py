@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from gateway.engines.base import Batch, Engine, Job
-from gateway.engines.sharing import Place, Shares
+from gateway.engines.fair_queue import FairQueue, Ticket
 from gateway.errors import EngineUnavailable, GatewayError, StartupError
 
 log = logging.getLogger(__name__)
@@ -41,13 +41,13 @@ class _Waiting:
 class Supervisor(Generic[J, S]):
     def __init__(self, name: str, start: Callable[[], AbstractAsyncContextManager[Engine[J, S]]], stall: float) -> None:
         self.context_length = 0
-        self.sees = False
+        self.supports_images = False
         self._name = name
         self._start = start
         self.stall = stall
         self.is_shared = False
         """Whether clients take turns. With a single key that would only keep jobs from the engine's own scheduler."""
-        self._shares = Shares()
+        self._shares = FairQueue()
         self._engine: Engine[J, S] | None = None
         self._jobs: set[_Waiting] = set()
         self._last_step = 0.0
@@ -76,7 +76,7 @@ class Supervisor(Generic[J, S]):
         if self._engine is None:
             raise EngineUnavailable("The model's engine is down and is being started again.")
         self._jobs.add(waiting := _Waiting(time.monotonic()))
-        place = Place(job.client)
+        place = Ticket(job.client)
         try:
             async with aclosing(self._engine.generate(job)) as steps:
                 if self.is_shared:
@@ -119,7 +119,7 @@ class Supervisor(Generic[J, S]):
 
     async def _serve(self, engine: Engine[J, S]) -> None:
         self._engine, self.context_length, reason = engine, engine.context_length, "was stopped"
-        self.sees = engine.sees
+        self.supports_images = engine.supports_images
         if self._first_start.done():
             log.info("The engine of %s is back", self._name)
         else:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from gateway.engines.base import Source
+from gateway.engines.base import ModelSource
 from gateway.errors import StartupError
 from gateway.types import Sampling
 from grammars.vocabulary import Vocabulary
@@ -28,7 +28,7 @@ class Checkpoint:
     """Only a model that can see has one."""
 
     @classmethod
-    def load(cls, source: Source) -> Self:
+    def load(cls, source: ModelSource) -> Self:
         from transformers import AutoTokenizer, GenerationConfig
         from transformers.utils.hub import cached_file
 
@@ -79,7 +79,7 @@ class Checkpoint:
         return min(len(self.tokenizer), int(self.config.get("vocab_size") or len(self.tokenizer)))
 
 
-def read_config(source: Source) -> dict[str, Any]:
+def read_config(source: ModelSource) -> dict[str, Any]:
     """The model's `config.json`, with the settings of its text model at the top."""
     from transformers import PreTrainedConfig
 
@@ -88,7 +88,7 @@ def read_config(source: Source) -> dict[str, Any]:
     return dict(config | (config.get("text_config") or {}))
 
 
-def read_adapter(source: Source) -> tuple[str, int]:
+def read_adapter(source: ModelSource) -> tuple[str, int]:
     """A LoRA adapter's folder, downloaded if need be, and its rank."""
     from huggingface_hub import snapshot_download
 
@@ -99,7 +99,7 @@ def read_adapter(source: Source) -> tuple[str, int]:
     return str(folder), max([settings.get("r", 1), *(settings.get("rank_pattern") or {}).values()])
 
 
-def _processor(source: Source) -> Any:
+def _processor(source: ModelSource) -> Any:
     from transformers import AutoProcessor
 
     try:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from gateway.prompt.images import MARK
 from gateway.prompt.pairing import paired
-from gateway.prompt.pictures import MARK
 from gateway.types import Message
 
 SHORTEST_RESULT = 200

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from itertools import count, groupby
 from typing import Any, Literal
 
-from gateway.prompt.offer import function, tool_prompt
+from gateway.prompt.images import MARK
 from gateway.prompt.pairing import paired
-from gateway.prompt.pictures import MARK
 from gateway.prompt.template import Template, TemplateRefusal
-from gateway.types import Call, Message, Picture, Tool
+from gateway.prompt.tools import function, tool_prompt
+from gateway.types import Call, ImageRef, Message, Tool
 from grammars.formats import NAME, CallFormat
 from grammars.formats.known import NAMED_ID
 from grammars.formats.writing import fill, write_calls
@@ -21,7 +21,7 @@ _ASIDE = "surecall_aside"
 
 
 @dataclass(frozen=True)
-class Style:
+class TemplateQuirks:
     """What a template needs done for it. `probing` finds out."""
 
     tools: Literal["argument", "flat", "system field", "written"] = "argument"
@@ -43,9 +43,9 @@ class Style:
     no_late_system: bool = False
     alternating: bool = False
 
-    def plainest(self) -> "Style":
+    def plainest(self) -> "TemplateQuirks":
         """Only user and assistant text in turn, which every template takes."""
-        return Style(
+        return TemplateQuirks(
             "written",
             written_calls=True,
             written_results=True,
@@ -65,7 +65,7 @@ class Arranged:
     chat: list[Entry]
     tools: list[Entry]
     format: CallFormat
-    pictures: list[Picture]
+    pictures: list[ImageRef]
     """In the order of the prompt."""
 
     def render(self, template: Template, generate: bool = True, /, **variables: Any) -> str:
@@ -85,7 +85,11 @@ class Arranged:
 
 
 def arrange(
-    messages: Sequence[Message], tools: Sequence[Tool], style: Style, format_: CallFormat, protect: Callable[[Any], Any]
+    messages: Sequence[Message],
+    tools: Sequence[Tool],
+    style: TemplateQuirks,
+    format_: CallFormat,
+    protect: Callable[[Any], Any],
 ) -> Arranged:
     """All client text passes `protect`; the markup written here does not."""
     if style.text_beside_calls == "written" and any(message.text and message.calls for message in messages):
@@ -125,7 +129,7 @@ def arrange(
     return Arranged([_with_parts(entry, pictures, style) for entry in chat], offer, format_, shown)
 
 
-def _with_parts(entry: Entry, marks: Container[str], style: Style) -> Entry:
+def _with_parts(entry: Entry, marks: Container[str], style: TemplateQuirks) -> Entry:
     """Most templates take images only from the user. Elsewhere, as in a tool's result, we write their markup."""
     pieces = list(filter(None, MARK.split(entry["content"] or "")))
     has_images = any(piece in marks for piece in pieces)
@@ -138,7 +142,7 @@ def _with_parts(entry: Entry, marks: Container[str], style: Style) -> Entry:
     return entry | {"content": "".join(style.image if p in marks else p for p in pieces)} if has_images else entry
 
 
-def _exchanges(messages: Sequence[Message], style: Style) -> Iterator[Message]:
+def _exchanges(messages: Sequence[Message], style: TemplateQuirks) -> Iterator[Message]:
     """Each message, and then the results of its calls in their order."""
     numbers = count()
     for message, results in paired(messages):
@@ -158,14 +162,14 @@ def _exchanges(messages: Sequence[Message], style: Style) -> Iterator[Message]:
             yield from (result for own in answers for result in own)
 
 
-def _id(call: Call, number: int, style: Style) -> str:
+def _id(call: Call, number: int, style: TemplateQuirks) -> str:
     if style.ids == "named":
         return fill(NAMED_ID, call.name, number)
     return call.id if call.id and style.ids == "client" else hashlib.sha256(b"%d" % number).hexdigest()[:9]
 
 
 def _entries(
-    message: Message, style: Style, format_: CallFormat, protect: Callable[[Any], Any], earlier: int
+    message: Message, style: TemplateQuirks, format_: CallFormat, protect: Callable[[Any], Any], earlier: int
 ) -> Iterator[Entry]:
     reasoning = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), message.reasoning)
     optional = {"tool_call_id": message.call_id, "name": message.name, **reasoning}

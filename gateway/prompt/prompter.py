@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from gateway.engines.base import Sight
+from gateway.engines.base import VisionSpec
 from gateway.errors import InvalidRequest
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.history import arrange
-from gateway.prompt.probing import probe
-from gateway.prompt.proof import thinking_state
-from gateway.prompt.sight import ImageTokens, image_markup
+from gateway.prompt.probing.formats import probe
+from gateway.prompt.probing.round_trip import thinking_state
 from gateway.prompt.template import RESERVED, Template, TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
-from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, Effort, Image, Message, Picture, Request, Tool
+from gateway.prompt.vision import ImageTokens, image_markup
+from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, DecodedImage, Effort, ImageRef, Message, Request, Tool
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Prompt:
     rendered: str
     """With the client's text protected for `PromptTokenizer.encode`."""
     thinking: Literal["optional", "open", "closed"] | None
-    images: tuple[Image, ...] = ()
+    images: tuple[DecodedImage, ...] = ()
     image_tokens: int = 0
     """What the images add to the tokens of `rendered`."""
 
@@ -37,13 +37,13 @@ class Prompter:
         self.vocabulary_size = checkpoint.vocabulary_size
         findings = probe(self._template, self.vocabulary, format_name)
         image = image_markup(self._template, self.vocabulary) if checkpoint.processor else ""
-        self.sight = Sight(checkpoint.processor, image) if image else None
-        self._image_tokens = self.sight and ImageTokens(self.sight, self.vocabulary)
-        self.language, self._reply_open = findings.language, findings.reply_open
+        self.vision = VisionSpec(checkpoint.processor, image) if image else None
+        self._image_tokens = self.vision and ImageTokens(self.vision, self.vocabulary)
+        self.syntax, self._reply_open = findings.syntax, findings.reply_open
         self._style = replace(findings.style, image=image)
-        self.summary = f"{self.language.format.name} ({findings.reason})"
+        self.summary = f"{self.syntax.format.name} ({findings.reason})"
         self.failures = findings.failures
-        markup = "".join(self.language.format.markup)
+        markup = "".join(self.syntax.format.markup)
         markers = {text: id_ for text, id_ in added.items() if len(text.strip()) > 3 and text in markup}
         self.tokenizer = PromptTokenizer(hf.backend_tokenizer, self.vocabulary.controls | markers)
         self._efforts = [effort for effort in EFFORTS if self._takes(effort)]
@@ -54,7 +54,7 @@ class Prompter:
         # What the template refuses of a real conversation, it still takes as plain turns.
         for style in (self._style, self._style.plainest()):
             try:
-                arranged = arrange(messages, tools, style, self.language.format, self.tokenizer.protect)
+                arranged = arrange(messages, tools, style, self.syntax.format, self.tokenizer.protect)
                 prompt = self._steer(arranged.render(self._template, True, **variables), request)
                 prompt = self._prefilled(prompt, request) if request.prefill else prompt
                 return self._with_images(prompt, arranged.pictures) if arranged.pictures else prompt
@@ -71,7 +71,7 @@ class Prompter:
             thoughts.pop()
         return len(thoughts)
 
-    def _with_images(self, prompt: Prompt, pictures: Sequence[Picture]) -> Prompt:
+    def _with_images(self, prompt: Prompt, pictures: Sequence[ImageRef]) -> Prompt:
         assert self._image_tokens
         if prompt.rendered.count(self._style.image) != len(pictures):
             raise TemplateRefusal("it does not show every image")
@@ -80,7 +80,7 @@ class Prompter:
 
     def _steer(self, rendered: str, request: Request) -> Prompt:
         """Sees where the template left the thinking block, and closes it if the request allows no thinking."""
-        thinking, state = self.language.thinking, thinking_state(rendered, self.language)
+        thinking, state = self.syntax.thinking, thinking_state(rendered, self.syntax)
         if self._reply_open:
             return Prompt(rendered + self._reply_open, None)
         if state == "closed":
@@ -96,8 +96,8 @@ class Prompter:
         return Prompt(rendered, None)
 
     def _prefilled(self, prompt: Prompt, request: Request) -> Prompt:
-        format_ = self.language.format
-        if request.answer or (format_.framed and request.choice.mode in ("required", "named")):
+        format_ = self.syntax.format
+        if request.answer or (format_.has_message_headers and request.choice.mode in ("required", "named")):
             raise InvalidRequest(
                 "A prefilled reply cannot be combined with this output format or tool choice.", "messages"
             )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rank_bm25 import BM25Plus
 
 from gateway.config import SelectionConfig
-from gateway.engines.base import Source
+from gateway.engines.base import ModelSource
 from gateway.errors import StartupError
 from gateway.types import Request, Tool
 
@@ -28,7 +28,7 @@ Encode = Callable[[list[str]], NDArray[np.float32]]
 """Gives a vector for each text."""
 
 
-def load_encoder(source: Source) -> Encode:
+def load_encoder(source: ModelSource) -> Encode:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:

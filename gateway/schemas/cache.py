@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 
 from gateway.errors import AnswerFailed, EngineError
-from gateway.schemas.child import Source, compile_all
-from gateway.schemas.pool import Overrun, Workers
+from gateway.schemas.pool import WorkerLimitExceeded, Workers
+from gateway.schemas.worker import CompileJob, compile_all
 from grammars import CompiledSchema, SchemaError
 from grammars.custom import mismatch
-from grammars.schema.lenient import Mode
+from grammars.schema.emit.lenient import Mode
 
 COMPILE_SECONDS = 20
 VALIDATE_SECONDS = 2
@@ -30,10 +30,10 @@ class _Entry:
 class Schemas:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._cache: LRUCache[Source, _Entry] = LRUCache(CACHE_CHARACTERS, lambda entry: entry.size)
+        self._cache: LRUCache[CompileJob, _Entry] = LRUCache(CACHE_CHARACTERS, lambda entry: entry.size)
 
-    async def compile(self, sources: Sequence[Source]) -> list[Outcome]:
-        """Raises `Overrun` past the time limit."""
+    async def compile(self, sources: Sequence[CompileJob]) -> list[Outcome]:
+        """Raises `WorkerLimitExceeded` past the time limit."""
         found = {key: entry.outcome for key in sources if (entry := self._cache.get(key))}
         if missing := [key for key in dict.fromkeys(sources) if key not in found]:
             for key, outcome in zip(
@@ -47,13 +47,13 @@ class Schemas:
 
     async def compile_answer(self, schema: str, mode: Mode) -> CompiledSchema | None:
         """For a schema made from a client's. None if it cannot be compiled."""
-        with suppress(Overrun):
-            (outcome,) = await self.compile([Source(schema, mode)])
+        with suppress(WorkerLimitExceeded):
+            (outcome,) = await self.compile([CompileJob(schema, mode)])
             return None if isinstance(outcome, SchemaError) else outcome
         return None
 
     async def is_valid(self, schema: CompiledSchema, text: str) -> bool:
-        """Raises `Overrun` past the time limit."""
+        """Raises `WorkerLimitExceeded` past the time limit."""
         if schema.validator.is_quick(text):
             return schema.validator.is_valid(text)
         return await self._workers.call(VALIDATE_SECONDS, schema.validator.is_valid, text)
@@ -63,18 +63,18 @@ class Schemas:
         try:
             if await self.is_valid(schema, text):
                 return None
-        except Overrun:
+        except WorkerLimitExceeded:
             return f"checking it against the schema took more than {VALIDATE_SECONDS} s"
         try:
             return await self._workers.call(EXPLAIN_SECONDS, schema.validator.explain, text) or "it is not valid"
-        except Overrun:
+        except WorkerLimitExceeded:
             return "it matches none of the forms that the schema allows"
 
     async def check_text(self, grammar: CompiledSchema, text: str, whole: bool) -> None:
         """For an answer under a client's own grammar, which the reader does not follow."""
         try:
             problem = await self._workers.call(COMPILE_SECONDS, mismatch, grammar.lark, text, whole)
-        except Overrun:
+        except WorkerLimitExceeded:
             raise AnswerFailed(f"Checking the answer against its grammar took more than {COMPILE_SECONDS} s.") from None
         if problem:
             raise EngineError("The engine did not obey the grammar: it wrote text that the grammar forbids.")

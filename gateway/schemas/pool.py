@@ -15,7 +15,7 @@ _PATIENCE = 0.1
 """Seconds to wait for a busy worker before starting another."""
 
 
-class Overrun(Exception):
+class WorkerLimitExceeded(Exception):
     """The call used up its CPU time or memory."""
 
 
@@ -36,7 +36,7 @@ class Workers:
         exchange.add_done_callback(self._calls.discard)
         result = await asyncio.shield(exchange)
         if result is None:
-            raise Overrun
+            raise WorkerLimitExceeded
         value: T = pickle.loads(result)
         return value
 
@@ -44,7 +44,7 @@ class Workers:
         self._starting = True
         try:
             worker = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", "gateway.schemas.child", stdin=PIPE, stdout=PIPE
+                sys.executable, "-P", "-m", "gateway.schemas.worker", stdin=PIPE, stdout=PIPE
             )
             self._all.add(worker)
             if await self._exchange(worker, pickle.dumps((1, int, ()))) is None:

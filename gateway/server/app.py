@@ -8,15 +8,16 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.api import APIS, notes
+from gateway.api import APIS
+from gateway.api.replying import report
 from gateway.errors import NotAllowed, UnknownUrl
 from gateway.server import playground, reference, status
 from gateway.server.gate import Gate
-from gateway.service import quotas
-from gateway.service.shared import Service
+from gateway.service.access import quotas
+from gateway.service.service import Service
 
 _EXPOSED = ["x-request-id", "request-id", "retry-after", *quotas.HEADERS]
-_EXPOSED += (notes.HEADER_PREFIX + name for name in notes.NAMES)
+_EXPOSED += (report.HEADER_PREFIX + name for name in report.NAMES)
 
 
 def create_app(service: Service) -> ASGIApp:

@@ -18,8 +18,8 @@ from gateway.api.inspection import Explaining
 from gateway.errors import AuditFailed, GatewayError, Revoked, SlowClient, TooLarge, Unauthorized
 from gateway.logs import request_id
 from gateway.server import playground
-from gateway.service.exchange import Exchange
-from gateway.service.shared import Service
+from gateway.service.context import RequestContext
+from gateway.service.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def _is_page(scope: Scope) -> bool:
     return is_listed and scope["method"] in ("GET", "HEAD")
 
 
-def _trace(span: Span, scope: Scope, exchange: Exchange | None, error: GatewayError | None, status: int) -> None:
+def _trace(span: Span, scope: Scope, context: RequestContext | None, error: GatewayError | None, status: int) -> None:
     if not span.is_recording():
         return
     route = getattr(scope.get("route"), "path", "")
@@ -53,7 +53,7 @@ def _trace(span: Span, scope: Scope, exchange: Exchange | None, error: GatewayEr
             "http.route": route,
             "http.response.status_code": status,
             "surecall.request_id": request_id.get(),
-            "surecall.key": exchange.caller.key.name if exchange else "",
+            "surecall.key": context.caller.key.name if context else "",
         }
     )
     if error:
@@ -73,7 +73,7 @@ class Gate:
     async def _pass(self, http: Request, span: Span, send: Send) -> None:
         scope, receive, started, status = http.scope, http.receive, time.monotonic(), _CLIENT_LEFT
         request_id.set(identifier := f"req_{secrets.token_hex(12)}")
-        exchange: Exchange | None = None
+        context: RequestContext | None = None
         error: GatewayError | None = None
         held, settled = AsyncExitStack(), False
 
@@ -83,30 +83,30 @@ class Gate:
             if not settled:
                 settled = True
                 await held.aclose()
-                failure = error or (exchange.error if exchange else None)
+                failure = error or (context.error if context else None)
                 if not is_open(scope):
                     sent = error.status if error else status
-                    _trace(span, scope, exchange, failure, sent)
-                    await self._account(scope, exchange, failure, sent, time.monotonic() - started)
+                    _trace(span, scope, context, failure, sent)
+                    await self._account(scope, context, failure, sent, time.monotonic() - started)
 
         async def stamped(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                added = {"x-request-id": identifier, "request-id": identifier} | (exchange.headers if exchange else {})
+                added = {"x-request-id": identifier, "request-id": identifier} | (context.headers if context else {})
                 message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in added.items())]
             elif not message.get("more_body"):
                 await settle()
-            await send(exchange.annotated(message) if isinstance(exchange, Explaining) else message)
+            await send(context.annotated(message) if isinstance(context, Explaining) else message)
 
         async with held:
             try:
                 if _is_page(scope):
                     self._check_source(http)
                 elif not is_open(scope):
-                    exchange = scope["exchange"] = self._authenticate(http, held)
-                    exchange.body = await self._body(http, exchange)
-                    if not self._service.access.still_admits(exchange.caller):
+                    context = scope["context"] = self._authenticate(http, held)
+                    context.body = await self._body(http, context)
+                    if not self._service.access.still_admits(context.caller):
                         raise Revoked
                 await self._app(scope, receive, stamped)
             except ClientDisconnect:
@@ -122,21 +122,21 @@ class Gate:
             http.headers.get("host", ""), http.headers.get("origin"), http.scope["scheme"]
         )
 
-    def _authenticate(self, http: Request, held: AsyncExitStack) -> Exchange:
+    def _authenticate(self, http: Request, held: AsyncExitStack) -> RequestContext:
         self._check_source(http)
         caller = self._service.access.authenticate(header.read(http) for header in _KEY_HEADERS)
         if caller is None:
             raise Unauthorized(f"A valid API key is required, as {' or '.join(f'`{h}`' for h in _KEY_HEADERS)}.")
         deadline = asyncio.get_running_loop().time() + self._service.config.limits.request_seconds
-        kind = Explaining if Explaining.is_asked(http.headers) else Exchange
+        kind = Explaining if Explaining.is_asked(http.headers) else RequestContext
         return kind(self._service, caller, held, deadline)
 
-    async def _body(self, http: Request, exchange: Exchange) -> bytes:
+    async def _body(self, http: Request, context: RequestContext) -> bytes:
         if http.method != "POST":
             return b""
-        key, limits = exchange.caller.key, self._service.config.limits
-        exchange.held.enter_context(self._service.slot("key", key.name, 1, key.max_concurrent))
-        exchange.held.enter_context(self._service.slot("server", "surecall", 1, self._service.most_turns))
+        key, limits = context.caller.key, self._service.config.limits
+        context.held.enter_context(self._service.slot("key", key.name, 1, key.max_concurrent))
+        context.held.enter_context(self._service.slot("server", "surecall", 1, self._service.most_turns))
         too_large = TooLarge(f"The request body is larger than this server's limit of {limits.body_mb} MB.")
         if int(http.headers.get("content-length", 0)) > limits.body_mb * 2**20:
             raise too_large
@@ -154,10 +154,10 @@ class Gate:
         return bytes(body)
 
     async def _account(
-        self, scope: Scope, exchange: Exchange | None, error: GatewayError | None, status: int, seconds: float
+        self, scope: Scope, context: RequestContext | None, error: GatewayError | None, status: int, seconds: float
     ) -> None:
         route, metrics = getattr(scope.get("route"), "path", "-"), self._service.metrics
-        key, model = (exchange.caller.key.name, exchange.model) if exchange else ("", "")
+        key, model = (context.caller.key.name, context.model) if context else ("", "")
         outcome = f"{status} {error.code}" if error else status
         fields = {
             "route": route,

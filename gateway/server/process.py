@@ -18,9 +18,9 @@ from gateway.server.app import create_app
 from gateway.server.connection import KEEP_ALIVE, Connection
 from gateway.server.listener import Listener, room_for_connections, tls_context
 from gateway.server.reloading import Reloader
-from gateway.service import downloads
-from gateway.service.access import is_loopback
-from gateway.service.shared import Service
+from gateway.service.access.keys import is_loopback
+from gateway.service.models import downloads
+from gateway.service.service import Service
 from gateway.types import KEY_VARIABLE
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pathlib import Path
 from gateway import config as configuration
 from gateway.config import Config
 from gateway.errors import StartupError
-from gateway.service.shared import Service
+from gateway.service.service import Service
 
 log = logging.getLogger(__name__)
 

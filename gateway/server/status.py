@@ -7,8 +7,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from gateway.api import api_of
 from gateway.api.wire import json_response
-from gateway.service.exchange import Exchange
-from gateway.service.shared import Service
+from gateway.service.context import RequestContext
+from gateway.service.service import Service
 
 router = APIRouter()
 
@@ -16,16 +16,16 @@ router = APIRouter()
 @router.get("/v1/models")
 @router.get("/v1beta/models")
 async def list_models(http: Request) -> Response:
-    exchange: Exchange = http.scope["exchange"]
-    cards = [api_of(http).model_card(exchange.card(config)) for config in exchange.models()]
+    context: RequestContext = http.scope["context"]
+    cards = [api_of(http).model_card(context.card(config)) for config in context.models()]
     return json_response(api_of(http).model_list(cards))
 
 
 @router.get("/v1/models/{name:path}")
 @router.get("/v1beta/models/{name:path}")
 async def get_model(http: Request, name: str) -> Response:
-    exchange: Exchange = http.scope["exchange"]
-    return json_response(api_of(http).model_card(exchange.card(exchange.resolve(name))))
+    context: RequestContext = http.scope["context"]
+    return json_response(api_of(http).model_card(context.card(context.resolve(name))))
 
 
 @router.get("/health")
@@ -58,5 +58,5 @@ async def metrics(http: Request) -> Response:
     for name, state in service.models.states().items():
         service.metrics.engine_up.labels(name).set(state == "ready")
         service.metrics.queue.labels(name).set(service.in_flight["model", name])
-    key = http.scope["exchange"].caller.key
+    key = http.scope["context"].caller.key
     return Response(service.metrics.text(None if key.operator else key.name), media_type=CONTENT_TYPE_LATEST)

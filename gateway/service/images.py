@@ -15,9 +15,9 @@ from yarl import URL
 
 from gateway.config import Config
 from gateway.errors import InvalidRequest
-from gateway.prompt.pictures import blind, data_of, refuse_media_in_question
-from gateway.service.access import matches
-from gateway.types import Image, Picture, Request
+from gateway.prompt.images import data_of, refuse_media_in_question, without_images
+from gateway.service.access.keys import matches
+from gateway.types import DecodedImage, ImageRef, Request
 
 FETCH_SECONDS, REDIRECTS = 10, 3
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
@@ -29,13 +29,13 @@ class _Unusable(Exception):
     """Says what is wrong with an image."""
 
 
-async def settled(request: Request, sees: bool, seeing: Sequence[str], config: Config) -> Request:
+async def load_images(request: Request, supports_images: bool, seeing: Sequence[str], config: Config) -> Request:
     """`request` with its images loaded, or with placeholders for them. `seeing` names the models that can see."""
     pictures = [picture for message in request.messages for picture in message.pictures]
-    if pictures and not sees:
-        request = replace(request, messages=tuple(map(blind, request.messages)))
+    if pictures and not supports_images:
+        request = replace(request, messages=tuple(map(without_images, request.messages)))
     refuse_media_in_question(request.messages, seeing)
-    if not (pictures and sees):
+    if not (pictures and supports_images):
         return request
     if len(pictures) > (most := config.limits.images):
         raise InvalidRequest(f"This server takes at most {most} images in a request.", pictures[most].param)
@@ -45,7 +45,7 @@ async def settled(request: Request, sees: bool, seeing: Sequence[str], config: C
     return replace(request, messages=tuple(messages))
 
 
-async def _loaded(picture: Picture, client: str, config: Config) -> Picture:
+async def _loaded(picture: ImageRef, client: str, config: Config) -> ImageRef:
     is_url = picture.source[:8].lower().startswith(("http://", "https://"))
     try:
         data = await _fetch(picture.source, config) if is_url else await asyncio.to_thread(data_of, picture.source)
@@ -56,7 +56,7 @@ async def _loaded(picture: Picture, client: str, config: Config) -> Picture:
         found = await asyncio.to_thread(_decode, data, client, config.limits.image_megapixels)
     except _Unusable as problem:
         raise InvalidRequest(f"{picture.param}: this image cannot be used: {problem}.", picture.param) from None
-    return replace(picture, image=Image(data, *found))
+    return replace(picture, image=DecodedImage(data, *found))
 
 
 @cached(LRUCache(4096), lambda data, *rest: (hashlib.sha256(data).digest(), *rest), threading.Lock())

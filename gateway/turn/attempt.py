@@ -9,11 +9,11 @@ from gateway.engines.base import Finish, Job, Step
 from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineError
 from gateway.turn.plan import Plan
-from gateway.turn.scores import Scored, score
-from gateway.types import Odds, Sampling, Started
+from gateway.turn.stages.logprobs import LogprobBatch, decode_logprobs
+from gateway.types import Sampling, Started, TokenLogprobs
 from grammars.drafting.hints import Hints
 from grammars.turn.pieces import AnswerText, Piece, Prose
-from grammars.turn.reader import GrammarViolation, Reader
+from grammars.turn.read.turn import GrammarViolation, Reader
 
 MAX_PREAMBLE = 64
 """Tokens of prose that a model which owes JSON may write on its way to a call."""
@@ -49,15 +49,15 @@ class Attempt:
         self._plan = plan
         self._head = grammar.head if len(grammar.head) < budget else []
         self._early = grammar.next_to_last if plan.stops_early and not plan.eager else frozenset()
-        self._preamble = min(MAX_PREAMBLE, budget // 4) if grammar.shape.answer else budget
+        self._preamble = min(MAX_PREAMBLE, budget // 4) if grammar.spec.answer else budget
         lark, stops = grammar.after_head if self._head else grammar.lark, grammar.last_tokens | self._early
-        hints = Hints(grammar.sketch, replace(plan.cues, head=len(self._head)).json)
+        hints = Hints(grammar.sketch, replace(plan.draft_context, head=len(self._head)).json)
         prompt, budget = plan.prompt + self._head, budget - len(self._head)
         self.job = Job(prompt, lark, budget, sampling, stops, client, hints, plan.images, adapter, plan.logprobs)
-        self._odds: list[Odds] = []
+        self._logprobs: list[TokenLogprobs] = []
         self._scored = 0
 
-    async def pieces(self, engine: Supervisor[Job, Step]) -> AsyncGenerator[Started | Scored | Piece]:
+    async def pieces(self, engine: Supervisor[Job, Step]) -> AsyncGenerator[Started | LogprobBatch | Piece]:
         reader = self.reader
         try:
             async with aclosing(engine.generate(self.job)) as steps:
@@ -70,12 +70,12 @@ class Attempt:
                         if not reader.allows(tokens):
                             self.ending = Ending.STOPPED_SHORT
                             return
-                    for piece in self._with_scores(reader.feed(tokens)):
+                    for piece in self._with_logprobs(reader.feed(tokens)):
                         yield piece
                     if reader.complete and not step.finish:
                         await self._drain(steps)
                     elif step.finish and not reader.complete:
-                        for piece in self._with_scores(reader.finish(cut=step.finish == "length")):
+                        for piece in self._with_logprobs(reader.finish(cut=step.finish == "length")):
                             yield piece
                     if ending := self._ending(step):
                         self.ending = ending
@@ -88,19 +88,19 @@ class Attempt:
         """Counts a step's tokens. Before the first stands the head that the prompt held in the model's place."""
         tokens = [*step.tokens] if self.spent else [*self._head, *step.tokens]
         self.spent += len(tokens)
-        self._odds += step.odds
+        self._logprobs += step.logprobs
         self.drafted, self.finish = step.drafted, step.finish
         if step.cached:
             self.cached = min(step.cached, self._plan.length)
         return tokens
 
-    def _with_scores(self, pieces: list[Piece]) -> Sequence[Scored | Piece]:
-        """A turn that may hold text has no head in its prompt, so its tokens and their odds are in step."""
-        if not (self._odds and any(isinstance(piece, Prose | AnswerText) for piece in pieces)):
+    def _with_logprobs(self, pieces: list[Piece]) -> Sequence[LogprobBatch | Piece]:
+        """A turn that may hold text has no head in its prompt, so its tokens and their logprobs are in step."""
+        if not (self._logprobs and any(isinstance(piece, Prose | AnswerText) for piece in pieces)):
             return pieces
-        tokens, vocabulary = self.reader.tokens, self._plan.grammar.language.vocabulary
+        tokens, vocabulary = self.reader.tokens, self._plan.grammar.syntax.vocabulary
         places, self._scored = range(max(self._scored, self.reader.text_start), len(tokens)), len(tokens)
-        return [Scored([score(vocabulary, tokens[at], self._odds[at]) for at in places]), *pieces]
+        return [LogprobBatch([decode_logprobs(vocabulary, tokens[at], self._logprobs[at]) for at in places]), *pieces]
 
     async def _drain(self, steps: AsyncIterator[Step]) -> None:
         limit = self.spent + _MAX_SURPLUS
@@ -111,7 +111,7 @@ class Attempt:
 
     def _ending(self, step: Step) -> Ending | None:
         """None while the job goes on."""
-        reader, shape = self.reader, self._plan.grammar.shape
+        reader, spec = self.reader, self._plan.grammar.spec
         if reader.complete:
             return Ending.REPLIED
         if step.finish == "length":
@@ -124,9 +124,7 @@ class Attempt:
             return Ending.THOUGHT_TOO_LONG if len(reader.tokens) >= self._plan.thinking_budget else None
         if not step.finish and reader.prose_tokens <= self._preamble:
             return None
-        if reader.calls or reader.answered or (reader.spoke and not shape.answer):
+        if reader.calls or reader.answered or (reader.spoke and not spec.answer):
             return Ending.REPLIED
-        could_stay_silent = reader.thought is None and not (
-            shape.tools and (shape.answer or shape.thinking == "closed")
-        )
+        could_stay_silent = reader.thought is None and not (spec.tools and (spec.answer or spec.thinking == "closed"))
         return Ending.REPLIED if could_stay_silent else Ending.NO_REPLY

@@ -9,13 +9,13 @@ from gateway import spans
 from gateway.turn.attempt import Attempt, Ending
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.turn.scores import Scored
+from gateway.turn.stages.logprobs import LogprobBatch
 from gateway.types import Sampling, Started, Usage
-from grammars.formats.departures import mended
+from grammars.formats.departures import in_own_markup
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.pieces import Piece, Prose, Stray, Written
-from grammars.turn.reader import GrammarViolation, Reader
-from grammars.turn.shape import TurnShape
+from grammars.turn.pieces import Piece, Prose, RawJson, Stray
+from grammars.turn.read.turn import GrammarViolation, Reader
+from grammars.turn.spec import TurnSpec
 
 
 class Generation:
@@ -29,7 +29,7 @@ class Generation:
         self.usage = Usage()
         self.cut = False
 
-    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | Scored | Piece]:
+    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | LogprobBatch | Piece]:
         """One attempt, as a rule. Another follows a thought that had to be closed, or a turn that lacks its reply."""
         self.cut = False
         if self.usage.completion < self._budget:
@@ -44,7 +44,7 @@ class Generation:
                 finally:  # a stop string ends the turn from outside
                     self._count(attempt)
                     spans.record_usage(span, plan.length, attempt.spent, attempt.finish)
-            shape, reader = plan.grammar.shape, attempt.reader
+            spec, reader = plan.grammar.spec, attempt.reader
             match attempt.ending:
                 case Ending.REPLIED:
                     return
@@ -58,12 +58,12 @@ class Generation:
                 case Ending.THOUGHT_TOO_LONG:
                     for piece in reader.leave_thought():
                         yield piece
-                    plan = await self._planner.resume(plan, shape, reader.thought)
+                    plan = await self._planner.resume(plan, spec, reader.thought)
                 case Ending.ENDED_IN_THOUGHT:
                     plan = await self._ask_for_reply(plan, reader.thought)
                 case Ending.ENDED_IN_STRAY:
                     assert reader.stray
-                    if read := await self._read_stray(shape, reader.stray):
+                    if read := await self._read_stray(spec, reader.stray):
                         for piece in read:
                             yield piece
                         return
@@ -79,36 +79,36 @@ class Generation:
 
     async def _ask_for_reply(self, plan: Plan, thought: list[int] | None) -> Plan:
         """For a model that answered in its thought, or in prose where it owes JSON."""
-        shape, language = plan.grammar.shape, plan.grammar.language
-        if shape.required:
-            return await self._planner.resume(plan, shape, thought)
-        if thought and not shape.answer:  # after that thought it has nothing left to say
-            opening = language.thinking.open if shape.thinking == "optional" else ""
-            thought = language.vocabulary.encode(opening + "\n\n")
+        spec, syntax = plan.grammar.spec, plan.grammar.syntax
+        if spec.required:
+            return await self._planner.resume(plan, spec, thought)
+        if thought and not spec.answer:  # after that thought it has nothing left to say
+            opening = syntax.thinking.open if spec.thinking == "optional" else ""
+            thought = syntax.vocabulary.encode(opening + "\n\n")
         # With tools still on offer it would only call again.
-        reply = TurnShape(answer=shape.answer, thinking=shape.thinking, text=shape.text)
+        reply = TurnSpec(answer=spec.answer, thinking=spec.thinking, text=spec.text)
         return await self._planner.resume(plan, reply, thought)
 
-    async def _read_stray(self, shape: TurnShape, stray: Stray) -> list[Piece]:
+    async def _read_stray(self, spec: TurnSpec, stray: Stray) -> list[Piece]:
         """Its calls, if the grammar would have allowed them in the format's own markup."""
-        grammar = await self._planner.grammar(TurnShape(shape.tools, max_calls=self._model.max_calls + 1))
+        grammar = await self._planner.grammar(TurnSpec(spec.tools, max_calls=self._model.max_calls + 1))
         if calls := await asyncio.to_thread(_calls, grammar, stray.text):
-            return calls[: shape.max_calls]
+            return calls[: spec.max_calls]
         return [Prose(stray.text)] if stray.place == "code" else []
 
     async def _ask_for_call(self, plan: Plan, stray: Stray, before: list[int]) -> Plan:
         """The model meant to call, so it writes its calls again under the grammar."""
-        language, forced = plan.grammar.language, replace(plan.grammar.shape, required=True, answer=None)
+        syntax, forced = plan.grammar.syntax, replace(plan.grammar.spec, required=True, answer=None)
         if stray.place == "thought":
             return await self._planner.resume(plan, forced, before)
-        prompt = plan.prompt + before + language.vocabulary.encode(language.format.between)
+        prompt = plan.prompt + before + syntax.vocabulary.encode(syntax.format.between)
         return await self._planner.resume(replace(plan, prompt=prompt), replace(forced, prefilled=False), None)
 
 
 def _calls(grammar: TurnGrammar, text: str) -> list[Piece]:
-    language, reader = grammar.language, Reader(grammar)
+    syntax, reader = grammar.syntax, Reader(grammar)
     with suppress(GrammarViolation):
-        pieces = reader.feed(language.vocabulary.encode(mended(language.format, text))) + reader.finish(cut=False)
-        if all(isinstance(piece, Written) for piece in pieces):
+        pieces = reader.feed(syntax.vocabulary.encode(in_own_markup(syntax.format, text))) + reader.finish(cut=False)
+        if all(isinstance(piece, RawJson) for piece in pieces):
             return pieces
     return []

@@ -4,17 +4,17 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 
-from gateway.turn.answer import AnswerStream
-from gateway.turn.checking import Checked, check
-from gateway.turn.eager import EagerCall, call_id
 from gateway.turn.generation import Generation
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.turn.repair import OutOfTokens, Refused, Repairer, Result, Said, failure
-from gateway.turn.scores import Scored, Scores
-from gateway.turn.stops import StopStrings, one_too_many
-from gateway.types import Call, End, Event, Reasoning, Request, Started, Text, Tool
-from grammars.turn.pieces import AnswerText, ArgumentText, Prose, Thought, Written
+from gateway.turn.repair.check import CheckedJson, check
+from gateway.turn.repair.repairer import OutOfTokens, Refused, Repairer, Result, TextInstead, failure
+from gateway.turn.stages.answer_stream import AnswerStream
+from gateway.turn.stages.eager import EagerCall, call_id
+from gateway.turn.stages.logprobs import LogprobAligner, LogprobBatch
+from gateway.turn.stages.stops import StopStrings, one_too_many
+from gateway.types import Call, End, Event, Omission, Reasoning, Request, Started, Text, Tool
+from grammars.turn.pieces import AnswerText, ArgumentText, Prose, RawJson, Thought
 
 
 class Turn:
@@ -29,18 +29,18 @@ class Turn:
         self._schemas = model.planner.schemas
         self._generation = Generation(model, request.client, plan.max_tokens)
         self._stops = StopStrings(request.stop)
-        self._scores = Scores()
+        self._logprobs = LogprobAligner()
         self.usage = self._generation.usage
         """It grows as the turn goes on, and holds what was spent even if the turn is cancelled."""
-        answer = plan.grammar.shape.answer
+        answer = plan.grammar.spec.answer
         self._answer = answer and AnswerStream(self._schemas, answer, request.streamed)
-        self._written: list[Written] = []
-        self._held: list[Checked] = []
+        self._written: list[RawJson] = []
+        self._held: list[CheckedJson] = []
         """From the first invalid call on, so that the order is kept."""
-        self._calls: list[Checked] = []
+        self._calls: list[CheckedJson] = []
         self._spoke = False
         self._cut = False
-        self._omitted: dict[str, int] = {}
+        self._omitted: tuple[Omission, ...] = ()
         self._repairer = Repairer(model, request, plan, self._generation)
 
     async def events(self) -> AsyncGenerator[Event]:
@@ -48,12 +48,12 @@ class Turn:
         said = []
         async with aclosing(self._write()) as events:
             async for event in events:
-                if self._plan.grammar.shape.text and isinstance(event, Text):
+                if self._plan.grammar.spec.text and isinstance(event, Text):
                     said.append(event.text)
                 if self._plan.logprobs is not None and isinstance(event, Text):
-                    event = Text(event.text, self._scores.take(event.text))
+                    event = Text(event.text, self._logprobs.take(event.text))
                 yield event
-        if grammar := self._plan.grammar.shape.text:
+        if grammar := self._plan.grammar.spec.text:
             await self._schemas.check_text(grammar, "".join(said), whole=not (self._cut or self._stops.matched))
         async with aclosing(self._mend()) as events:
             async for event in events:
@@ -67,8 +67,8 @@ class Turn:
                 match piece:
                     case Started():
                         yield piece
-                    case Scored(scores):
-                        self._scores.add(scores)
+                    case LogprobBatch(logprobs):
+                        self._logprobs.add(logprobs)
                     case Thought(text) if self._request.shows_reasoning:
                         yield Reasoning(text)
                     case Prose(text) if not self._answer and (text := self._stops.feed(text)):
@@ -81,7 +81,7 @@ class Turn:
                             yield Text(held)
                         if arguments := self._send_early(tool, text):
                             yield arguments
-                    case Written():
+                    case RawJson():
                         if text := self._stops.flush():
                             yield Text(text)
                         if event := await self._send_or_hold(piece):
@@ -102,11 +102,11 @@ class Turn:
                 self._eager = EagerCall(tool, self._plan.grammar.tools[tool])
         return self._eager.feed(text) if self._eager else None
 
-    async def _send_or_hold(self, written: Written) -> Event | None:
+    async def _send_or_hold(self, written: RawJson) -> Event | None:
         eager, self._eager = self._eager, None
         self._written.append(written)
         if one_too_many(self._written, self._model.max_calls):
-            self._cut, self._omitted = True, {"calls": 1}
+            self._cut, self._omitted = True, (Omission("calls"),)
             return None
         checked = await check(self._schemas, self._plan.grammar, written)
         if eager and eager.has_begun:
@@ -129,26 +129,26 @@ class Turn:
             others = [*self._calls, *(held for held in self._held if held.problem is None)]
             pinned = self._answer.pinned() if self._answer else None
             repair, result = await self._repairer.mend(checked, others, pinned)
-            if self._answer and isinstance(result, Checked) and result.tool is None:
+            if self._answer and isinstance(result, CheckedJson) and result.tool is None:
                 result = self._going_on(self._answer, checked, result)
             yield replace(repair, outcome="refused") if isinstance(result, Refused) else repair
             for event in self._send_result(result, repair.tries):
                 yield event
 
-    def _going_on(self, answer: AnswerStream, invalid: Checked, again: Checked) -> Result:
+    def _going_on(self, answer: AnswerStream, invalid: CheckedJson, again: CheckedJson) -> Result:
         """The part of a new answer that follows what has been sent."""
         rest = answer.continued(again.json)
-        return Refused(failure(invalid)) if rest is None else Checked(None, rest)
+        return Refused(failure(invalid)) if rest is None else CheckedJson(None, rest)
 
     def _send_result(self, result: Result, tries: int) -> Iterator[Event]:
         match result:
-            case Checked(tool=None):
+            case CheckedJson(tool=None):
                 if not self._spoke:  # a turn has one answer, however many calls it stands for
                     self._spoke = True
                     yield Text(result.json)
-            case Checked():
+            case CheckedJson():
                 yield self._let_out(result, tries)
-            case Said(text):
+            case TextInstead(text):
                 stops = StopStrings(self._request.stop)
                 if text := stops.feed(text) + stops.flush():
                     yield Text(f"\n\n{text}" if self._spoke else text)
@@ -158,7 +158,7 @@ class Turn:
             case Refused(error):
                 raise error
 
-    def _let_out(self, valid: Checked, repairs: int) -> Call:
+    def _let_out(self, valid: CheckedJson, repairs: int) -> Call:
         assert valid.tool
         self._calls.append(valid)
         return Call(call_id(), valid.tool, valid.json, repairs)

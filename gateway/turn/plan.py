@@ -4,26 +4,28 @@ import asyncio
 import json
 import logging
 import marshal
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
 from gateway.config import ModelConfig
 from gateway.errors import InvalidRequest, InvalidSchema
-from gateway.prompt.encoding import Context, Encoded
+from gateway.offload import Work, offload
+from gateway.prompt.encoder import Encoded, PromptEncoder
 from gateway.prompt.prompter import Prompter
 from gateway.prompt.selection import Selector
 from gateway.schemas.cache import COMPILE_SECONDS, Schemas
-from gateway.schemas.child import Source
-from gateway.schemas.pool import Overrun
-from gateway.turn.cues import cues
-from gateway.types import AnswerFormat, Image, Omission, Request, Tool
+from gateway.schemas.pool import WorkerLimitExceeded
+from gateway.schemas.worker import CompileJob
+from gateway.turn.draft_context import draft_context
+from gateway.types import AnswerFormat, DecodedImage, Omission, Request, Tool
 from grammars import CompiledSchema, SchemaError
-from grammars.drafting.hints import Cues
-from grammars.schema.lenient import Mode
+from grammars.drafting.hints import DraftContext
+from grammars.schema.emit.lenient import Mode
 from grammars.turn.grammar import GrammarError, TurnGrammar
-from grammars.turn.shape import TurnShape
+from grammars.turn.spec import TurnSpec
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,8 @@ REPLY_RESERVE = 1024
 _CACHE_CHARACTERS = 4 * 2**20
 _MATCHER_CHARACTERS = 30_000
 """What a matcher's fixed memory counts for, beside its grammar's length."""
-_LIGHT_ENTRIES, _LIGHT_BYTES = 100, 16_000
+_MANY_ENTRIES = 100
+"""Messages and tools. Past this a prompt is slow to render, however short they are."""
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,14 @@ class Plan:
     grammar: TurnGrammar
     max_tokens: int
     thinking_budget: int
-    cues: Cues
-    omitted: Mapping[str, int] = field(default_factory=dict)
-    """How many tools and messages the prompt leaves out, and how many results it shortens."""
-    left_out: Sequence[Omission] = ()
-    """All else of the request that the model does not get."""
+    draft_context: DraftContext
+    omissions: Sequence[Omission] = ()
+    """What the request holds and the model does not get."""
     eager: bool = False
     """Whether a call's arguments are read while they are written."""
     stops_early: bool = True
     """Whether the engine may stop on a token that, as a rule, only the call's closing marker can follow."""
-    images: Sequence[Image] = ()
+    images: Sequence[DecodedImage] = ()
     image_tokens: int = 0
     logprobs: int | None = None
 
@@ -78,28 +79,26 @@ class Planner:
         self._config = config
         self._max_tools = max_tools
         self._selector = selector
-        self._grammars: LRUCache[TurnShape, TurnGrammar] = LRUCache(_CACHE_CHARACTERS, _size)
+        self._grammars: LRUCache[TurnSpec, TurnGrammar] = LRUCache(_CACHE_CHARACTERS, _size)
 
     async def plan(self, request: Request, exact: bool = False) -> Plan:
         """Raises for any request that can be refused. With `exact`, the mask enforces bounds, and so changes values."""
         check_ids(request.sampling.logit_bias, self.prompter.vocabulary_size, "logit_bias")
         self._check_tools(request)
-        shape, broken = await self._shape(request, exact)
+        spec, broken = await self._spec(request, exact)
         if broken:
             request = replace(request, tools=tuple(tool for tool in request.tools if tool.name not in broken))
-        if self._selector is None and _light(request):
-            shape, encoded = self._encode(request, shape)
-        else:
-            shape, encoded = await asyncio.to_thread(self._encode, request, shape)
+        size = math.inf if self._selector else _prompt_bytes(request)
+        spec, encoded = await offload(Work.RENDER_PROMPT_BYTES, size, lambda: self._encode(request, spec))
         room = self._context() - len(encoded.ids) - encoded.prompt.image_tokens
         limit = min(request.max_tokens or room, room)
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
         budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
-        left_out = [*request.omitted, *(omission for message in request.messages for omission in message.omitted)]
-        left_out += (Omission("invalid_tools", name) for name in broken)
-        left_out += [Omission("reasoning")] * self.prompter.unseen_thoughts(request.messages, encoded.prompt)
-        grammar = await self.grammar(shape)
-        plan = Plan(encoded.ids, grammar, limit, budget, cues(request.messages), encoded.omitted, left_out)
+        omissions = [*encoded.omissions, *request.omissions]
+        omissions += (Omission("invalid_tools", name) for name in broken)
+        omissions += [Omission("reasoning")] * self.prompter.unseen_thoughts(request.messages, encoded.prompt)
+        grammar = await self.grammar(spec)
+        plan = Plan(encoded.ids, grammar, limit, budget, draft_context(request.messages), omissions)
         if encoded.prompt.images or request.logprobs is not None:
             images, tokens = encoded.prompt.images, encoded.prompt.image_tokens
             return replace(plan, images=images, image_tokens=tokens, logprobs=request.logprobs)
@@ -116,20 +115,20 @@ class Planner:
         offer = _offer(request, _callable(request))
         return await asyncio.to_thread(count)
 
-    async def grammar(self, shape: TurnShape) -> TurnGrammar:
-        if (grammar := self._grammars.get(shape)) is None:
-            grammar = await asyncio.to_thread(self._build_grammar, shape)
+    async def grammar(self, spec: TurnSpec) -> TurnGrammar:
+        if (grammar := self._grammars.get(spec)) is None:
+            grammar = await asyncio.to_thread(self._build_grammar, spec)
             if _size(grammar) <= _CACHE_CHARACTERS:
-                self._grammars[shape] = grammar
+                self._grammars[spec] = grammar
         return grammar
 
-    async def resume(self, plan: Plan, shape: TurnShape, thought: list[int] | None) -> Plan:
-        """The plan that goes on under `shape` from the end of `thought`, which it closes."""
-        prompt, thinking = plan.prompt, self.prompter.language.thinking
+    async def resume(self, plan: Plan, spec: TurnSpec, thought: list[int] | None) -> Plan:
+        """The plan that goes on under `spec` from the end of `thought`, which it closes."""
+        prompt, thinking = plan.prompt, self.prompter.syntax.thinking
         if thought is not None:
             prompt = prompt + thought + self.prompter.vocabulary.encode(thinking.close)
-        closed = thought is not None or shape.thinking == "closed"
-        grammar = await self.grammar(replace(shape, thinking="closed" if closed else None, resumed=True))
+        closed = thought is not None or spec.thinking == "closed"
+        grammar = await self.grammar(replace(spec, thinking="closed" if closed else None, resumed=True))
         limit = min(plan.max_tokens, self._context() - len(prompt) - plan.image_tokens)
         return replace(plan, prompt=prompt, grammar=grammar, max_tokens=limit, thinking_budget=0, stops_early=True)
 
@@ -140,19 +139,19 @@ class Planner:
             if self.prompter.vocabulary.split_text(tool.name)[1]:
                 raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
 
-    async def _shape(self, request: Request, exact: bool) -> tuple[TurnShape, list[str]]:
+    async def _spec(self, request: Request, exact: bool) -> tuple[TurnSpec, list[str]]:
         """With it, the tools whose schema is unusable. They are refused only if no other could be called."""
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
-        notation, form = self.prompter.language.notation, request.answer
+        notation, form = self.prompter.syntax.notation, request.answer
         choosing: Mode = "exact" if exact else "choosing"
         mode: Mode = choosing if exact or required else "lenient"
         if form and form.grammar and wanted:
             raise InvalidRequest(f"{form.param} cannot be combined with tools.", form.param)
-        sources = [Source(json.dumps(tool.parameters), mode, notation, tool.grammar) for tool in request.tools]
-        sources += [Source(json.dumps(form.schema), choosing, None, form.grammar)] if form else []
+        sources = [CompileJob(json.dumps(tool.parameters), mode, notation, tool.grammar) for tool in request.tools]
+        sources += [CompileJob(json.dumps(form.schema), choosing, None, form.grammar)] if form else []
         try:
             outcomes = await self.schemas.compile(sources)
-        except Overrun:
+        except WorkerLimitExceeded:
             raise InvalidSchema(
                 f"The request's schemas take too much memory, or over {COMPILE_SECONDS} s, to compile."
             ) from None
@@ -168,28 +167,28 @@ class Planner:
             raise next(refusal for name, refusal in refusals.items() if name in wanted)
         # One more than is sent, so that a turn that wanted more is known to be cut.
         max_calls = self._config.max_calls_per_turn + 1 if request.parallel and request.choice.mode != "named" else 1
-        shape = TurnShape(tuple(tools.items()), required, max_calls)
-        return _with_answer(shape, form, outcomes[-1]) if form else shape, list(refusals)
+        spec = TurnSpec(tuple(tools.items()), required, max_calls)
+        return _with_answer(spec, form, outcomes[-1]) if form else spec, list(refusals)
 
-    def _encode(self, request: Request, shape: TurnShape) -> tuple[TurnShape, Encoded]:
-        """The prompt, and `shape` as that prompt leaves it."""
-        names = dict(shape.tools)
+    def _encode(self, request: Request, spec: TurnSpec) -> tuple[TurnSpec, Encoded]:
+        """The prompt, and `spec` as that prompt leaves it."""
+        names = dict(spec.tools)
         shown = self._select(request, offer := _offer(request, names))
         request = replace(request, fit=request.fit or self._config.fit_context)
-        encoded = Context(self.prompter, self._context(), request.client).encode(request, shown)
+        encoded = PromptEncoder(self.prompter, self._context(), request.client).encode(request, shown)
         tools = tuple((tool.name, names[tool.name]) for tool in shown if tool.name in names)
-        omitted = {"tools": len(offer) - len(shown)} | encoded.omitted
+        unselected = [Omission("tools")] * (len(offer) - len(shown))
         return (
-            replace(shape, tools=tools, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill)),
-            replace(encoded, omitted={kind: count for kind, count in omitted.items() if count}),
+            replace(spec, tools=tools, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill)),
+            replace(encoded, omissions=[*unselected, *encoded.omissions]),
         )
 
     def _select(self, request: Request, offer: Sequence[Tool]) -> Sequence[Tool]:
         return self._selector.select(request, offer) if self._selector else offer
 
-    def _build_grammar(self, shape: TurnShape) -> TurnGrammar:
+    def _build_grammar(self, spec: TurnSpec) -> TurnGrammar:
         try:
-            return TurnGrammar(shape, self.prompter.language)
+            return TurnGrammar(spec, self.prompter.syntax)
         except GrammarError as error:
             raise InvalidSchema(f"The request's schemas are too large for one grammar: {error}", "tools") from None
 
@@ -199,26 +198,26 @@ def check_ids(ids: Iterable[int], size: int, param: str) -> None:
         raise InvalidRequest(f"{param}: this model's token ids are below {size}.", param)
 
 
-def _with_answer(shape: TurnShape, form: AnswerFormat, outcome: CompiledSchema | SchemaError) -> TurnShape:
+def _with_answer(spec: TurnSpec, form: AnswerFormat, outcome: CompiledSchema | SchemaError) -> TurnSpec:
     if isinstance(outcome, SchemaError):
         raise InvalidSchema(f"Invalid {'grammar' if form.grammar else 'schema'} for the answer {outcome}", form.param)
     if form.grammar:
-        return replace(shape, text=outcome)
-    return shape if shape.required else replace(shape, answer=outcome)
+        return replace(spec, text=outcome)
+    return spec if spec.required else replace(spec, answer=outcome)
 
 
 def _size(grammar: TurnGrammar) -> int:
     return len(grammar.lark) + len(grammar.sketch) + _MATCHER_CHARACTERS
 
 
-def _light(request: Request) -> bool:
-    """Whether its prompt takes a few milliseconds at most. Handing that to a thread costs more than it spares."""
-    if len(request.messages) + len(request.tools) > _LIGHT_ENTRIES or any(m.pictures for m in request.messages):
-        return False
+def _prompt_bytes(request: Request) -> float:
+    """Returns about how much there is to render, and infinity for a request that is slow for another reason."""
+    if len(request.messages) + len(request.tools) > _MANY_ENTRIES or any(m.pictures for m in request.messages):
+        return math.inf
     tools = [(tool.description, tool.parameters) for tool in request.tools]
     said = [(m.text, m.reasoning, [call.arguments for call in m.calls]) for m in request.messages]
     others = request.answer.schema if request.answer else None, request.prefill, request.template_variables
-    return len(marshal.dumps((tools, said, others))) <= _LIGHT_BYTES
+    return len(marshal.dumps((tools, said, others)))
 
 
 def _offer(request: Request, callable_: Container[str]) -> list[Tool]:

@@ -13,9 +13,9 @@ from llguidance import LLMatcher, LLParserLimits
 from grammars.custom.syntax import Syntax, parse
 from grammars.custom.writer import Writer
 from grammars.schema import CompiledSchema, SchemaError, Unsatisfiable, Validator, compile_arguments, compile_schema
+from grammars.schema.emit.rules import Rules
+from grammars.schema.emit.scalars.terminals import byte_tokenizer
 from grammars.schema.notation import JSON, RAW_ALPHABET, Notation, Quoting
-from grammars.schema.rules import Rules
-from grammars.schema.terminals import byte_tokenizer
 
 SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 _MAX_DEFINITIONS = 500
@@ -54,13 +54,13 @@ def compile_custom(syntax: str, definition: str, notation: Notation) -> Compiled
         SCHEMA, notation, (prefix, lambda rules, quoting: Writer(parsed, rules, quoting).write())
     )
     validator = InputValidator(compiled.validator.schema, plain.lark)
-    return replace(compiled, validator=validator, followed=compile_arguments(SCHEMA, notation))
+    return replace(compiled, validator=validator, reader_grammar=compile_arguments(SCHEMA, notation))
 
 
 def compile_text(syntax: str, definition: str) -> CompiledSchema:
     """The client's grammar over plain text, as for an answer that must match it."""
     compiled = _over_plain_text(parse(syntax, definition), _prefix(syntax, definition))
-    return replace(compiled, followed=replace(compiled, root="ANY_ANSWER?", rules={"ANY_ANSWER": "/(?s:.+)/"}))
+    return replace(compiled, reader_grammar=replace(compiled, root="ANY_ANSWER?", rules={"ANY_ANSWER": "/(?s:.+)/"}))
 
 
 def _over_plain_text(parsed: Syntax, prefix: str) -> CompiledSchema:

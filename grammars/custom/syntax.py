@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from grammars.schema import SchemaError, regex
+from grammars.schema import SchemaError
+from grammars.schema.normalize import regex
 
 MAX_CHARACTERS = 100_000
 _MAX_NESTING = 20

@@ -4,9 +4,10 @@ from graphlib import CycleError, TopologicalSorter
 
 from grammars import lark
 from grammars.custom.syntax import Choice, Expression, Pattern, Repeat, Syntax, names
-from grammars.schema import SchemaError, patterns
+from grammars.schema import SchemaError
+from grammars.schema.emit.rules import Rules
+from grammars.schema.emit.scalars import patterns
 from grammars.schema.notation import Alphabet, Quoting
-from grammars.schema.rules import Rules
 
 
 class Writer:

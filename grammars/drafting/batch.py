@@ -9,8 +9,8 @@ from cachetools import LRUCache
 from llguidance import LLTokenizer
 
 from grammars.drafting.drafter import Drafter
-from grammars.drafting.habits import Habits
 from grammars.drafting.hints import Hints
+from grammars.drafting.stats import ClientStats
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +38,16 @@ class Turn:
     prompt: Sequence[int]
     output: Sequence[int]
     drafter: Drafter | None = None
-    followed: int = 0
+    reader_grammar: int = 0
 
     def catch_up(self, drafter: Drafter) -> None:
-        drafter.follow(self.output[self.followed :])
-        self.followed = len(self.output)
+        drafter.follow(self.output[self.reader_grammar :])
+        self.reader_grammar = len(self.output)
 
 
 class Batch:
     def __init__(self) -> None:
-        self._habits: LRUCache[str, Habits] = LRUCache(MAX_CLIENTS)
+        self._habits: LRUCache[str, ClientStats] = LRUCache(MAX_CLIENTS)
         self._turns: dict[str, Turn] = {}
 
     def add(self, id_: str, turn: Turn) -> None:
@@ -57,7 +57,7 @@ class Batch:
         if turn := self._turns.get(id_):
             with self._contained(id_):
                 if turn.drafter is None:
-                    habits = self._habits[turn.client] = self._habits.get(turn.client) or Habits()
+                    habits = self._habits[turn.client] = self._habits.get(turn.client) or ClientStats()
                     turn.drafter = Drafter(Hints(*turn.hints), turn.prompt, tokenizer, habits)
                 turn.catch_up(turn.drafter)
                 return turn.drafter.draft(most, least_chance)

@@ -8,10 +8,10 @@ from llguidance import LLTokenizer
 
 from grammars.drafting import lookup
 from grammars.drafting.guesser import Guesser
-from grammars.drafting.habits import Guess, Habits, Notes
 from grammars.drafting.hints import CUES, SKETCH, Hints
-from grammars.drafting.places import Place
-from grammars.drafting.walk import Walk
+from grammars.drafting.states import DraftState
+from grammars.drafting.stats import ClientStats, Guess, TurnMemory
+from grammars.drafting.walk import StateGraph
 from grammars.vocabulary import Vocabulary
 
 _CHARACTERS_A_TOKEN = 5
@@ -19,20 +19,20 @@ _CACHE_CHARACTERS, _ENTRY_CHARACTERS = 4 * 2**20, 2000
 
 
 @cached(LRUCache(_CACHE_CHARACTERS, lambda prepared: prepared[2]))
-def _prepare(sketch: str, tokenizer: LLTokenizer) -> tuple[Walk, Vocabulary, int]:
+def _prepare(sketch: str, tokenizer: LLTokenizer) -> tuple[StateGraph, Vocabulary, int]:
     """The number is what the other two count for in the cache."""
     parsed = SKETCH.validate_json(sketch)
-    return Walk(parsed), Vocabulary(tokenizer, parsed.controls, ()), len(sketch) + _ENTRY_CHARACTERS
+    return StateGraph(parsed), Vocabulary(tokenizer, parsed.controls, ()), len(sketch) + _ENTRY_CHARACTERS
 
 
 class Drafter:
     """`habits` belongs to the client that asks, and learns from this turn."""
 
-    def __init__(self, hints: Hints, prompt: Sequence[int], tokenizer: LLTokenizer, habits: Habits) -> None:
+    def __init__(self, hints: Hints, prompt: Sequence[int], tokenizer: LLTokenizer, habits: ClientStats) -> None:
         self._walk, self._vocabulary, _ = _prepare(hints.sketch, tokenizer)
         self._tokenizer = tokenizer
         self._habits = habits
-        self._notes = Notes(habits)
+        self._notes = TurnMemory(habits)
         cues = CUES.validate_json(hints.cues)
         start = len(prompt) - cues.head
         context = tokenizer.decode_bytes(list(prompt[max(start - lookup.WINDOW // 3, 0) : start]))
@@ -40,7 +40,7 @@ class Drafter:
             self._walk.sketch, cues, context[-lookup.WINDOW :].decode(errors="ignore"), habits.chances
         )
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._place: Place = self._walk.prose
+        self._place: DraftState = self._walk.prose
         self._unread = ""
         self._guesses: list[Guess] = []
         self.follow(prompt[start:])

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from grammars.drafting.habits import Guess, Notes, Reason
-from grammars.drafting.hints import Cues, Node, Sketch
+from grammars.drafting.hints import DraftContext, Node, SchemaSummary
 from grammars.drafting.lookup import Lookup
 from grammars.drafting.mentions import MINOR_WORDS, Mentions, plain_number, stems
+from grammars.drafting.stats import Guess, Reason, TurnMemory
 
 END = "\0"
 """Stands for the end of an object among its keys, and for the end of a value after its text."""
@@ -27,7 +27,7 @@ _CODE = re.compile(r"[(={\n\\]|: ")
 _LISTED = re.compile(r"\W{0,2}(?:,|,? and|,? or) ?\W{0,2}")
 
 
-class Spot(NamedTuple):
+class ValueSlot(NamedTuple):
     """Where a value stands. `path` is the same in every turn that writes this argument of this tool."""
 
     node: Node
@@ -35,22 +35,22 @@ class Spot(NamedTuple):
     path: int
     listed: bool = False
 
-    def member(self, key: str, sketch: Sketch) -> "Spot":
-        return Spot(sketch.node(self.node.members.get(key)), key, hash((self.path, key)))
+    def member(self, key: str, sketch: SchemaSummary) -> "ValueSlot":
+        return ValueSlot(sketch.node(self.node.members.get(key)), key, hash((self.path, key)))
 
-    def item(self, sketch: Sketch) -> "Spot":
-        return Spot(sketch.node(self.node.item), self.key, hash((self.path,)), listed=True)
+    def item(self, sketch: SchemaSummary) -> "ValueSlot":
+        return ValueSlot(sketch.node(self.node.item), self.key, hash((self.path,)), listed=True)
 
 
 class Guesser:
-    def __init__(self, sketch: Sketch, cues: Cues, prompt: str, chances: Mapping[Reason, float]) -> None:
+    def __init__(self, sketch: SchemaSummary, cues: DraftContext, prompt: str, chances: Mapping[Reason, float]) -> None:
         self.sketch = sketch
         self.lookup = Lookup()
         self._cues = cues
         self._prompt = prompt
         self._chances = chances
 
-    def tool(self, begun: str, notes: Notes) -> Guess | None:
+    def tool(self, begun: str, notes: TurnMemory) -> Guess | None:
         fitting = [name for name in self.sketch.tools if name.startswith(begun)]
         if len(fitting) < 2:
             return Guess(fitting[0], Reason.ONLY_NAME) if fitting else None
@@ -60,11 +60,11 @@ class Guesser:
         *_, (second, _), (first, name) = sorted((self._relevance(name, notes), name) for name in fitting)
         return Guess(name, Reason.NAMED_TOOL if first > second + 0.5 else Reason.SOME_NAME)
 
-    def saw_tool(self, name: str, notes: Notes) -> None:
+    def saw_tool(self, name: str, notes: TurnMemory) -> None:
         notes.note(("tool after", notes.tools[-1] if notes.tools else self._cues.last_tool), name)
         notes.tools = (*notes.tools[-7:], name)
 
-    def key(self, spot: Spot, written: tuple[str, ...], begun: str | None, notes: Notes) -> Guess | None:
+    def key(self, spot: ValueSlot, written: tuple[str, ...], begun: str | None, notes: TurnMemory) -> Guess | None:
         """The next key, or `END`. Once `begun` is a string, the model has chosen to write a key."""
         node, taken = spot.node, set(written)
         fitting = [key for key in node.members if key not in taken and key.startswith(begun or "")]
@@ -82,10 +82,10 @@ class Guesser:
             return Guess(END, Reason.LAST_KEY if node.members and not fitting else Reason.ENOUGH_KEYS)
         return Guess(fitting[0], Reason.SOME_NAME) if fitting else None
 
-    def saw_key(self, spot: Spot, written: tuple[str, ...], key: str, notes: Notes) -> None:
+    def saw_key(self, spot: ValueSlot, written: tuple[str, ...], key: str, notes: TurnMemory) -> None:
         notes.note(("key after", spot.path, written[-1:]), key)
 
-    def lists_more(self, notes: Notes) -> bool:
+    def lists_more(self, notes: TurnMemory) -> bool:
         """Whether the user's message goes on from the latest value as a list does."""
         mentions, index = self._mentions.all, notes.used[-1] + 1 if notes.used else 0
         if not 0 < index < len(mentions) or index in notes.used:
@@ -94,13 +94,13 @@ class Guesser:
         between = self._mentions.said[latest.end : following.start]
         return latest.number == following.number and _LISTED.fullmatch(between) is not None
 
-    def value(self, spot: Spot, begun: str, notes: Notes) -> Guess | None:
+    def value(self, spot: ValueSlot, begun: str, notes: TurnMemory) -> Guess | None:
         """A whole value that starts with `begun`, from the likeliest source that has one."""
         offers = [offer for offer in self._offers(spot, begun, notes) if offer.text.startswith(begun)]
         best = max(offers, key=lambda offer: self._chances[offer.reason], default=None)
         return Guess(best.text, Reason.BEGUN_MENTION) if best and begun else best
 
-    def saw_value(self, spot: Spot, text: str, notes: Notes) -> None:
+    def saw_value(self, spot: ValueSlot, text: str, notes: TurnMemory) -> None:
         indexes = self._mentions.by_text.get(plain_number(text), ())
         if unused := [index for index in indexes if index not in notes.used]:
             notes.used = (*notes.used[-_MAX_USED:], unused[0])
@@ -115,7 +115,7 @@ class Guesser:
             origin = _SAID
         notes.note(("origin", spot.path), origin)
 
-    def is_copied(self, spot: Spot, notes: Notes) -> bool:
+    def is_copied(self, spot: ValueSlot, notes: TurnMemory) -> bool:
         """Whether this argument last held code, or other text that is not the user's."""
         return notes.recall(("origin", spot.path)) == _COPIED
 
@@ -146,7 +146,7 @@ class Guesser:
         escaped_sources = (self._cues.earlier, self._escaped_prompt) if escaped else ()
         return self.lookup.sequel(tail, (*escaped_sources, self._prompt))
 
-    def _offers(self, spot: Spot, begun: str, notes: Notes) -> Iterator[Guess]:
+    def _offers(self, spot: ValueSlot, begun: str, notes: TurnMemory) -> Iterator[Guess]:
         node = spot.node
         if node.choices:
             fitting = [choice for choice in node.choices if choice.startswith(begun)]
@@ -167,7 +167,7 @@ class Guesser:
         if end and (found := _LABELLED.match(self._mentions.said, end)):
             yield Guess(found[1], Reason.LABELLED_WORDS)
 
-    def _mention(self, spot: Spot, begun: str, notes: Notes) -> Guess | None:
+    def _mention(self, spot: ValueSlot, begun: str, notes: TurnMemory) -> Guess | None:
         """The unused mention that is nearest to the key's name, or else the one after the latest that was used."""
         mentions, number, used = self._mentions.all, spot.node.kind == "number", set(notes.used)
         any_kind = spot.node.kind == "unknown"
@@ -189,7 +189,7 @@ class Guesser:
         following = next((index for index in candidates if index > latest), candidates[0])
         return Guess(mentions[following].text, Reason.NEXT_NUMBER if number else Reason.NEXT_PHRASE)
 
-    def _mentioned(self, spot: Spot, notes: Notes) -> bool:
+    def _mentioned(self, spot: ValueSlot, notes: TurnMemory) -> bool:
         """Whether the user seems to give this optional argument."""
         if self._mentioned_choice(spot.node.choices) or not stems(spot.key).isdisjoint(self._mentions.stems):
             return True
@@ -199,7 +199,7 @@ class Guesser:
         mentioned = (choice for choice in choices if (words := stems(choice)) and words <= self._mentions.stems)
         return max(mentioned, key=len, default=None)
 
-    def _relevance(self, name: str, notes: Notes) -> float:
+    def _relevance(self, name: str, notes: TurnMemory) -> float:
         said, keys = self._mentions.stems, self.sketch.node(self.sketch.tools[name]).members
         score = len(stems(name) & said) - len(stems(name) - said) / 4
         score += sum(0.5 for key in keys if not stems(key).isdisjoint(said))

@@ -36,7 +36,7 @@ UNKNOWN = Node()
 
 
 @dataclass(frozen=True, eq=False)
-class Sketch:
+class SchemaSummary:
     format: CallFormat
     controls: dict[str, int]
     """The control tokens in the format's markup."""
@@ -49,7 +49,7 @@ class Sketch:
 
 
 @dataclass(frozen=True)
-class Cues:
+class DraftContext:
     """What the prompt holds too, but in the template's own markup."""
 
     said: str = ""
@@ -66,4 +66,4 @@ class Cues:
         return CUES.dump_json(self, exclude_defaults=True).decode()
 
 
-SKETCH, CUES = TypeAdapter(Sketch), TypeAdapter(Cues)
+SKETCH, CUES = TypeAdapter(SchemaSummary), TypeAdapter(DraftContext)

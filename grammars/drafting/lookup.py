@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from os.path import commonprefix
 
-from grammars.drafting.habits import Guess, Reason
+from grammars.drafting.stats import Guess, Reason
 
 TAIL = 48
 """The characters that are compared. A longer match is no likelier to go on."""

@@ -7,9 +7,9 @@ from functools import lru_cache
 from os.path import commonprefix
 
 from grammars.drafting import lookup
-from grammars.drafting.guesser import END, Guesser, Spot, escape
-from grammars.drafting.habits import Guess, Notes, Reason
-from grammars.drafting.places import Lost, Markup, Place, Step, rest_of
+from grammars.drafting.guesser import END, Guesser, ValueSlot, escape
+from grammars.drafting.states import DraftState, Markup, OffFormat, Step, rest_of
+from grammars.drafting.stats import Guess, Reason, TurnMemory
 from grammars.formats import Keyed
 
 _MAX_DEPTH = 24
@@ -34,7 +34,7 @@ class Style:
 
     def deeper(self) -> "Style":
         if self.depth > _MAX_DEPTH:
-            raise Lost
+            raise OffFormat
         return Style(self.name, self.quote, self.raw, self.depth + 1)
 
     def habit(self, role: str) -> tuple[str, int, str]:
@@ -49,13 +49,13 @@ class Style:
 class Value:
     """Before a value, or in a number or a keyword. `role` says what stands before it, and `space` is the usual gap."""
 
-    spot: Spot
+    spot: ValueSlot
     style: Style
-    then: Place
+    then: DraftState
     role: str = "whole"
     space: str = ""
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         found = _SCALAR.match(text)
         assert found
         space, word = found.groups()
@@ -76,9 +76,9 @@ class Value:
         if opened := next((mark for mark in (quote, "'") if rest.startswith(mark)), None):
             notes.note((self.style.name, "quote"), opened)
             return String(self.spot, opened, not self.style.raw, self.then), rest[len(opened) :]
-        raise Lost
+        raise OffFormat
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         begun, kind = text.lstrip(), self.spot.node.kind
         if not begun:
             space = notes.recall(self.style.habit(self.role), self.space)
@@ -103,14 +103,14 @@ class Value:
 
 @dataclass(slots=True)
 class String:
-    spot: Spot
+    spot: ValueSlot
     closer: str
     escaped: bool
-    then: Place
+    then: DraftState
     long: bool = False
     """Its start has been let go, so that each step reads only what is new."""
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         if (end := self._end(text)) >= 0:
             guesser.saw_value(self.spot, text[:end], notes)
             return self.then, text[end + len(self.closer) :]
@@ -120,7 +120,7 @@ class String:
         assert content
         return replace(self, long=True), text[content.end() :]
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         closing = next((self.closer[:n] for n in range(len(self.closer), 1, -1) if text.endswith(self.closer[:n])), "")
         if closing:
             yield Guess(self.closer[len(closing) :], Reason.MARKUP)
@@ -162,11 +162,11 @@ def _content(quote: str, escaped: bool) -> re.Pattern[str]:
 class Items:
     """At an array's opening bracket, or after one of its items."""
 
-    item: Spot
+    item: ValueSlot
     style: Style
-    then: Place
+    then: DraftState
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         found = _ARRAY_MARK.match(text)
         assert found
         rest = text[found.end() :]
@@ -179,10 +179,10 @@ class Items:
                 notes.note(self.style.habit("]"), found[0])
                 return self.then, rest
         if rest:
-            raise Lost
+            raise OffFormat
         return None
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         if not text and guesser.lists_more(notes):
             yield Guess(",", Reason.LISTED_ITEM)
         else:
@@ -193,12 +193,12 @@ class Items:
 class Members:
     """At an object's opening brace, or after one of its values."""
 
-    spot: Spot
+    spot: ValueSlot
     style: Style
-    then: Place
+    then: DraftState
     written: tuple[str, ...] = ()
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         if found := _MEMBER.match(text):
             lead, key, _ = found.groups()
             notes.note(self.style.habit("," if self.written else "{"), lead)
@@ -212,10 +212,10 @@ class Members:
                 notes.note(self.style.habit("}"), found[0])
             return self.then, text[found.end() :]
         if text.strip() and not _BEGUN_MEMBER.fullmatch(text):
-            raise Lost
+            raise OffFormat
         return None
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         lead, found = self._usual_lead(notes), _BEGUN_MEMBER.fullmatch(text)
         if text.isspace():  # only a closing brace has space before it
             key: Guess | None = Guess(END, Reason.MARKUP)
@@ -232,7 +232,7 @@ class Members:
             quote = lead[-1] if lead[-1] in "\"'" else ""
             yield Guess(rest_of(f"{lead}{key.text}{quote}:", text), key.reason)
 
-    def _usual_lead(self, notes: Notes) -> str:
+    def _usual_lead(self, notes: TurnMemory) -> str:
         """What stands before the next key. An object that opens on a new line gives each key one."""
         style = self.style
         first = notes.recall(style.habit("{"), "{" if style.raw else '{"')
@@ -245,13 +245,13 @@ class Members:
 class Listing:
     """Between arguments that are written one by one. `close` ends the call."""
 
-    spot: Spot
+    spot: ValueSlot
     keyed: Keyed
     close: str
-    then: Place
+    then: DraftState
     written: tuple[str, ...] = ()
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         keyed, (lead, close) = self.keyed, self._markup()
         if text.startswith(close):
             guesser.saw_key(self.spot, self.written, END, notes)
@@ -260,7 +260,7 @@ class Listing:
             return None
         key, mark, rest = text.removeprefix(lead).partition(keyed.before_value[0])
         if not text.startswith(lead) or len(key) > _SHORT_VALUE:
-            raise Lost
+            raise OffFormat
         spot, rest = self.spot.member(key, guesser.sketch), mark + rest
         after = Listing(self.spot, keyed, self.close, self.then, (*self.written[-_MAX_KEYS:], key))
         for before, raw in self._ways(spot):
@@ -271,10 +271,10 @@ class Listing:
                 style = Style("argument", keyed.quote or '"', raw=keyed.values == "quoted")
                 return Value(spot, style, Markup(((keyed.after_value, after),))), rest[len(before) :]
         if not any(before.startswith(rest) for before, _ in self._ways(spot)):
-            raise Lost
+            raise OffFormat
         return None
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         lead, close = self._markup()
         if not close.startswith(text):
             begun = text[len(lead) :].partition(self.keyed.before_value[0])[0]
@@ -295,7 +295,7 @@ class Listing:
         keyed = self.keyed
         return (keyed.separator, self.close) if self.written else (keyed.open, keyed.empty + self.close)
 
-    def _ways(self, spot: Spot) -> list[tuple[str, bool]]:
+    def _ways(self, spot: ValueSlot) -> list[tuple[str, bool]]:
         """The markup before a value, and whether raw text follows it. The likelier comes first."""
         keyed = self.keyed
         if keyed.before_string is None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from grammars.drafting import lookup
-from grammars.drafting.guesser import Guesser, Spot
-from grammars.drafting.habits import Guess, Notes, Reason
-from grammars.drafting.hints import Sketch
-from grammars.drafting.places import Lost, Markup, Place, Step
+from grammars.drafting.guesser import Guesser, ValueSlot
+from grammars.drafting.hints import SchemaSummary
+from grammars.drafting.states import DraftState, Markup, OffFormat, Step
+from grammars.drafting.stats import Guess, Reason, TurnMemory
 from grammars.drafting.values import Listing, Style, Value
 from grammars.formats import ID, INDEX, NAME
 from grammars.vocabulary import any_of
@@ -19,14 +19,14 @@ _ID = re.compile(r"[\w-]{0,40}")
 _ANSWER = r"(?:\A|(?<=[\n>]))[ \t]*(?=[{\[])"
 
 
-class Walk:
+class StateGraph:
     """The places that all turns with one sketch share."""
 
-    def __init__(self, sketch: Sketch) -> None:
+    def __init__(self, sketch: SchemaSummary) -> None:
         self.sketch = sketch
         self.format = format_ = sketch.format
         self.prose = Prose(self)
-        self.openings: dict[str, Place] = {}
+        self.openings: dict[str, DraftState] = {}
         """Each way in which a call starts, up to its name."""
         heads = [head.lstrip() for head in format_.first + format_.other_first + format_.strays if sketch.tools]
         heads = [head for head in heads if not head.startswith(NAME)]
@@ -37,32 +37,32 @@ class Walk:
             self.openings[text] = then
         self.start = re.compile(any_of(self.openings) + ("" if sketch.answer is None else f"|{_ANSWER}"))
 
-    def advance(self, place: Place, text: str, guesser: Guesser, notes: Notes) -> Step:
+    def advance(self, place: DraftState, text: str, guesser: Guesser, notes: TurnMemory) -> Step:
         try:
             while step := place.read(text, guesser, notes):
                 place, text = step
-        except Lost:
+        except OffFormat:
             return self.prose, text[-lookup.TAIL :].replace("{", " ").replace("[", " ")
         return place, text
 
-    def fixed(self, markup: str, then: Place) -> tuple[str, Place]:
+    def fixed(self, markup: str, then: DraftState) -> tuple[str, DraftState]:
         """`markup` up to a call's id or number, and the place after that."""
         before, found, after = markup.replace(INDEX, ID).partition(ID)
         return before, Id(Markup((self.fixed(after, then),))) if found else then
 
-    def arguments(self, name: str) -> Place:
-        spot, keyed = Spot(self.sketch.node(self.sketch.tools.get(name)), name, hash(name)), self.format.keyed
+    def arguments(self, name: str) -> DraftState:
+        spot, keyed = ValueSlot(self.sketch.node(self.sketch.tools.get(name)), name, hash(name)), self.format.keyed
         if keyed:
             return Listing(spot, keyed, self.format.close[0], self._after_call)
         return Value(spot, Style("call"), Markup(tuple(self.fixed(c, self._after_call) for c in self.format.close)))
 
     @cached_property
-    def answer(self) -> Place:
+    def answer(self) -> DraftState:
         node = self.sketch.node(self.sketch.answer)
-        return Value(Spot(node, "", hash(tuple(node.members))), Style("answer"), Done(self))
+        return Value(ValueSlot(node, "", hash(tuple(node.members))), Style("answer"), Done(self))
 
     @cached_property
-    def _after_call(self) -> Place:
+    def _after_call(self) -> DraftState:
         """Whether another call follows is left to the model's own token, unless there is markup to end the calls."""
         format_ = self.format
         if not format_.next:
@@ -76,9 +76,9 @@ class Walk:
 
 @dataclass(slots=True)
 class Prose:
-    walk: Walk
+    walk: StateGraph
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         walk = self.walk
         found = walk.start.search(text)
         if found and found[0] in walk.openings:
@@ -88,7 +88,7 @@ class Prose:
         # The space keeps a bracket from passing for the start of an answer.
         return (self, " " + text[-2 * lookup.TAIL :]) if len(text) > 4 * lookup.TAIL else None
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         if begun := self._begun_opening(text):
             opening, length = begun
             trigger = self.walk.format.trigger
@@ -110,11 +110,11 @@ class Prose:
 
 @dataclass(slots=True)
 class Name:
-    walk: Walk
+    walk: StateGraph
     tails: tuple[str, ...]
     """The spellings of what stands between a name and its arguments."""
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         found = _NAME.match(text)
         assert found
         if found.end() == len(text):
@@ -122,26 +122,26 @@ class Name:
         guesser.saw_tool(found[0], notes)
         return self._after(found[0]), text[found.end() :]
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         if tool := guesser.tool(text, notes):
             yield Guess(tool.text[len(text) :], tool.reason)
             yield from self._after(tool.text).guess("", guesser, notes)
 
-    def _after(self, name: str) -> Place:
+    def _after(self, name: str) -> DraftState:
         arguments = self.walk.arguments(name)
         return Markup(tuple(self.walk.fixed(tail, arguments) for tail in self.tails))
 
 
 @dataclass(slots=True)
 class Id:
-    then: Place
+    then: DraftState
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         found = _ID.match(text)
         assert found
         return (self.then, text[found.end() :]) if found.end() < len(text) else None
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         yield from ()
 
 
@@ -149,11 +149,11 @@ class Id:
 class Done:
     """The turn may end here. The engine gives one token beyond every draft, so the end itself needs none."""
 
-    walk: Walk
-    otherwise: Place | None = None
+    walk: StateGraph
+    otherwise: DraftState | None = None
 
-    def read(self, text: str, guesser: Guesser, notes: Notes) -> Step | None:
+    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
         return (self.otherwise or self.walk.prose, text) if text else None
 
-    def guess(self, text: str, guesser: Guesser, notes: Notes) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
         yield from ()

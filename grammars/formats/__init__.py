@@ -69,20 +69,20 @@ class CallFormat:
     """Markup that may stand around a whole reply, the outermost first. It is no part of the reply."""
 
     @property
-    def framed(self) -> bool:
+    def has_message_headers(self) -> bool:
         return bool(self.text_open.strip())
 
     @cached_property
     def trigger(self) -> str:
         """What tells a call from text. In a framed format the header does."""
         head = self.first[0].lstrip()
-        return "" if self.framed else marker_of(head) or head.partition(NAME)[0]
+        return "" if self.has_message_headers else marker_of(head) or head.partition(NAME)[0]
 
     @cached_property
     def triggers(self) -> dict[str, list[str]]:
         """Each marker that starts a call after any text, and the spellings of the head's rest."""
         found: dict[str, list[str]] = {}
-        for head in () if self.framed else map(str.lstrip, self.first + self.other_first):
+        for head in () if self.has_message_headers else map(str.lstrip, self.first + self.other_first):
             if marker := marker_of(head):
                 found.setdefault(marker, []).append(head.removeprefix(marker))
         return found
@@ -90,7 +90,7 @@ class CallFormat:
     @cached_property
     def unmarked(self) -> list[str]:
         """The heads that have no marker, and so start a call only at the start of a reply."""
-        heads = () if self.framed else map(str.lstrip, self.first + self.other_first)
+        heads = () if self.has_message_headers else map(str.lstrip, self.first + self.other_first)
         return [head for head in heads if not marker_of(head)]
 
     @property
@@ -98,7 +98,7 @@ class CallFormat:
         return self.trigger in self.triggers
 
     @cached_property
-    def further(self) -> list[str]:
+    def next_heads(self) -> list[str]:
         """The heads of a call that follows another, with any spacing before them."""
         heads = (self.next, *self.other_next) if self.next else ()
         return list(dict.fromkeys(map(spaced, heads)))

@@ -14,7 +14,9 @@ from grammars.formats import GAP, NAME, CallFormat, marker_of
 
 
 def with_departures(format_: CallFormat) -> CallFormat:
-    return _with_messages(format_) if format_.framed else _with_unwrapped(_with_lists(_with_titles(format_)))
+    return (
+        _with_messages(format_) if format_.has_message_headers else _with_unwrapped(_with_lists(_with_titles(format_)))
+    )
 
 
 def _with_messages(format_: CallFormat) -> CallFormat:
@@ -50,7 +52,7 @@ def _with_unwrapped(format_: CallFormat) -> CallFormat:
     return format_
 
 
-def mended(format_: CallFormat, text: str) -> str:
+def in_own_markup(format_: CallFormat, text: str) -> str:
     """Calls that may be strays, in the format's own markup."""
     text = text.lstrip()
     if not format_.strays:

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from grammars import lark
-from grammars.schema import dialect, limits, validator
-from grammars.schema.algebra import Algebra
+from grammars.schema import limits, validator
+from grammars.schema.algebra.combinators import Algebra
+from grammars.schema.algebra.keywords import term_of
+from grammars.schema.algebra.shapes import Shape
+from grammars.schema.emit.layouts import Layouts
+from grammars.schema.emit.lenient import Mode
+from grammars.schema.emit.rules import StringWriter, depth
+from grammars.schema.emit.writer import Writer
 from grammars.schema.errors import SchemaError, Unsatisfiable
-from grammars.schema.keywords import term_of
-from grammars.schema.layouts import Layouts
-from grammars.schema.lenient import Mode
+from grammars.schema.normalize import dialect
 from grammars.schema.notation import JSON, Notation
 from grammars.schema.outline import Outline
-from grammars.schema.rules import StringWriter, depth
-from grammars.schema.shapes import Shape
-from grammars.schema.writer import Writer
 
 __all__ = ["CompiledSchema", "SchemaError", "Unsatisfiable", "Validator", "compile_arguments", "compile_schema"]
 
@@ -53,7 +54,7 @@ class CompiledSchema:
     """Where a notation writes strings raw: the kinds of value that each argument can have."""
     outline: Outline
     mode: Mode
-    followed: "CompiledSchema | None" = None
+    reader_grammar: "CompiledSchema | None" = None
     """A cheap grammar that allows more, for a reader to follow in this one's place. The validator has the rest."""
 
     @property

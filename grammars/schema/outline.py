@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from grammars.schema import numbers
-from grammars.schema.layouts import Layouts
-from grammars.schema.shapes import ANYTHING, Array, Keyword, Number, Object, String, Term
+from grammars.schema.algebra.shapes import ANYTHING, Array, Keyword, Number, Object, String, Term
+from grammars.schema.emit.layouts import Layouts
+from grammars.schema.emit.scalars import numbers
 
 
 class Slot(NamedTuple):
@@ -62,7 +62,7 @@ def _slot(layouts: Layouts, term: Term, indexes: Mapping[Term, int]) -> Slot:
 
 
 @dataclass(frozen=True)
-class Place:
+class OutlineCursor:
     """The slots of which one must fit a value. Under a union there are several."""
 
     outline: Outline

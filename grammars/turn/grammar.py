@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from llguidance import LLMatcher, LLParserLimits
 
-from grammars.drafting.sketching import sketch
 from grammars.formats import ANY_HOLE, NAME, marker_of
 from grammars.formats.writing import fill
-from grammars.turn.language import Language
-from grammars.turn.shape import TurnShape
-from grammars.turn.writer import Writer, answers_directly, call_limit, odd_names
+from grammars.turn.draft_hints import sketch
+from grammars.turn.spec import TurnSpec
+from grammars.turn.syntax import ModelSyntax
+from grammars.turn.write.turn import Writer, answers_directly, call_limit, odd_names
 
 _MAX_STOP_TOKENS = 32
 """vLLM limits them. The lowest ids are the commonest tokens."""
@@ -23,34 +23,34 @@ class GrammarError(ValueError):
 class TurnGrammar:
     """A turn's grammar, proven to start under the limits that engines give llguidance."""
 
-    def __init__(self, shape: TurnShape, language: Language) -> None:
-        self.shape = shape
-        self.language = language
-        self.tools = dict(shape.tools)
-        self.max_calls = call_limit(shape, language)
-        self.direct_answer = answers_directly(shape, language)
-        self.odd_names = odd_names(shape)
+    def __init__(self, spec: TurnSpec, syntax: ModelSyntax) -> None:
+        self.spec = spec
+        self.syntax = syntax
+        self.tools = dict(spec.tools)
+        self.max_calls = call_limit(spec, syntax)
+        self.direct_answer = answers_directly(spec, syntax)
+        self.odd_names = odd_names(spec)
         self.stray_starts = self._stray_starts()
-        self.lark = Writer(shape, language).write()
+        self.lark = Writer(spec, syntax).write()
         self.head, rest = self._forced_head()
-        self.after_head = Writer(shape, language, rest).write() if self.head else self.lark
+        self.after_head = Writer(spec, syntax, rest).write() if self.head else self.lark
         """The grammar of what follows the tokens `head`, which the prompt can hold in the model's place."""
         self.last_tokens = self._last_tokens()
         """A token that only ever ends the turn's one call. An engine that stops on it saves the step for EOS."""
         self.next_to_last = self._next_to_last()
         """Tokens after which, as a rule, only that last token can come. Stopping on them saves its step too."""
-        self.sketch = sketch(shape, language)
+        self.sketch = sketch(spec, syntax)
         """What an engine drafts from, as JSON."""
         self._matcher = self._started(self.lark)
-        if shape.text or any(tool.followed for _, tool in shape.tools):
+        if spec.text or any(tool.reader_grammar for _, tool in spec.tools):
             # llguidance holds the GIL as it takes a token, and under a client's own grammar that can take seconds.
-            tools = tuple((name, tool.followed or tool) for name, tool in shape.tools)
-            cheap = replace(shape, tools=tools, text=shape.text and shape.text.followed)
-            self._matcher = self._started(Writer(cheap, language).write())
+            tools = tuple((name, tool.reader_grammar or tool) for name, tool in spec.tools)
+            cheap = replace(spec, tools=tools, text=spec.text and spec.text.reader_grammar)
+            self._matcher = self._started(Writer(cheap, syntax).write())
 
     def _started(self, lark: str) -> LLMatcher:
         limits = LLParserLimits(verbose_errors=False)
-        matcher = LLMatcher(self.language.vocabulary.tokenizer, lark, log_level=0, limits=limits)
+        matcher = LLMatcher(self.syntax.vocabulary.tokenizer, lark, log_level=0, limits=limits)
         matcher.compute_bitmask()
         if matcher.is_error():
             raise GrammarError(matcher.get_error().partition("\n")[0])
@@ -61,30 +61,30 @@ class TurnGrammar:
 
     def _stray_starts(self) -> frozenset[bytes]:
         """Where a stray has no marker, only its whole head with an offered name tells it from text."""
-        heads = self.language.format.strays
+        heads = self.syntax.format.strays
         starts = {marker_of(head) or fill(head, name, 0) for head in heads for name in self.tools}
-        return frozenset(map(self.language.vocabulary.spell, starts))
+        return frozenset(map(self.syntax.vocabulary.spell, starts))
 
     def _last_tokens(self) -> frozenset[int]:
-        format_, pieces = self.language.format, self.language.vocabulary.pieces
+        format_, pieces = self.syntax.format, self.syntax.vocabulary.pieces
         closing = pieces(format_.close[0] + format_.end)[-1:]
-        single = self.tools and self.max_calls == 1 and self.shape.thinking not in ("open", "optional")
+        single = self.tools and self.max_calls == 1 and self.spec.thinking not in ("open", "optional")
         elsewhere = pieces("".join([*format_.first, *format_.other_first, *format_.argument_markup]))
         return frozenset(p for p in closing if single and isinstance(p, int) and p not in elsewhere)
 
     def _next_to_last(self) -> frozenset[int]:
-        format_, vocabulary = self.language.format, self.language.vocabulary
+        format_, vocabulary = self.syntax.format, self.syntax.vocabulary
         text, rest = vocabulary.split_text(format_.close[0] + format_.end)
         # No JSON string holds a line end, so only nested objects can look like this end of a call.
-        rare = self.shape.required and not format_.keyed and "\n" in text
+        rare = self.spec.required and not format_.keyed and "\n" in text
         if rare and self.last_tokens and len(vocabulary.pieces(rest)) == 1:
             return frozenset(vocabulary.ending_in("}" + text)[:_MAX_STOP_TOKENS])
         return frozenset()
 
     def _forced_head(self) -> tuple[list[int], str]:
         """The tokens with which every forced call starts, split as the model would, and the head's other markup."""
-        format_, vocabulary = self.language.format, self.language.vocabulary
-        if not self.shape.required or self.shape.thinking in ("open", "optional") or len(format_.first) > 1:
+        format_, vocabulary = self.syntax.format, self.syntax.vocabulary
+        if not self.spec.required or self.spec.thinking in ("open", "optional") or len(format_.first) > 1:
             return [], ""
         head = format_.first[0]
         if len(self.tools) == 1 and re.fullmatch(r"[\w.-]+", name := next(iter(self.tools)), re.ASCII):

@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from grammars.turn.tagged import Doubt
+
+@dataclass(frozen=True)
+class Doubt:
+    """Why a call's text can be read in two ways, in words for the model."""
+
+    reason: str
+    quoted: str | None = None
+    """Markup that the value holds on this reading. The reading stands only if the conversation holds such markup
+    too, and the model, told of the doubt, writes the same again. With None it never does."""
 
 
 @dataclass(frozen=True)
@@ -18,21 +26,21 @@ class Prose:
 
 @dataclass(frozen=True)
 class AnswerText:
-    """The next part of a JSON answer, which comes again whole as `Written`."""
+    """The next part of a JSON answer, which comes again whole as `RawJson`."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class ArgumentText:
-    """The next part of the JSON of a call of `tool`, which comes again whole as `Written`."""
+    """The next part of the JSON of a call of `tool`, which comes again whole as `RawJson`."""
 
     tool: str
     text: str
 
 
 @dataclass(frozen=True)
-class Written:
+class RawJson:
     """JSON as the model wrote it, not yet validated: the arguments of `tool`, or without one the answer."""
 
     tool: str | None
@@ -42,7 +50,7 @@ class Written:
     doubt: Doubt | None = None
 
 
-Piece = Thought | Prose | AnswerText | ArgumentText | Written
+Piece = Thought | Prose | AnswerText | ArgumentText | RawJson
 
 
 @dataclass(frozen=True)

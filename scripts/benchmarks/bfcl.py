@@ -36,9 +36,9 @@ class Case:
     def right(self, calls: Sequence[tuple[str, Any]]) -> bool:
         if not self.answers:
             return not calls
-        checker, language = _checker()
+        checker, syntax = _checker()
         output = [{name: arguments} for name, arguments in calls]
-        return bool(checker(self.functions, output, self.answers, language, self.category, "")["valid"])
+        return bool(checker(self.functions, output, self.answers, syntax, self.category, "")["valid"])
 
 
 def cases(categories: Sequence[str] = CATEGORIES) -> list[Case]:

@@ -8,19 +8,19 @@ from itertools import cycle, islice
 
 from llguidance import LLTokenizer
 
-from gateway.api.chat.request import ChatRequest
-from gateway.engines.base import Source
+from gateway.api.openai.chat.request import ChatRequest
+from gateway.engines.base import ModelSource
 from gateway.engines.vllm.options import DRAFT_SCHEDULE
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
-from gateway.turn.cues import cues
+from gateway.turn.draft_context import draft_context
 from gateway.types import Request
 from grammars import compile_arguments
 from grammars.drafting import batch
 from grammars.drafting.hints import Hints
-from grammars.drafting.sketching import sketch
 from grammars.formats.writing import write_calls
-from grammars.turn.shape import TurnShape
+from grammars.turn.draft_hints import sketch
+from grammars.turn.spec import TurnSpec
 from scripts.benchmarks import bfcl
 from scripts.benchmarks.client import send
 from scripts.benchmarks.report import Table
@@ -54,13 +54,13 @@ def run(sides: Sides, count: int) -> Table:
     different = [(plain, drafted) for plain, drafted in zip(*replies, strict=True) if plain != drafted]
     table.add("greedy replies that differ from those without speculation", GATEWAY, len(different))
     table.verdicts += [f"without speculation {plain}, with drafts {drafted}" for plain, drafted in different]
-    requests = [ChatRequest.model_validate(body | {"model": sides.model}).neutral() for body in bodies]
+    requests = [ChatRequest.model_validate(body | {"model": sides.model}).to_request() for body in bodies]
     turns = [(request, calls) for request, (_, calls) in zip(requests, replies[0], strict=True) if calls]
     for format_name, markers in _MARKERS.items():
-        checkpoint = Checkpoint.load(Source(sides.model))
+        checkpoint = Checkpoint.load(ModelSource(sides.model))
         checkpoint.tokenizer.add_tokens(markers, special_tokens=True)
         prompter = Prompter(checkpoint, format_name)
-        recordings = [record(prompter, r, write_calls(prompter.language.format, calls)) for r, calls in turns]
+        recordings = [record(prompter, r, write_calls(prompter.syntax.format, calls)) for r, calls in turns]
         tokenizer, row = prompter.vocabulary.tokenizer, f"model steps a call, replayed as {format_name}"
         table.add(row, GATEWAY, len(replay(recordings, tokenizer)) / len(recordings) + 1)
         table.add(row, "n-gram lookup", statistics.mean(map(_lookup_steps, recordings)))
@@ -71,9 +71,9 @@ def run(sides: Sides, count: int) -> Table:
 
 
 def record(prompter: Prompter, request: Request, written: str) -> Recording:
-    language, vocabulary = prompter.language, prompter.vocabulary
-    tools = tuple((tool.name, compile_arguments(tool.parameters, language.notation)) for tool in request.tools)
-    hints = Hints(sketch(TurnShape(tools), language), cues(request.messages).json)
+    syntax, vocabulary = prompter.syntax, prompter.vocabulary
+    tools = tuple((tool.name, compile_arguments(tool.parameters, syntax.notation)) for tool in request.tools)
+    hints = Hints(sketch(TurnSpec(tools), syntax), draft_context(request.messages).json)
     prompt = prompter.tokenizer.encode(prompter.render(request, request.tools).rendered)
     return Recording(hints, prompt, [*vocabulary.encode(written), min(vocabulary.ends)])
 

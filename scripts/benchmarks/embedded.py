@@ -6,12 +6,12 @@ from itertools import cycle
 from statistics import mean
 from typing import Any
 
-from gateway.engines.base import Source
+from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
 from grammars import compile_arguments
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.shape import TurnShape
+from grammars.turn.spec import TurnSpec
 from scripts.benchmarks import bfcl
 from scripts.benchmarks.client import send
 from scripts.benchmarks.report import Table
@@ -57,8 +57,8 @@ class _Generate:
 
         from gateway.engines.embedded.engine import hardware
 
-        checkpoint = Checkpoint.load(Source(model))
-        self._tokenizer, self._language = checkpoint.tokenizer, Prompter(checkpoint).language
+        checkpoint = Checkpoint.load(ModelSource(model))
+        self._tokenizer, self._syntax = checkpoint.tokenizer, Prompter(checkpoint).syntax
         self._device, dtype = hardware(None)
         loaded: Any = AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
         self._model = loaded.to(self._device)
@@ -68,9 +68,9 @@ class _Generate:
 
         start = time.perf_counter()
         (function,) = (tool["function"] for tool in case.tools)
-        schema = compile_arguments(function["parameters"], self._language.notation)
-        grammar = TurnGrammar(TurnShape(((function["name"], schema),), required=True), self._language).lark
-        processor = LLGuidanceLogitsProcessor(grammar, self._language.vocabulary.tokenizer, "torch")
+        schema = compile_arguments(function["parameters"], self._syntax.notation)
+        grammar = TurnGrammar(TurnSpec(((function["name"], schema),), required=True), self._syntax).lark
+        processor = LLGuidanceLogitsProcessor(grammar, self._syntax.vocabulary.tokenizer, "torch")
         prompt = self._tokenizer.apply_chat_template(
             case.messages, case.tools, add_generation_prompt=True, return_tensors="pt"
         )

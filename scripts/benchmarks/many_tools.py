@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from gateway.api.chat.request import ChatRequest
+from gateway.api.openai.chat.request import ChatRequest
 from gateway.config import SelectionConfig
-from gateway.engines.base import Source
+from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
 from gateway.prompt.selection import Selector, load_encoder
@@ -39,15 +39,15 @@ def _request(case: bfcl.Case, count: int = _OFFERED) -> tuple[dict[str, object],
     tools = case.tools[:count]
     Random(1).shuffle(tools)
     body = {"model": "", "messages": case.messages, "tools": tools, "max_tokens": _REPLY}
-    return {key: value for key, value in body.items() if value}, ChatRequest.model_validate(body).neutral()
+    return {key: value for key, value in body.items() if value}, ChatRequest.model_validate(body).to_request()
 
 
 def run(sides: Sides, ranked: int, asked: int) -> Table:
     table = Table(f"Many tools: {ranked} questions ranked, {asked} asked of the model")
     cases = _crowded(bfcl.cases(["simple_python", "multiple", "parallel", "parallel_multiple"]))[:ranked]
     selector, prompter = (
-        Selector(SelectionConfig(keep=_KEPT), load_encoder(Source(SelectionConfig().model))),
-        Prompter(Checkpoint.load(Source(sides.model))),
+        Selector(SelectionConfig(keep=_KEPT), load_encoder(ModelSource(SelectionConfig().model))),
+        Prompter(Checkpoint.load(ModelSource(sides.model))),
     )
 
     def tokens(request: Request) -> int:

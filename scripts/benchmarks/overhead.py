@@ -9,8 +9,8 @@ from typing import Any
 import httpx
 import psutil
 
-from gateway.api.chat.request import ChatRequest
-from gateway.engines.base import Source
+from gateway.api.openai.chat.request import ChatRequest
+from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
 from scripts.benchmarks.client import Body, send
@@ -89,7 +89,7 @@ def requests(number: int, **shape: Any) -> list[Body]:
 
 
 def _tokenizing(prompter: Prompter, bodies: Sequence[Body]) -> float:
-    parsed = [ChatRequest.model_validate(body | {"model": MODEL}).neutral() for body in bodies]
+    parsed = [ChatRequest.model_validate(body | {"model": MODEL}).to_request() for body in bodies]
     prompts, start = [prompter.render(request, request.tools).rendered for request in parsed], time.thread_time()
     for prompt in prompts:
         prompter.tokenizer.encode(prompt)
@@ -97,7 +97,7 @@ def _tokenizing(prompter: Prompter, bodies: Sequence[Body]) -> float:
 
 
 def run(schemas: int, repeats: int) -> Table:
-    table, prompter = Table("Gateway overhead"), Prompter(Checkpoint.load(Source(MODEL)))
+    table, prompter = Table("Gateway overhead"), Prompter(Checkpoint.load(ModelSource(MODEL)))
     growths: dict[str, list[dict[str, Any]]] = {
         "time for 10× the tools (50 to 500)": [{"tools": n} for n in (50, 500)],
         "time for 10× the history (100 to 1,000 turns)": [{"turns": n} for n in (100, 1000)],

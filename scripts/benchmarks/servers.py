@@ -18,7 +18,7 @@ import yaml
 
 from gateway.engines.hardware import has_nvidia_gpu
 from gateway.engines.vllm import options, process
-from gateway.engines.vllm.plugin.surecall_mends import CPU_BLOCK_SIZE
+from gateway.engines.vllm.plugin.surecall_patches import CPU_BLOCK_SIZE
 
 SURECALL = str(Path(sys.executable).with_name("surecall"))
 GATEWAY, PLAIN_GATEWAY = "Surecall", "Surecall, speculation off"

@@ -14,7 +14,7 @@ from typing import Any
 import aiohttp
 import httpx
 
-from gateway.service.access import digest
+from gateway.service.access.keys import digest
 from scripts.benchmarks.client import Body
 from scripts.benchmarks.overhead import MODEL, cpu_ms, requests
 from scripts.benchmarks.replay import PACE

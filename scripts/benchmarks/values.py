@@ -8,8 +8,8 @@ from typing import Any
 
 import httpx
 
-from gateway.api.chat.request import ChatRequest
-from gateway.engines.base import Source
+from gateway.api.openai.chat.request import ChatRequest
+from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
 from scripts.benchmarks.client import Body, Result, send
@@ -38,10 +38,10 @@ def run(sides: Sides) -> Table:
 
 def _blame(table: Table, server: Server, changed: list[tuple[Case, str, Result]]) -> None:
     """A change is the model's own if it needed no repair, and the same prompt gives it with no grammar at all."""
-    prompter = Prompter(Checkpoint.load(Source(server.model)))
+    prompter = Prompter(Checkpoint.load(ModelSource(server.model)))
     own = 0
     for case, way, result in changed:
-        request = ChatRequest.model_validate(body(case, way) | {"model": server.model}).neutral()
+        request = ChatRequest.model_validate(body(case, way) | {"model": server.model}).to_request()
         prompt = prompter.tokenizer.encode(prompter.render(request, request.tools).rendered)
         job = {"model": server.model, "prompt": prompt, "temperature": 0, "max_tokens": 100}
         text = httpx.post(f"{server.engine_url}/v1/completions", json=job, timeout=600).json()["choices"][0]["text"]

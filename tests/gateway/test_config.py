@@ -7,7 +7,7 @@ import pytest
 from gateway import config
 from gateway.errors import StartupError
 from gateway.prompt.checkpoint import Checkpoint
-from gateway.service.access import digest
+from gateway.service.access.keys import digest
 from gateway.types import Sampling
 from tests.support.processes import GRANITE, ROOT
 

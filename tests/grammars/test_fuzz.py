@@ -11,9 +11,9 @@ from grammars import SchemaError, Unsatisfiable, compile_arguments
 from grammars.custom import compile_custom
 from grammars.formats.known import FORMATS
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.pieces import Prose, Written
-from grammars.turn.reader import Reader
-from grammars.turn.shape import TurnShape
+from grammars.turn.pieces import Prose, RawJson
+from grammars.turn.read.turn import Reader
+from grammars.turn.spec import TurnSpec
 from grammars.turn.spelling import respell
 from tests.support import generate
 from tests.support.custom import PATCH, SUMS
@@ -25,7 +25,7 @@ from tests.support.templates import prompter, speaking
 @EFFORT
 def test_damaged_schemas_and_grammars_compile_or_are_refused(effort):
     random, refused = Random(0), 0
-    notation = prompter("qwen3").language.notation
+    notation = prompter("qwen3").syntax.notation
     for number in range(450 * effort):
         source = random.choice([PATCH, SUMS] if number % 3 == 1 else generate.PATTERNS)
         at = random.randrange(len(source))
@@ -53,23 +53,23 @@ def test_damaged_schemas_and_grammars_compile_or_are_refused(effort):
 @pytest.mark.parametrize("tokens", [False, True], ids=["markers as text", "markers as tokens"])
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_reader_reads_whatever_the_grammar_allows(name, tokens, effort):
-    language, random, read = speaking(name, tokens).language, Random(name), 0
-    vocabulary = language.vocabulary
+    syntax, random, read = speaking(name, tokens).syntax, Random(name), 0
+    vocabulary = syntax.vocabulary
     spelled = [vocabulary.decode([id_]) for id_ in range(vocabulary.tokenizer.vocab_size)]
-    format_ = language.format
+    format_ = syntax.format
     fragments = [*format_.argument_markup, *format_.close, *format_.triggers, *format_.strays, format_.between]
     markups = list(map(vocabulary.encode, filter(None, [*fragments, "</think>", "```", "~~~", "``"])))
     for _ in range(18 * effort):
         mode = random.choice(["exact", "lenient", "choosing"])
         schema = {"properties": {"a": generate.schema(random, 2), "b": {"type": "string"}}, "required": ["a"]}
         try:
-            compiled = compile_arguments(schema, language.notation, mode=mode)
+            compiled = compile_arguments(schema, syntax.notation, mode=mode)
         except Unsatisfiable:
             continue
         # Given a choice of names, a random walk nearly always runs on past them.
         tools = (("f", compiled), ("f2", compiled))[: random.choice([1, 1, 1, 2])]
-        shape = TurnShape(tools, random.random() < 0.6, 2, None, random.choice([None, "optional"]))
-        grammar = TurnGrammar(shape, language)
+        shape = TurnSpec(tools, random.random() < 0.6, 2, None, random.choice([None, "optional"]))
+        grammar = TurnGrammar(shape, syntax)
         reader, matcher, pieces, cut = Reader(grammar), grammar.matcher(), [], True
         for _ in range(400):
             allowed = numpy.flatnonzero(numpy.frombuffer(matcher.compute_logit_bias(), numpy.uint8)).tolist()
@@ -86,7 +86,7 @@ def test_the_reader_reads_whatever_the_grammar_allows(name, tokens, effort):
         pieces += reader.finish(cut)
         text = "".join(piece.text for piece in pieces if isinstance(piece, Prose))
         assert not any(marker in re.split("`|~~~", text)[0] for marker in format_.markers)
-        for call in (piece for piece in pieces if isinstance(piece, Written)):
+        for call in (piece for piece in pieces if isinstance(piece, RawJson)):
             read += 1
             assert isinstance(json.loads(respell(call.json, compiled.outline)[0]), dict)
             if mode == "exact" and call.tool in grammar.tools:

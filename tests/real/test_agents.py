@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.api.notes import Notes
+from gateway.api.replying.report import ReplyReport
 from tests.support.processes import ROOT
 from tests.support.scripted import call, serving
 
@@ -28,13 +28,13 @@ def model():
 @pytest.fixture
 def omitted(monkeypatch):
     """Every entry that a reply's `x-surecall-omitted` held."""
-    entries, texts = set(), Notes.texts
+    entries, texts = set(), ReplyReport.texts
 
     def recorded(notes):
         entries.update(filter(None, texts(notes).get("omitted", "").split(", ")))
         return texts(notes)
 
-    monkeypatch.setattr(Notes, "texts", recorded)
+    monkeypatch.setattr(ReplyReport, "texts", recorded)
     return entries
 
 

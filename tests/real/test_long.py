@@ -16,7 +16,7 @@ import pytest
 from gateway.config import Config
 from gateway.engines.base import Job
 from gateway.errors import EngineUnavailable
-from gateway.service.models import Models
+from gateway.service.models.registry import Models
 from gateway.types import Sampling
 from tests.support import wire
 from tests.support.processes import GRANITE, ROOT, Process, free_port, gateway, wait_until

@@ -40,7 +40,7 @@ class Families:
 @contextmanager
 def families(folder, names):
     def engine_of(config, _, prompter):
-        handle.engines[config.aliases[0]] = Masked(prompter.language, [], explains=False)
+        handle.engines[config.aliases[0]] = Masked(prompter.syntax, [], explains=False)
         return handle.engines[config.aliases[0]]
 
     for name in names:

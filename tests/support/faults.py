@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from gateway.service.access import digest
+from gateway.service.access.keys import digest
 from tests.support import wire
 from tests.support.processes import GRANITE, ROOT, Process, free_port
 from tests.support.tools import user

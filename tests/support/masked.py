@@ -25,15 +25,15 @@ class Masked:
     """It wants to write each of `scripts` in turn. What the mask forbids it leaves out, and so cuts a value short."""
 
     context_length = CONTEXT
-    sees = False
+    supports_images = False
 
-    def __init__(self, language, scripts, explains=True):
+    def __init__(self, syntax, scripts, explains=True):
         """One that `explains` says `WORDS` whenever it can neither call nor answer."""
         self.explains, self.prompts = explains, []
-        self.language, self.scripts, self.steered = language, list(scripts), False
+        self.syntax, self.scripts, self.steered = syntax, list(scripts), False
 
     async def generate(self, job):
-        vocabulary, format_ = self.language.vocabulary, self.language.format
+        vocabulary, format_ = self.syntax.vocabulary, self.syntax.format
         self.prompts.append(vocabulary.visible(vocabulary.decode(job.prompt)).decode())
         script = self.scripts.pop(0) if len(self.scripts) > 1 else self.scripts[0]
         if self.explains and "OPEN_OBJECT" not in job.grammar:
@@ -57,7 +57,7 @@ class Masked:
         return True
 
     def _choose(self, wanted, allowed):
-        vocabulary = self.language.vocabulary
+        vocabulary = self.syntax.vocabulary
         while wanted:
             if allowed[id_ := wanted.pop(0)]:
                 return id_
@@ -72,7 +72,7 @@ class Masked:
 
     def _after_head(self, job, script):
         """The prompt may hold the head of a forced call."""
-        vocabulary = self.language.vocabulary
+        vocabulary = self.syntax.vocabulary
         prompt = vocabulary.decode(job.prompt[-200:])
         sizes = range(min(len(script), 120), 2, -1)
         return script[next((n for n in sizes if prompt.endswith(vocabulary.spell(script[:n]))), 0) :]
@@ -99,7 +99,7 @@ def turns():
     config = ModelConfig(name="scripted")
 
     async def run(prompter, request, *scripts):
-        engine, outcome = Masked(prompter.language, scripts), Outcome()
+        engine, outcome = Masked(prompter.syntax, scripts), Outcome()
         planner = planners.setdefault(prompter, Planner(prompter, schemas, lambda: CONTEXT, config, 100))
         model = Model(
             config.name, planner, engine, config.sampling, config.repairs, "refuse", config.max_calls_per_turn

@@ -11,10 +11,10 @@ from dataclasses import replace
 import jsonschema_rs
 
 from gateway.config import Config, ModelConfig
-from gateway.engines.base import Source
+from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
-from gateway.service.models import Models
+from gateway.service.models.registry import Models
 from gateway.turn.attempt import Attempt
 from gateway.turn.loop import Turn
 from gateway.turn.plan import Planner
@@ -51,7 +51,7 @@ EXAMPLE = (
 
 def check_every_format(served, **where):
     """A hot model under the exact grammar of each format, and a calm one under the lenient grammar for tags."""
-    checkpoint = Checkpoint.load(Source(served))
+    checkpoint = Checkpoint.load(ModelSource(served))
     config = ModelConfig(name=served, context_length=8192, **where)
     prompters = {name: Prompter(checkpoint, name) for name in FORMATS}
 

@@ -16,8 +16,8 @@ from google import genai
 from gateway.config import Config
 from gateway.engines.base import Step
 from gateway.server.process import Server
-from gateway.service.shared import Service
-from gateway.types import Odds
+from gateway.service.service import Service
+from gateway.types import TokenLogprobs
 from tests.support.processes import GRANITE, wait_until
 
 CONTEXT = 2000
@@ -34,7 +34,7 @@ class Scripted:
     """
 
     context_length = CONTEXT
-    sees = False
+    supports_images = False
 
     def __init__(self):
         self.running = 0
@@ -75,8 +75,8 @@ class Scripted:
         """The nth token has a log probability of -n."""
         if job.logprobs is None:
             return Step([id_], finish)
-        echoed = [Odds(-0.5)] * (len(job.prompt) - 1) if job.scores_prompt and spent == 1 else ()
-        return Step([id_], finish, None, [Odds(-spent, ((id_, -spent), (0, -99))[: job.logprobs])], echoed)
+        echoed = [TokenLogprobs(-0.5)] * (len(job.prompt) - 1) if job.scores_prompt and spent == 1 else ()
+        return Step([id_], finish, None, [TokenLogprobs(-spent, ((id_, -spent), (0, -99))[: job.logprobs])], echoed)
 
     async def healthy(self):
         return True
@@ -107,7 +107,7 @@ def serving(settings=None, context=CONTEXT, others=(), **model):
     engine.context_length = context
 
     def engine_of(config, checkpoint, prompter):
-        engine.tokenizer, engine.sees = checkpoint.tokenizer, checkpoint.processor is not None
+        engine.tokenizer, engine.supports_images = checkpoint.tokenizer, checkpoint.processor is not None
         return engine
 
     config = Config(
@@ -131,7 +131,7 @@ def running(config, engine_of, handle):
     async def run():
         async with AsyncExitStack() as stack:
             handle.loop = asyncio.get_running_loop()
-            with patch("gateway.service.starting.start", start):
+            with patch("gateway.service.models.engines.start", start):
                 await service.models.start(stack)
             await server.serve([])
 

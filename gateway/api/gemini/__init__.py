@@ -9,8 +9,8 @@ from gateway.api import wire
 from gateway.api.base import Api, KeyHeader
 from gateway.api.gemini.request import CountRequest, GeminiRequest
 from gateway.api.gemini.response import GeminiEncoder, error_body, model_card
-from gateway.api.reply import Reply
-from gateway.service.exchange import Exchange
+from gateway.api.replying.chat_response import ChatResponse
+from gateway.service.context import RequestContext
 
 router = APIRouter()
 
@@ -27,12 +27,12 @@ async def stream_generate(http: Request, model: str) -> Response:
     return await _reply(http, model, stream=True)
 
 
-async def _reply(http: Request, model: str, stream: bool) -> Reply:
-    exchange: Exchange = http.scope["exchange"]
-    body, sse = await wire.read(GeminiRequest, exchange.body), http.query_params.get("alt") == "sse"
+async def _reply(http: Request, model: str, stream: bool) -> ChatResponse:
+    context: RequestContext = http.scope["context"]
+    body, sse = await wire.read(GeminiRequest, context.body), http.query_params.get("alt") == "sse"
     count = body.generation_config.candidate_count
-    request = await wire.aside(exchange.body, body.neutral, model)
-    reply = Reply(exchange, model, request, GeminiEncoder(count, stream, sse), stream, count)
+    request = await wire.offload_if_large(context.body, body.to_request, model)
+    reply = ChatResponse(context, model, request, GeminiEncoder(count, stream, sse), stream, count)
     if not sse:
         reply.stream_type = "application/json"
     return reply
@@ -41,16 +41,16 @@ async def _reply(http: Request, model: str, stream: bool) -> Reply:
 @router.post("/v1beta/models/{model:path}:countTokens")
 @router.post("/v1/models/{model:path}:countTokens")
 async def count_tokens(http: Request, model: str) -> Response:
-    exchange: Exchange = http.scope["exchange"]
-    body = await wire.read(CountRequest, exchange.body)
-    request = await wire.aside(exchange.body, body.neutral, model)
-    return wire.json_response({"totalTokens": await exchange.count(model, request)})
+    context: RequestContext = http.scope["context"]
+    body = await wire.read(CountRequest, context.body)
+    request = await wire.offload_if_large(context.body, body.to_request, model)
+    return wire.json_response({"totalTokens": await context.count(model, request)})
 
 
 def _translate(data: Any) -> tuple[str, types.Request]:
     body = wire.validate(GeminiRequest, data)
     model = str(body.extra.get("model", "")).removeprefix("models/")
-    return model, body.neutral(model)
+    return model, body.to_request(model)
 
 
 API = Api(

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, AliasGenerator, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from gateway.api.content import Content
-from gateway.api.wire import Wire
+from gateway.api.parsing.content import Content
+from gateway.api.wire import WireModel
 from gateway.errors import InvalidRequest
 from gateway.types import Call, Message, Omission
 
@@ -20,7 +20,7 @@ LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [va
 _NOT_CONTENT = ("thoughtSignature", "mediaResolution", "partMetadata", "videoMetadata")
 
 
-class Proto(Wire):
+class Proto(WireModel):
     """Each field has a name in camel case and one in snake case."""
 
     model_config = ConfigDict(

@@ -7,12 +7,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from gateway import types
-from gateway.api import tools, wire
-from gateway.api.content import Content
+from gateway.api import wire
 from gateway.api.gemini.contents import LISTED, Proto, Turn, conversation
 from gateway.api.gemini.schema import json_schema
-from gateway.api.options import MAX_CHOICES, Alternatives, Budget, Options, Stops
-from gateway.api.tools import Offer
+from gateway.api.parsing import tools
+from gateway.api.parsing.content import Content
+from gateway.api.parsing.options import MAX_CHOICES, Alternatives, Budget, Options, Stops
+from gateway.api.parsing.tools import Offer
 from gateway.errors import InvalidRequest, Unsupported
 
 _LOWER = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
@@ -107,7 +108,7 @@ class GeminiRequest(Proto):
     tool_config: ToolConfig = Field(default_factory=ToolConfig)
     generation_config: Generation = Field(default_factory=Generation)
 
-    def neutral(self, model: str) -> types.Request:
+    def to_request(self, model: str) -> types.Request:
         config = self.generation_config
         if unsupported := [name for name in map(to_camel, self.extra | config.extra) if name in _UNSUPPORTED]:
             raise Unsupported(f"This server does not support {unsupported[0]}.", unsupported[0])

@@ -9,8 +9,8 @@ from typing import Any
 
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
-from gateway.service.exchange import Card
-from gateway.types import Call, End, Event, Reasoning, Sampling, Score, Text, Usage
+from gateway.service.context import Card
+from gateway.types import Call, DecodedLogprobs, End, Event, Reasoning, Sampling, Text, Usage
 
 _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND"}
 _STATUSES |= {405: "UNIMPLEMENTED", 408: "DEADLINE_EXCEEDED", 413: "INVALID_ARGUMENT", 422: "FAILED_PRECONDITION"}
@@ -76,14 +76,14 @@ def _candidate(index: int, state: _Candidate) -> dict[str, Any]:
         parts.append({"text": "".join(event.text for event in run)} | ({"thought": True} if kind is Reasoning else {}))
     parts += ({"functionCall": {"id": c.id, "name": c.name, "args": json.loads(c.arguments)}} for c in state.calls)
     candidate: dict[str, Any] = {"content": {"role": "model", "parts": parts or [{"text": ""}]}, "index": index}
-    if scores := [score for event in state.said if isinstance(event, Text) for score in event.scores]:
+    if scores := [score for event in state.said if isinstance(event, Text) for score in event.logprobs]:
         candidate["logprobsResult"] = _logprobs(scores)
     if state.end:
         candidate["finishReason"] = "MAX_TOKENS" if state.end.reason == "length" else "STOP"
     return candidate
 
 
-def _logprobs(scores: Sequence[Score]) -> dict[str, Any]:
+def _logprobs(scores: Sequence[DecodedLogprobs]) -> dict[str, Any]:
     def entry(token: bytes, logprob: float | None) -> dict[str, Any]:
         return {"token": token.decode(errors="replace"), "logProbability": logprob}
 
@@ -92,14 +92,13 @@ def _logprobs(scores: Sequence[Score]) -> dict[str, Any]:
 
 
 def _usage(spent: Sequence[Usage]) -> dict[str, int]:
-    prompt, written = max(usage.prompt for usage in spent), sum(usage.completion for usage in spent)
-    thought = sum(usage.reasoning for usage in spent)
+    total = Usage.total([spent])
     return {
-        "promptTokenCount": prompt,
-        "cachedContentTokenCount": min(usage.cached for usage in spent),
-        "candidatesTokenCount": written - thought,
-        "thoughtsTokenCount": thought,
-        "totalTokenCount": prompt + written,
+        "promptTokenCount": total.prompt,
+        "cachedContentTokenCount": total.cached,
+        "candidatesTokenCount": total.completion - total.reasoning,
+        "thoughtsTokenCount": total.reasoning,
+        "totalTokenCount": total.prompt + total.completion,
     }
 
 

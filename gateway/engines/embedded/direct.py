@@ -1,4 +1,4 @@
-"""The work that continuous batching cannot do: a prompt with images, and the odds of a prompt's own tokens."""
+"""The work that continuous batching cannot do: a prompt with images, and the logprobs of a prompt's own tokens."""
 
 from collections.abc import Callable, Sequence
 from io import BytesIO
@@ -8,9 +8,9 @@ import PIL.Image
 import PIL.ImageOps
 import torch
 
-from gateway.engines.base import Job, Sight
-from gateway.engines.embedded.sampler import BatchSampler, RowSampler, odds
-from gateway.types import Image, Odds
+from gateway.engines.base import Job, VisionSpec
+from gateway.engines.embedded.sampler import BatchSampler, RowSampler, token_logprobs
+from gateway.types import DecodedImage, TokenLogprobs
 from grammars.vocabulary import Vocabulary
 
 _CHUNK = 256
@@ -18,23 +18,23 @@ _CHUNK = 256
 
 
 @torch.inference_mode()
-def prompt_odds(model: Any, prompt: list[int], count: int) -> list[Odds]:
+def prompt_logprobs(model: Any, prompt: list[int], count: int) -> list[TokenLogprobs]:
     found, cache = [], None
     for start in range(0, len(prompt) - 1, _CHUNK):
         following = prompt[start + 1 : start + 1 + _CHUNK]
         ids = torch.tensor([prompt[start : start + len(following)]], device=model.device)
         output = model(input_ids=ids, past_key_values=cache, use_cache=True)
         cache = output.past_key_values
-        found += odds(output.logits[0].float().log_softmax(-1), following, count)
+        found += token_logprobs(output.logits[0].float().log_softmax(-1), following, count)
     return found
 
 
 class Seeing:
     """Runs one job with images at a time, by the model's own `generate`. It has no prefix cache."""
 
-    def __init__(self, model: Any, sight: Sight, vocabulary: Vocabulary) -> None:
+    def __init__(self, model: Any, vision: VisionSpec, vocabulary: Vocabulary) -> None:
         self._model = model
-        self._sight = sight
+        self._sight = vision
         self._vocabulary = vocabulary
         self._sampler = BatchSampler(vocabulary.tokenizer)
 
@@ -78,7 +78,7 @@ class Seeing:
         return {name: v.to(device, dtype if v.is_floating_point() else v.dtype) for name, v in inputs.items()}
 
 
-def _opened(image: Image) -> PIL.Image.Image:
+def _opened(image: DecodedImage) -> PIL.Image.Image:
     """As vLLM shows it: upright, and on white where it is transparent."""
     upright = PIL.ImageOps.exif_transpose(PIL.Image.open(BytesIO(image.data))).convert("RGBA")
     return PIL.Image.alpha_composite(PIL.Image.new("RGBA", upright.size, "white"), upright).convert("RGB")

@@ -45,11 +45,11 @@ class EmbeddedEngine:
         source = spec.source
         device, dtype = hardware(AutoConfig.from_pretrained(source.name, **source.options).dtype)
         log.info("Starting the embedded engine on %s in %s", device, str(dtype).removeprefix("torch."))
-        kind = AutoModelForImageTextToText if spec.sight else AutoModelForCausalLM
+        kind = AutoModelForImageTextToText if spec.vision else AutoModelForCausalLM
         model: Any = kind.from_pretrained(source.name, dtype=dtype, **source.options)
         self._model = model
-        self._seeing = spec.sight and direct.Seeing(model, spec.sight, spec.vocabulary)
-        self.sees = spec.sight is not None
+        self._seeing = spec.vision and direct.Seeing(model, spec.vision, spec.vocabulary)
+        self.supports_images = spec.vision is not None
         self._direct = ThreadPoolExecutor(1)
         longest = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.context_length = context_length(longest, spec.context_length)
@@ -73,17 +73,17 @@ class EmbeddedEngine:
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         job = replace(job, stop_tokens=job.stop_tokens | self._vocabulary.ends)
-        row, sent, prompt_odds = RowSampler(job, self._vocabulary.tokenizer), 0, []
+        row, sent, prompt_logprobs = RowSampler(job, self._vocabulary.tokenizer), 0, []
         if job.scores_prompt:
-            scoring = self._direct.submit(direct.prompt_odds, self._model, job.prompt, job.logprobs or 0)
-            prompt_odds = await asyncio.wrap_future(scoring)
+            scoring = self._direct.submit(direct.prompt_logprobs, self._model, job.prompt, job.logprobs or 0)
+            prompt_logprobs = await asyncio.wrap_future(scoring)
         async with aclosing(self._alone(job, row) if job.images else self._batched(job, row)) as steps:
             async for tokens, is_last in steps:
                 if row.failure:
                     raise EngineError(f"The embedded engine failed: {row.failure}")
                 finish: Finish | None = None if not is_last else "stop" if tokens[-1] in job.stop_tokens else "length"
-                yield Step(tokens, finish, row.cached, row.odds[sent : sent + len(tokens)], prompt_odds)
-                sent, prompt_odds = sent + len(tokens), []
+                yield Step(tokens, finish, row.cached, row.logprobs[sent : sent + len(tokens)], prompt_logprobs)
+                sent, prompt_logprobs = sent + len(tokens), []
 
     async def _alone(self, job: Job, row: RowSampler) -> AsyncGenerator[tuple[list[int], bool]]:
         assert self._seeing

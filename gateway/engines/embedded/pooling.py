@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from gateway.engines.base import Batch, Pooled, Source
+from gateway.engines.base import Batch, ModelSource, Pooled
 from gateway.errors import EngineError, StartupError
 
 _ROUND = 256
@@ -28,9 +28,9 @@ class _Round:
 
 
 class EmbeddedPooler:
-    sees = False
+    supports_images = False
 
-    def __init__(self, source: Source, reranks: bool, context_length: int | None) -> None:
+    def __init__(self, source: ModelSource, reranks: bool, context_length: int | None) -> None:
         self._model: Any = (CrossEncoder if reranks else SentenceTransformer)(source.name, **source.options)
         longest = int(self._model.max_seq_length or sys.maxsize)
         self.context_length = min(longest, context_length or longest)
@@ -82,7 +82,7 @@ class EmbeddedPooler:
 
 
 @asynccontextmanager
-async def load(source: Source, reranks: bool, context_length: int | None) -> AsyncIterator[EmbeddedPooler]:
+async def load(source: ModelSource, reranks: bool, context_length: int | None) -> AsyncIterator[EmbeddedPooler]:
     try:
         engine = await asyncio.to_thread(EmbeddedPooler, source, reranks, context_length)
     except Exception as error:

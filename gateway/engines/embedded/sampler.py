@@ -15,7 +15,7 @@ from outlines.backends.llguidance import LLGuidanceLogitsProcessor
 from transformers.generation.continuous_batching.cb_logits_processors import ContinuousBatchingLogitsProcessor
 
 from gateway.engines.base import Job
-from gateway.types import Odds, Sampling
+from gateway.types import Sampling, TokenLogprobs
 
 Logits = NDArray[np.float32]
 
@@ -41,8 +41,8 @@ class RowSampler:
         self.cached: int | None = None
         self._sampling = job.sampling
         self._prompt = np.unique(job.prompt)
-        self.odds: list[Odds] = []
-        self._logprobs = job.logprobs
+        self.logprobs: list[TokenLogprobs] = []
+        self._top_logprobs = job.logprobs
         self._constraint = _Constraint(job.grammar, tokenizer, "numpy") if job.grammar else None
         self._random = np.random.default_rng(None if job.sampling.seed is None else job.sampling.seed % 2**63)
         self._counts: Counter[int] = Counter()
@@ -63,7 +63,7 @@ class RowSampler:
 
     def forced(self, most: int) -> list[int]:
         """Takes the tokens that the grammar fixes next, short of any that would end the request."""
-        if self._logprobs is not None or (matcher := self.advance()) is None:
+        if self._top_logprobs is not None or (matcher := self.advance()) is None:
             return []
         fixed = matcher.compute_ff_tokens()[: min(most, self._room - 1)]
         return self._take(list(takewhile(lambda token: token not in self._stops, fixed)))
@@ -73,11 +73,11 @@ class RowSampler:
         # Outlines only warns of a failed matcher, and then lets the turn end as if it were complete.
         if self._constraint and self._constraint.ll_matchers[0].is_error():
             raise ValueError("the grammar exceeded llguidance's limits")
-        own = None if self._logprobs is None else torch.from_numpy(logits).log_softmax(0)
+        own = None if self._top_logprobs is None else torch.from_numpy(logits).log_softmax(0)
         self._penalize(logits)
         token = draw(logits, self._sampling, self._random)
         if own is not None:
-            self.odds += odds(own[None], [token], self._logprobs or 0)
+            self.logprobs += token_logprobs(own[None], [token], self._top_logprobs or 0)
         return self._take([token])[0]
 
     def _take(self, tokens: list[int]) -> list[int]:
@@ -98,14 +98,14 @@ class RowSampler:
             logits[list(self._counts)] -= sampling.presence_penalty + sampling.frequency_penalty * counts
 
 
-def odds(logprobs: torch.Tensor, tokens: list[int], count: int) -> list[Odds]:
+def token_logprobs(logprobs: torch.Tensor, tokens: list[int], count: int) -> list[TokenLogprobs]:
     """Those of each of `tokens` in its own row, with the `count` likeliest that the mask allows."""
     values, ids = (part.tolist() for part in logprobs.topk(count))
     chosen = logprobs[range(len(tokens)), tokens].tolist()
     tops = (
         tuple(pair for pair in zip(*row, strict=True) if pair[1] > -np.inf) for row in zip(ids, values, strict=True)
     )
-    return list(map(Odds, chosen, tops))
+    return list(map(TokenLogprobs, chosen, tops))
 
 
 def draw(logits: Logits, sampling: Sampling, random: np.random.Generator) -> int:

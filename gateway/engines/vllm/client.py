@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from gateway.engines.base import Job, Step
 from gateway.engines.vllm.connection import Connection, refusal
 from gateway.errors import EngineError
-from gateway.types import Odds
+from gateway.types import TokenLogprobs
 from grammars.drafting import hints
 
 _STEP_BYTES = 2**16
@@ -23,12 +23,12 @@ _MASKED = -9999
 
 
 class VllmEngine:
-    """`proof.prove` finds out whether it `drafts` and `sees`."""
+    """`proof.prove` finds out whether it `drafts` and `supports_images`."""
 
     def __init__(self, connection: Connection, ends: frozenset[int]) -> None:
         self.connection = connection
         self.context_length = connection.context_length
-        self.drafts = self.sees = False
+        self.drafts = self.supports_images = False
         self._ends = ends
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
@@ -82,7 +82,7 @@ class VllmEngine:
 def _read(data: bytes, job: Job) -> Step:
     """All the lines that have arrived make one step, so that a gateway that falls behind catches up."""
     tokens: list[int] = []
-    odds: list[Odds] = []
+    logprobs: list[TokenLogprobs] = []
     finish = None
     try:
         for line in data.splitlines():
@@ -93,16 +93,16 @@ def _read(data: bytes, job: Job) -> Step:
                     tokens += choice["token_ids"] or ()
                     finish = finish or choice.get("finish_reason")
                     if job.logprobs is not None and choice["logprobs"]:
-                        odds += _odds(choice["logprobs"], job.logprobs)
+                        logprobs += _read_logprobs(choice["logprobs"], job.logprobs)
     except (ValueError, LookupError):
         raise EngineError("vLLM sent a chunk that is cut short or has no token ids.") from None
     if finish not in (None, "stop", "length"):
         raise EngineError(f"vLLM ended the turn with {finish!r}.")
-    echoed = len(odds) - len(tokens)
-    return Step(tokens, finish, None, odds[echoed:], odds[:echoed]) if odds else Step(tokens, finish)
+    echoed = len(logprobs) - len(tokens)
+    return Step(tokens, finish, None, logprobs[echoed:], logprobs[:echoed]) if logprobs else Step(tokens, finish)
 
 
-def _odds(logprobs: dict[str, Any], count: int) -> list[Odds]:
+def _read_logprobs(logprobs: dict[str, Any], count: int) -> list[TokenLogprobs]:
     """Each route has its own shape for them. Both list the chosen token among the likeliest, whatever its rank."""
     if "content" in logprobs:
         rows = [
@@ -112,4 +112,4 @@ def _odds(logprobs: dict[str, Any], count: int) -> list[Odds]:
         pairs = zip(logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True)
         rows = [(own, {int(k.removeprefix("token_id:")): v for k, v in top.items()}) for own, top in pairs if top]
     ranked = ((own, sorted(top.items(), key=lambda entry: -entry[1])[:count]) for own, top in rows)
-    return [Odds(own, tuple(entry for entry in top if entry[1] > _MASKED)) for own, top in ranked]
+    return [TokenLogprobs(own, tuple(entry for entry in top if entry[1] > _MASKED)) for own, top in ranked]

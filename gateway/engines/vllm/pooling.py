@@ -1,6 +1,5 @@
 """Embeddings and reranking on vLLM's pooling models."""
 
-import asyncio
 from base64 import b64decode
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -10,12 +9,11 @@ from pydantic_core import from_json
 
 from gateway.engines.base import Batch, Pooled
 from gateway.engines.vllm.connection import Connection
-
-_LIGHT_BYTES = 200_000
+from gateway.offload import Work, offload
 
 
 class VllmPooler:
-    sees = False
+    supports_images = False
 
     def __init__(self, connection: Connection, reranks: bool, context_length: int | None) -> None:
         self.context_length = min(connection.context_length, context_length or connection.context_length)
@@ -26,7 +24,7 @@ class VllmPooler:
         path, body = _request(job)
         async with self._connection.post(path, body | {"truncate_prompt_tokens": self.context_length}) as response:
             reply = await response.read()
-        yield _read(reply) if len(reply) < _LIGHT_BYTES else await asyncio.to_thread(_read, reply)
+        yield await offload(Work.READ_VECTOR_BYTES, len(reply), lambda: _read(reply))
 
     async def healthy(self) -> bool:
         return await self._connection.healthy(*_request(Batch(["a"], "a" if self._reranks else None)))

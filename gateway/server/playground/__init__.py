@@ -10,11 +10,12 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
-from gateway.api import chat, inspection, wire
-from gateway.api.sending import while_wanted
+from gateway.api import inspection, wire
+from gateway.api.openai import chat
+from gateway.api.replying.event_response import while_wanted
 from gateway.errors import UnknownUrl
 from gateway.server.playground import pasted
-from gateway.service.exchange import Exchange
+from gateway.service.context import RequestContext
 
 STATIC = "/playground/static/"
 """What is under this path needs no key."""
@@ -51,33 +52,33 @@ async def static(name: str) -> Response:
 @router.get("/playground/states")
 async def states(http: Request) -> Response:
     """As `/health` has them, but by name, and so only of the models that the key may use."""
-    exchange: Exchange = http.scope["exchange"]
-    every = exchange.service.models.states()
-    return wire.json_response({name: state for name, state in every.items() if exchange.caller.may_use(name)})
+    context: RequestContext = http.scope["context"]
+    every = context.service.models.states()
+    return wire.json_response({name: state for name, state in every.items() if context.caller.may_use(name)})
 
 
 @router.post("/playground/inspect")
 async def inspect(http: Request) -> Response:
     """What `surecall inspect` prints, for a Chat Completions body."""
-    exchange: Exchange = http.scope["exchange"]
-    model, request = await wire.aside(exchange.body, inspection.translate, await _decoded(exchange), chat.API)
-    return wire.json_response(asdict(await while_wanted(http, inspection.of_served(exchange, model, request))))
+    context: RequestContext = http.scope["context"]
+    model, request = await wire.offload_if_large(context.body, inspection.translate, await _decoded(context), chat.API)
+    return wire.json_response(asdict(await while_wanted(http, inspection.of_served(context, model, request))))
 
 
 @router.post("/playground/tools")
 async def tools(http: Request) -> Response:
-    exchange: Exchange = http.scope["exchange"]
-    service = exchange.service
-    reading = pasted.read_tools(await _decoded(exchange), service.models.schemas, service.config.limits.tools)
+    context: RequestContext = http.scope["context"]
+    service = context.service
+    reading = pasted.read_tools(await _decoded(context), service.models.schemas, service.config.limits.tools)
     return wire.json_response(asdict(await while_wanted(http, reading)))
 
 
 @router.post("/playground/answer-schema")
 async def answer_schema(http: Request) -> Response:
-    exchange: Exchange = http.scope["exchange"]
-    reading = pasted.read_answer_schema(await _decoded(exchange), exchange.service.models.schemas)
+    context: RequestContext = http.scope["context"]
+    reading = pasted.read_answer_schema(await _decoded(context), context.service.models.schemas)
     return wire.json_response(asdict(await while_wanted(http, reading)))
 
 
-async def _decoded(exchange: Exchange) -> Any:
-    return await wire.aside(exchange.body, wire.decode, exchange.body)
+async def _decoded(context: RequestContext) -> Any:
+    return await wire.offload_if_large(context.body, wire.decode, context.body)

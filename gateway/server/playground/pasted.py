@@ -5,13 +5,14 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.api import chat, gemini, messages, responses
+from gateway.api import anthropic, gemini
 from gateway.api.base import Api
 from gateway.api.inspection import translate
+from gateway.api.openai import chat, responses
 from gateway.errors import InvalidRequest, InvalidSchema
 from gateway.schemas.cache import COMPILE_SECONDS, Schemas
-from gateway.schemas.child import Source
-from gateway.schemas.pool import Overrun
+from gateway.schemas.pool import WorkerLimitExceeded
+from gateway.schemas.worker import CompileJob
 from gateway.server.playground import as_chat
 from gateway.types import Request
 from grammars import SchemaError
@@ -65,7 +66,7 @@ async def read_tools(pasted: Any, schemas: Schemas, most_tools: int) -> Reading:
         return Reading([Problem(wrapped.path(error.param), str(error))])
     if len(request.tools) > most_tools:
         return Reading([Problem(wrapped.path("tools"), f"This server takes at most {most_tools} tools in a request.")])
-    omissions = [*request.omitted, *(omission for message in request.messages for omission in message.omitted)]
+    omissions = request.omissions
     return Reading(
         await _tool_problems(request, wrapped, schemas),
         list(map(as_chat.tool, request.tools)),
@@ -75,7 +76,7 @@ async def read_tools(pasted: Any, schemas: Schemas, most_tools: int) -> Reading:
 
 
 async def read_answer_schema(pasted: Any, schemas: Schemas) -> Reading:
-    (error,) = await _errors([Source(json.dumps(pasted), "choosing")], schemas)
+    (error,) = await _errors([CompileJob(json.dumps(pasted), "choosing")], schemas)
     return Reading([Problem(_steps(error.pointer), error.problem)] if error else [])
 
 
@@ -105,12 +106,12 @@ def _api_for(tools: list[dict[str, Any]]) -> tuple[Api, dict[str, Any]]:
     if any(name in tool for tool in tools for name in _DECLARATIONS):
         return gemini.API, {"contents": [{"parts": [{"text": "."}]}]}
     if any(re.search(r"_\d{8}$", kind) for kind in kinds):  # Anthropic dates the kinds of its own tools
-        return messages.API, conversation
+        return anthropic.API, conversation
     return (responses.API, {"input": "."}) if kinds else (chat.API, conversation)
 
 
 async def _tool_problems(request: Request, wrapped: _Wrapped, schemas: Schemas) -> list[Problem]:
-    sources = [Source(json.dumps(tool.parameters), "lenient", JSON, tool.grammar) for tool in request.tools]
+    sources = [CompileJob(json.dumps(tool.parameters), "lenient", JSON, tool.grammar) for tool in request.tools]
     problems, names = [], set()
     for tool, error in zip(request.tools, await _errors(sources, schemas), strict=True):
         path = wrapped.path(tool.param)
@@ -122,10 +123,10 @@ async def _tool_problems(request: Request, wrapped: _Wrapped, schemas: Schemas) 
     return problems
 
 
-async def _errors(sources: list[Source], schemas: Schemas) -> list[SchemaError | None]:
+async def _errors(sources: list[CompileJob], schemas: Schemas) -> list[SchemaError | None]:
     try:
         outcomes = await schemas.compile(sources)
-    except Overrun:
+    except WorkerLimitExceeded:
         raise InvalidSchema(f"The schemas take too much memory, or over {COMPILE_SECONDS} s, to compile.") from None
     return [outcome if isinstance(outcome, SchemaError) else None for outcome in outcomes]
 

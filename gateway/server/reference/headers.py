@@ -3,8 +3,8 @@
 from typing import Any
 
 from gateway.api.inspection import EXPLAIN_HEADER
-from gateway.api.notes import HEADER_PREFIX
-from gateway.service import quotas
+from gateway.api.replying.report import HEADER_PREFIX
+from gateway.service.access import quotas
 
 
 def _header(about: str) -> dict[str, Any]:

@@ -6,20 +6,22 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
-from gateway.api import chat, completions, gemini, messages, pooling, responses, shapes
-from gateway.api.chat import shapes as chat_shapes
-from gateway.api.chat.request import ChatRequest
-from gateway.api.completions import shapes as completion_shapes
-from gateway.api.completions.request import CompletionRequest
-from gateway.api.gemini import shapes as gemini_shapes
+from gateway.api import anthropic, gemini
+from gateway.api.anthropic import reply_types as message_shapes
+from gateway.api.anthropic.request import MessagesRequest
+from gateway.api.gemini import reply_types as gemini_shapes
 from gateway.api.gemini.request import CountRequest, GeminiRequest
 from gateway.api.inspection import Inspection
-from gateway.api.messages import shapes as message_shapes
-from gateway.api.messages.request import MessagesRequest
-from gateway.api.pooling import shapes as pooling_shapes
-from gateway.api.pooling.request import EmbeddingRequest, RerankRequest
-from gateway.api.responses import shapes as response_shapes
-from gateway.api.responses.request import ResponsesRequest
+from gateway.api.openai import chat, completions, pooling, responses
+from gateway.api.openai.chat import reply_types as chat_shapes
+from gateway.api.openai.chat.request import ChatRequest
+from gateway.api.openai.completions import reply_types as completion_shapes
+from gateway.api.openai.completions.request import CompletionRequest
+from gateway.api.openai.pooling import reply_types as pooling_shapes
+from gateway.api.openai.pooling.request import EmbeddingRequest, RerankRequest
+from gateway.api.openai.responses import reply_types as response_shapes
+from gateway.api.openai.responses.request import ResponsesRequest
+from gateway.api.replying import reply_types
 from gateway.server import playground, status
 from gateway.server.playground.pasted import Reading
 from gateway.server.reference import examples, headers
@@ -106,7 +108,7 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
         completion_shapes.Event,
         reply_headers=headers.QUOTAS,
     ),
-    messages.create: Operation(
+    anthropic.create: Operation(
         "Anthropic",
         "Create a message",
         message_shapes.AnthropicMessage,
@@ -115,7 +117,7 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
         message_shapes.Event,
         **_TURN,
     ),
-    messages.count_tokens: Operation(
+    anthropic.count_tokens: Operation(
         "Anthropic",
         "Count a request's tokens",
         message_shapes.InputTokens,
@@ -166,13 +168,13 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
     status.list_models: Operation(
         "Models",
         "List the models that this key may use",
-        shapes.OpenAIModels | message_shapes.AnthropicModels | gemini_shapes.GeminiModels,
+        reply_types.OpenAIModels | message_shapes.AnthropicModels | gemini_shapes.GeminiModels,
         about=_BY_CLIENT,
     ),
     status.get_model: Operation(
         "Models",
         "Get a model by its name or an alias",
-        shapes.OpenAIModel | message_shapes.AnthropicModel | gemini_shapes.GeminiModel,
+        reply_types.OpenAIModel | message_shapes.AnthropicModel | gemini_shapes.GeminiModel,
         about=_BY_CLIENT,
     ),
     status.health: Operation("Operations", "Whether every model is ready", Health, unready=True),
@@ -203,8 +205,8 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
 """By the function that serves the route, in the order of the page."""
 
 ERRORS: dict[Callable[..., Any], Any] = {
-    chat.API.error_body: shapes.OpenAIError,
-    messages.API.error_body: message_shapes.AnthropicError,
+    chat.API.error_body: reply_types.OpenAIError,
+    anthropic.API.error_body: message_shapes.AnthropicError,
     gemini.API.error_body: gemini_shapes.GeminiError,
 }
 """By the function that writes the error."""

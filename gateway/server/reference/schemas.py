@@ -7,9 +7,9 @@ from pydantic import AliasChoices, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from gateway.api.chat.request import ChatRequest
-from gateway.api.options import Options
-from gateway.api.responses.request import ResponsesRequest
+from gateway.api.openai.chat.request import ChatRequest
+from gateway.api.openai.responses.request import ResponsesRequest
+from gateway.api.parsing.options import Options
 from gateway.types import Sampling
 
 _FORMAT = "`type` is `text`, `json_object` or `json_schema`. The answer validates against the schema in `{}`."

@@ -27,7 +27,7 @@ def post(model, api, body):
 
 
 def test_replies_and_events_fit_the_sdks_types(model, api, monkeypatch):
-    monkeypatch.setattr("gateway.api.sending.KEEP_ALIVE", 0.02)
+    monkeypatch.setattr("gateway.api.replying.event_response.KEEP_ALIVE", 0.02)
     model.say(["<think>Well.</think>Sure.\n", 0.15, f"{FAN_2}\n{call('save_note', text='é')}"])
     thinking = {"thinking": {"type": "enabled", "budget_tokens": 1024}} if api == "messages" else {}
     reply = wire.whole(api, post(model, api, wire.body(api, tools=[FAN, NOTE], **thinking)))

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from gateway.engines.base import Step
-from gateway.types import Odds
+from gateway.types import TokenLogprobs
 from tests.support import wire
 from tests.support.fuzzing import EFFORT, mutate
 from tests.support.processes import ROOT
@@ -29,7 +29,7 @@ def terse(model, monkeypatch):
     """An engine that is always cut off at once, which every grammar allows."""
 
     async def generate(job):
-        yield Step([], "length", None, (), [Odds(-1)] * (len(job.prompt) - 1) if job.scores_prompt else ())
+        yield Step([], "length", None, (), [TokenLogprobs(-1)] * (len(job.prompt) - 1) if job.scores_prompt else ())
 
     monkeypatch.setattr(model, "generate", generate)
     return model

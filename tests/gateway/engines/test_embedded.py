@@ -9,7 +9,7 @@ import torch
 from llguidance import LLMatcher
 from transformers import AutoModelForCausalLM, Qwen2Config
 
-from gateway.engines.base import Job, ModelSpec, Source
+from gateway.engines.base import Job, ModelSource, ModelSpec
 from gateway.engines.embedded import engine as embedded
 from gateway.types import Sampling
 from grammars.vocabulary import Vocabulary
@@ -49,7 +49,7 @@ def test_a_batch_writes_what_each_request_would_alone_in_fewer_steps(tiny, monke
     ]
 
     async def run():
-        async with embedded.load(ModelSpec(Source(tiny[1]), Vocabulary(BYTES, {}, [BYTES.eos_token]))) as engine:
+        async with embedded.load(ModelSpec(ModelSource(tiny[1]), Vocabulary(BYTES, {}, [BYTES.eos_token]))) as engine:
 
             async def steps(job):
                 return [step async for step in engine.generate(job)]

@@ -11,7 +11,7 @@ from gateway.config import ModelConfig
 from gateway.engines.hardware import has_nvidia_gpu
 from gateway.engines.vllm import process
 from gateway.engines.vllm.options import environment, flags
-from gateway.service.starting import launch_of
+from gateway.service.models.engines import launch_of
 from tests.support.processes import GRANITE, ROOT
 
 

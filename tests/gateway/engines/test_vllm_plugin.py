@@ -7,7 +7,7 @@ import pytest
 import torch
 from llguidance import LLMatcher
 
-from gateway.engines.vllm.plugin.surecall_mends import expand_to_tokens, forgetting_drafts
+from gateway.engines.vllm.plugin.surecall_patches import expand_to_tokens, forgetting_drafts
 from gateway.engines.vllm.plugin.surecall_worker import trimmed
 from grammars import compile_arguments
 from tests.support.templates import prompter

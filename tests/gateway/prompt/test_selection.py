@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.service.access import digest
+from gateway.service.access.keys import digest
 from tests.support import wire
 from tests.support.scripted import serving
 from tests.support.tools import tool

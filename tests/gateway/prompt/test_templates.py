@@ -6,9 +6,9 @@ from random import Random
 import pytest
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
-from gateway.engines.base import Source
+from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
-from gateway.prompt.probes import Probes
+from gateway.prompt.probing.probes import Probes
 from gateway.prompt.prompter import Prompter
 from gateway.prompt.template import TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
@@ -17,9 +17,9 @@ from grammars import compile_arguments
 from grammars.formats.learning import SAID
 from grammars.formats.writing import write_calls
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.pieces import Prose, Thought, Written
-from grammars.turn.reader import GrammarViolation, Reader
-from grammars.turn.shape import TurnShape
+from grammars.turn.pieces import Prose, RawJson, Thought
+from grammars.turn.read.turn import GrammarViolation, Reader
+from grammars.turn.spec import TurnSpec
 from tests.support.templates import NAMES, any_split, checkpoint, prompter
 
 FAMILIES = {
@@ -92,13 +92,13 @@ def written_by_template(model, message):
     probes = Probes(model._template, model.vocabulary, model._style)
     probes.learn_turn()
     if model._style.written_calls:
-        return write_calls(model.language.format, [(call.name, json.loads(call.arguments)) for call in message.calls])
+        return write_calls(model.syntax.format, [(call.name, json.loads(call.arguments)) for call in message.calls])
     return probes.written(message)
 
 
 def grammar(model, **shape):
-    schema = compile_arguments(SCHEMA, model.language.notation)
-    return TurnGrammar(TurnShape(tuple((tool.name, schema) for tool in TOOLS), max_calls=4, **shape), model.language)
+    schema = compile_arguments(SCHEMA, model.syntax.notation)
+    return TurnGrammar(TurnSpec(tuple((tool.name, schema) for tool in TOOLS), max_calls=4, **shape), model.syntax)
 
 
 def read(turn, ids):
@@ -108,7 +108,7 @@ def read(turn, ids):
 
 @pytest.mark.parametrize("format_name", FAMILIES)
 def test_families_are_detected(format_name):
-    assert {prompter(name).language.format.name for name in FAMILIES[format_name]} == {format_name}
+    assert {prompter(name).syntax.format.name for name in FAMILIES[format_name]} == {format_name}
 
 
 def test_every_template_that_renders_calls_is_spoken_natively():
@@ -126,7 +126,7 @@ def test_every_template_that_renders_calls_is_spoken_natively():
 
     rendering = list(filter(renders_calls, NAMES))
     assert len(rendering) == 87
-    assert [name for name in rendering if prompter(name).language.format.name == "generic"] == []
+    assert [name for name in rendering if prompter(name).syntax.format.name == "generic"] == []
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -148,8 +148,8 @@ def test_what_a_template_writes_is_read_back_at_any_split(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_thought_text_and_calls_are_kept_apart(name):
     model, random = prompter(name), Random(name)
-    format_, thinking = model.language.format, model.language.thinking
-    thought = f"{thinking.open}\nHm 世.\n{thinking.close}" + ("" if format_.framed else "\n\n")
+    format_, thinking = model.syntax.format, model.syntax.thinking
+    thought = f"{thinking.open}\nHm 世.\n{thinking.close}" + ("" if format_.has_message_headers else "\n\n")
     call = write_calls(format_, [("search", {"text": "x"})])
     cases = [(f"{format_.text_open}{SAID} é{format_.text_close}", f"{SAID} é", 0), (call, "", 1)]
     if format_.follows_text:
@@ -157,9 +157,9 @@ def test_thought_text_and_calls_are_kept_apart(name):
     for reply, text, calls in cases:
         pieces = read(grammar(model, thinking="optional"), any_split(model.vocabulary, thought + reply, random))
         joined = ["".join(piece.text for piece in pieces if isinstance(piece, kind)) for kind in (Thought, Prose)]
-        assert (joined, [p for p in pieces if isinstance(p, Written)]) == (
+        assert (joined, [p for p in pieces if isinstance(p, RawJson)]) == (
             ["Hm 世.", text],
-            [Written("search", '{"text": "x"}')] * calls,
+            [RawJson("search", '{"text": "x"}')] * calls,
         )
 
 
@@ -228,7 +228,7 @@ def test_gpt_oss_may_put_the_recipient_after_the_channel():
     model = prompter("gptoss")
     text = '<|channel|>commentary to=functions.search <|constrain|>json<|message|>{"count":1}<|call|>'
     assert read(grammar(model, thinking="optional"), model.vocabulary.encode(text)) == [
-        Written("search", '{"count":1}')
+        RawJson("search", '{"count":1}')
     ]
 
 
@@ -237,9 +237,9 @@ def test_a_call_without_a_marker_counts_only_at_the_start():
     for turn, said in ((grammar(model), text), (grammar(model), '{"name": "Bob", "age": 3}')):
         assert "".join(piece.text for piece in read(turn, model.vocabulary.encode(said))) == said
     invented = model.vocabulary.encode('{"name": "invented", "parameters": {}}')
-    assert read(grammar(model), invented) == [Written("invented", "{}")]  # for the model to be told of
+    assert read(grammar(model), invented) == [RawJson("invented", "{}")]  # for the model to be told of
     with pytest.raises(GrammarViolation):
-        read(TurnGrammar(TurnShape(), model.language), invented)
+        read(TurnGrammar(TurnSpec(), model.syntax), invented)
 
 
 @pytest.mark.parametrize(
@@ -257,9 +257,9 @@ def test_a_call_without_a_marker_counts_only_at_the_start():
 )
 def test_the_schema_types_a_raw_value(schema, raw, readings):
     model = prompter("qwen3_coder")
-    compiled = compile_arguments({"properties": {"x": schema}}, model.language.notation)
-    turn = TurnGrammar(TurnShape((("f", compiled),)), model.language)
-    head, tail = map(model.vocabulary.encode, write_calls(model.language.format, [("f", {"x": "@"})]).split("@"))
+    compiled = compile_arguments({"properties": {"x": schema}}, model.syntax.notation)
+    turn = TurnGrammar(TurnSpec((("f", compiled),)), model.syntax)
+    head, tail = map(model.vocabulary.encode, write_calls(model.syntax.format, [("f", {"x": "@"})]).split("@"))
     ids = head + [i for c in raw for i in model.vocabulary.encode(c)] + tail
     if readings is None:
         with pytest.raises(GrammarViolation):
@@ -299,4 +299,4 @@ def test_a_mistral_repository_keeps_its_fast_tokenizer(tmp_path):
     (settings := tmp_path / "tokenizer_config.json").write_text(
         json.dumps(json.loads(settings.read_text()) | {"tokenizer_class": "MistralCommonBackend"})
     )
-    assert Prompter(Checkpoint.load(Source(str(tmp_path)))).language.format.name == "mistral-nemo"
+    assert Prompter(Checkpoint.load(ModelSource(str(tmp_path)))).syntax.format.name == "mistral-nemo"

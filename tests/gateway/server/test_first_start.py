@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from gateway.config import Config
-from gateway.service import downloads
+from gateway.service.models import downloads
 from tests.support.processes import ROOT, gateway, wait_until
 
 

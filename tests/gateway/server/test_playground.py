@@ -8,7 +8,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from gateway.service.access import Access, digest
+from gateway.service.access.keys import Access, digest
 from tests.support.browser import chromium, visiting
 from tests.support.models import SEER, picture
 from tests.support.processes import GRANITE, wait_until

@@ -15,7 +15,7 @@ from gateway.errors import EngineError
 from gateway.server import reference
 from gateway.server.app import create_app
 from gateway.server.reference.operations import OPERATIONS
-from gateway.service.access import digest
+from gateway.service.access.keys import digest
 from tests.support import wire
 from tests.support.models import EMBEDDER, RERANKER
 from tests.support.scripted import call, serving

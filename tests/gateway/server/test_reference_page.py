@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from gateway.service.access import digest
+from gateway.service.access.keys import digest
 from tests.support.browser import chromium, visiting
 from tests.support.scripted import serving
 

@@ -296,14 +296,14 @@ def test_the_model_sees_every_field_of_a_schema(ask, name):
         c={"type": "array", "items": record("in_c")},
     )
     offer["function"]["parameters"]["$defs"] = {"A": record("in_a")}
-    script = prompter(name).language.format.text_open + "Hi."
+    script = prompter(name).syntax.format.text_open + "Hi."
     (prompt,) = ask(name, script, tools=[offer, NOTE]).prompts
     assert all(f"about_in_{letter}" in prompt for letter in "abc")
     assert prompt.count("More on its parameters") == (name in ("gptoss", "gemma4"))
 
 
 def test_each_trait_keeps_its_native_format():
-    names = {name: prompter(name).language.format.name for name in TRAITS}
+    names = {name: prompter(name).syntax.format.name for name in TRAITS}
     assert [name for name, format_ in names.items() if format_ == "generic"] == ["fickle"]
     assert (names["llama4"], names["llama4_pythonic"], names["granite3"]) == ("llama", "pythonic", "granite3")
 

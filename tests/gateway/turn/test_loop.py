@@ -246,7 +246,7 @@ def test_a_client_that_leaves_cancels_its_job(model, stream):
 
 
 def test_keep_alives_cover_a_held_call(model, monkeypatch):
-    monkeypatch.setattr("gateway.api.sending.KEEP_ALIVE", 0.02)
+    monkeypatch.setattr("gateway.api.replying.event_response.KEEP_ALIVE", 0.02)
     model.say(["<tool_call>", 0.3, FAN_2.removeprefix("<tool_call>")])
     assert len(list(model.chat(tools=[FAN], stream=True))) > 5
     assert outcome(model.streamed(tools=[FAN]))[1] == [("set_fan", {"speed": 2})]

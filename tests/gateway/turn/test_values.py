@@ -33,7 +33,7 @@ def answering(said, schema, streamed=True):
 
 
 def call(model, tool="f", **given):
-    return write_calls(model.language.format, [(tool, given)])
+    return write_calls(model.syntax.format, [(tool, given)])
 
 
 def got(outcome):
@@ -81,7 +81,7 @@ def test_a_valid_value_arrives_equal_in_any_spelling(turn, name, effort):
         model = speaking(name, random.random() < 0.5)
         (number, digits), (string, text) = values.spelled_number(random), values.valid_string(random)
         script = call(model, n=31337, s=text, both=[31337, text]).replace("31337", digits)
-        if not model.language.format.keyed and random.random() < 0.5:
+        if not model.syntax.format.keyed and random.random() < 0.5:
             script = script.replace(json.dumps(text, ensure_ascii=False), json.dumps(text).replace("/", "\\/"))
         schema = arguments(n=number, s=string, both={"type": "array", "prefixItems": [number, string]})
         outcome = turn(model, asking("Go.", schema, random.choice([ToolChoice(), NAMED])), script)

@@ -5,17 +5,17 @@ from random import Random
 
 import pytest
 
-from gateway.turn.cues import cues
+from gateway.turn.draft_context import draft_context
 from gateway.types import Call, Message, Request, Tool
 from grammars import compile_schema
 from grammars.drafting import batch
 from grammars.drafting.drafter import Drafter
-from grammars.drafting.habits import Habits
 from grammars.drafting.hints import Hints
-from grammars.drafting.sketching import sketch
+from grammars.drafting.stats import ClientStats
 from grammars.formats.known import FORMATS
 from grammars.formats.writing import write_calls
-from grammars.turn.shape import TurnShape
+from grammars.turn.draft_hints import sketch
+from grammars.turn.spec import TurnSpec
 from scripts.benchmarks.drafts import Recording, record
 from tests.support import generate
 from tests.support.templates import any_split, prompter, speaking
@@ -43,13 +43,13 @@ BOOKED = {"city": "Tromsø", "nights": 3, "view": "sea", "guests": {"ages": [41,
 
 def turn(model, said, calls, earlier=(), before=""):
     request = Request((*earlier, Message("user", said)), (EDIT, BOOK, LOGIN))
-    return record(model, request, before + write_calls(model.language.format, calls))
+    return record(model, request, before + write_calls(model.syntax.format, calls))
 
 
 def misses(model, recording, habits=None, least_chance=0.0):
     """The tokens that the model had to write itself, after its first three."""
     tokenizer, output, at, own = model.vocabulary.tokenizer, recording.output, 3, []
-    drafter, new = Drafter(recording.hints, recording.prompt, tokenizer, habits or Habits()), output[:3]
+    drafter, new = Drafter(recording.hints, recording.prompt, tokenizer, habits or ClientStats()), output[:3]
     while at < len(output):
         drafter.follow(new)
         draft = [*drafter.draft(1000, least_chance), None]
@@ -101,8 +101,8 @@ def test_prose_is_drafted_from_the_context():
 
 
 def test_an_answers_indentation_is_learned():
-    shape, habits = TurnShape(answer=compile_schema(BOOK.parameters)), Habits()
-    hints = Hints(sketch(shape, QWEN.language), cues([Message("user", ASKED)]).json)
+    shape, habits = TurnSpec(answer=compile_schema(BOOK.parameters)), ClientStats()
+    hints = Hints(sketch(shape, QWEN.syntax), draft_context([Message("user", ASKED)]).json)
     recording = Recording(hints, [], [*QWEN.vocabulary.encode(json.dumps(BOOKED, indent=2, ensure_ascii=False)), 0])
     assert misses(QWEN, recording, habits) != []
     assert misses(QWEN, recording, habits) == []
@@ -158,13 +158,13 @@ def test_a_fault_costs_only_its_own_drafts(caplog, hints):
 
 
 def test_memory_does_not_grow_with_traffic(monkeypatch):
-    monkeypatch.setattr("grammars.drafting.habits.MAX_FACTS", 50)
+    monkeypatch.setattr("grammars.drafting.stats.MAX_FACTS", 50)
     monkeypatch.setattr(batch, "MAX_CLIENTS", 5)
     drafts, recording, sizes = batch.Batch(), turn(QWEN, "Log in.", []), []
     tracemalloc.start()
     for half in range(2):
         for number in range(300 * half, 300 * half + 300):
-            calls = write_calls(QWEN.language.format, [("log_in", {f"key{number}": f"value{number}"})])
+            calls = write_calls(QWEN.syntax.format, [("log_in", {f"key{number}": f"value{number}"})])
             for client in ("steady", str(number)):
                 run(drafts, replace(recording, output=QWEN.vocabulary.encode(calls)), client)
         sizes.append(tracemalloc.get_traced_memory()[0])
@@ -176,7 +176,7 @@ def test_memory_does_not_grow_with_traffic(monkeypatch):
 def test_any_text_in_any_tokens_is_followed(name):
     """Whatever stands before it, and however that is damaged, the drafter neither fails nor loops."""
     model, random = speaking(name, False), Random(name)
-    format_, base = model.language.format, turn(model, ASKED, [])
+    format_, base = model.syntax.format, turn(model, ASKED, [])
     for _ in range(40):
         arguments = {
             key: generate.value(random, 3) for key in random.sample([*BOOKED, "é\n", "x"], random.randrange(4))
@@ -184,7 +184,7 @@ def test_any_text_in_any_tokens_is_followed(name):
         text = write_calls(format_, [("book_room", arguments)] * random.randint(1, 2))
         at = random.randrange(len(text))
         text = random.choice([text, text[:at] + text, text[:at] + text[at + random.randrange(9) :]])
-        drafter = Drafter(base.hints, base.prompt, model.vocabulary.tokenizer, Habits())
+        drafter = Drafter(base.hints, base.prompt, model.vocabulary.tokenizer, ClientStats())
         for token in any_split(model.vocabulary, text, random):
             drafter.follow([token])
             assert len(drafter.draft(16, 0)) <= 16

@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 
 from grammars import Unsatisfiable, compile_arguments, compile_schema
-from grammars.schema import string_formats
+from grammars.schema.emit.scalars import string_formats
 from grammars.turn.spelling import respell
 from tests.support import generate
 from tests.support.matching import accepts, spell, start, walk

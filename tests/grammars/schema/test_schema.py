@@ -206,9 +206,8 @@ def test_a_long_chain_of_references_does_not_overflow_llguidance():
 
 
 def test_the_library_stands_alone():
-    code = (
-        "import sys, grammars.turn.reader; print({'gateway', 'torch', 'fastapi', 'transformers'} & sys.modules.keys())"
-    )
+    heavy = {"gateway", "torch", "fastapi", "transformers"}
+    code = f"import sys, grammars.turn.read.turn; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

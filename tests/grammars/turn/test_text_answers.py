@@ -4,8 +4,8 @@ from llguidance import LLMatcher
 from grammars.custom import compile_text
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import Prose
-from grammars.turn.reader import Reader
-from grammars.turn.shape import TurnShape
+from grammars.turn.read.turn import Reader
+from grammars.turn.spec import TurnSpec
 from tests.support.templates import prompter
 
 
@@ -21,16 +21,16 @@ from tests.support.templates import prompter
     ],
 )
 def test_a_text_answer_keeps_its_own_spaces_and_gets_no_others(template, thinking, before):
-    language = prompter(template).language
-    grammar = TurnGrammar(TurnShape(thinking=thinking, text=compile_text("regex", r" ?\d+\n")), language)
+    syntax = prompter(template).syntax
+    grammar = TurnGrammar(TurnSpec(thinking=thinking, text=compile_text("regex", r" ?\d+\n")), syntax)
 
     def read(text):
         reader = Reader(grammar)
-        pieces = reader.feed(language.vocabulary.encode(before + text)) + reader.finish(cut=False)
+        pieces = reader.feed(syntax.vocabulary.encode(before + text)) + reader.finish(cut=False)
         return "".join(piece.text for piece in pieces if isinstance(piece, Prose))
 
     assert read(" 12\n") == " 12\n"
     for text, is_allowed in ((" 12\n", True), ("\n12\n", False)):
-        mask = LLMatcher(language.vocabulary.tokenizer, grammar.lark, log_level=0)
-        tokens = language.vocabulary.encode(before + text)
+        mask = LLMatcher(syntax.vocabulary.tokenizer, grammar.lark, log_level=0)
+        tokens = syntax.vocabulary.encode(before + text)
         assert (mask.try_consume_tokens(tokens) == len(tokens)) == is_allowed

@@ -10,7 +10,7 @@ MENDED, DRAFTING = "+surecall", "+surecall-drafts"
 
 
 def register() -> None:
-    import surecall_mends as mends
+    import surecall_patches as patches
     import surecall_worker as worker
     from vllm.entrypoints.serve.utils import fingerprint
     from vllm.platforms import current_platform
@@ -27,22 +27,22 @@ def register() -> None:
         if is_newer_runner and _drafts(wrapper.vllm_config):
             worker.take_drafts(runner)
         if not is_newer_runner and current_platform.is_cpu():
-            mends.keep_seeds(runner)
+            patches.keep_seeds(runner)
 
     WorkerWrapperBase.init_device = init_worker
-    StructuredOutputManager.grammar_bitmask = mends.forgetting_drafts(StructuredOutputManager.grammar_bitmask)
+    StructuredOutputManager.grammar_bitmask = patches.forgetting_drafts(StructuredOutputManager.grammar_bitmask)
     build = GuidanceBackend._build_ll_tokenizer
     GuidanceBackend._build_ll_tokenizer = staticmethod(
-        lambda tokenizer, size: (mends.within_vocabulary if len(tokenizer) > size else build)(tokenizer, size)
+        lambda tokenizer, size: (patches.within_vocabulary if len(tokenizer) > size else build)(tokenizer, size)
     )
     fingerprint.get_system_fingerprint = _signing(fingerprint.get_system_fingerprint)
     if current_platform.is_cpu():
         cpu = type(current_platform)
-        cpu.check_and_update_config = staticmethod(mends.with_small_blocks(cpu.check_and_update_config))
+        cpu.check_and_update_config = staticmethod(patches.with_small_blocks(cpu.check_and_update_config))
         with suppress(ImportError):  # later releases have dropped this sampler, and its fault with it
             from vllm.v1.sample import rejection_sampler
 
-            rejection_sampler.expand_batch_to_tokens = mends.expand_to_tokens
+            rejection_sampler.expand_batch_to_tokens = patches.expand_to_tokens
 
 
 def _signing(fingerprint: Callable[[Any], str | None]) -> Callable[[Any], str]:

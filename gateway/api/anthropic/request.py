@@ -1,0 +1,140 @@
+"""A Messages request, and its translation to the neutral one."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from gateway import types
+from gateway.api import wire
+from gateway.api.parsing import builtin_tools, tools
+from gateway.api.parsing.content import Content
+from gateway.api.parsing.options import Options
+from gateway.api.parsing.tools import Described, Entries, Offer
+from gateway.api.wire import WireModel
+from gateway.errors import InvalidRequest
+
+_BILLING_LINE = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IGNORECASE)
+"""Claude Code starts its system prompt with this, different in each request, which would defeat the prefix cache."""
+
+
+class ToolUse(WireModel):
+    id: str = ""
+    name: str = ""
+    input: Any = None
+
+
+class ToolResult(WireModel):
+    tool_use_id: str | None = None
+    is_error: bool = False
+    content: Any = None
+
+
+class Message(WireModel):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[dict[str, Any] | str] = ""
+
+    def to_request(self, param: str, offer: Offer) -> Iterator[types.Message]:
+        """Its results come first. Blocks that find, add or remove tools change `offer`."""
+        content, calls, has_results = Content(), [], False
+        for index, block in enumerate([self.content] if isinstance(self.content, str) else self.content):
+            where = f"{param}.content[{index}]"
+            match block:
+                case {"type": "tool_use"}:
+                    use = wire.validate(ToolUse, block, where)
+                    calls.append(types.Call(use.id, use.name, json.dumps(use.input or {}, ensure_ascii=False)))
+                case {"type": "tool_result"}:
+                    has_results = True
+                    yield _result(wire.validate(ToolResult, block, where), where, offer)
+                case {"type": "tool_search_tool_result", "content": {"tool_references": list(found)}}:
+                    offer.reveal(Content().add(found, where).found_tools)
+                case {"type": "tool_addition", "tool": {"definition": dict(definition)}}:
+                    offer.load(_add_tool(Offer(hosted=offer.hosted), definition, f"{where}.tool.definition").tools)
+                case {"type": "tool_addition", "tool": {"type": "tool_reference", "name": str(name)}}:
+                    offer.reveal([name])
+                case {"type": "tool_removal", "tool": {"type": "tool_reference", "name": str(name)}}:
+                    offer.tools = [tool for tool in offer.tools if tool.name != name]
+                case _:
+                    content.add(block, where)
+        if calls and self.role != "assistant":
+            raise InvalidRequest(f"{param}: only an assistant's message can hold calls.", f"{param}.content")
+        if calls or content != Content() or not has_results:
+            yield content.message(self.role, tuple(calls))
+
+
+def _result(block: ToolResult, param: str, offer: Offer) -> types.Message:
+    content = Content().add_result(block.content, f"{param}.content")
+    offer.reveal(content.found_tools)
+    if block.is_error:
+        content.texts = [f"Error: {content.text}"]
+    return content.message("tool", call_id=block.tool_use_id)
+
+
+def _add_tool(offer: Offer, entry: dict[str, Any], param: str) -> Offer:
+    kind = str(entry.get("type") or "custom")
+    if kind in ("custom", "function"):
+        offer.tools.append(tools.function(entry, param))
+    elif known := builtin_tools.anthropic(kind):
+        described = {"description": known.description} | {key: value for key, value in entry.items() if value}
+        offer.tools.append(wire.validate(Described, described, param).tool(known.schema, param))
+    else:
+        offer.hosted.append(kind)
+    return offer
+
+
+class ToolChoice(WireModel):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class OutputConfig(WireModel):
+    effort: types.Effort = "high"
+
+
+class MessagesRequest(Options):
+    messages: list[Message] = Field(min_length=1)
+    tools: Entries = Field(default_factory=list)
+    tool_choice: ToolChoice = Field(default_factory=ToolChoice)
+
+    @field_validator("system")
+    @classmethod
+    def _without_billing_line(cls, system: Any) -> Any:
+        match system:
+            case str():
+                return _BILLING_LINE.sub("", system)
+            case [{"text": str(text)} as first, *others]:
+                return [first | {"text": _BILLING_LINE.sub("", text)}, *others]
+        return system
+
+    def to_request(self) -> types.Request:
+        offer = Offer()
+        for index, entry in enumerate(self.tools):
+            _add_tool(offer, entry, f"tools[{index}]")
+        messages = [
+            m for index, given in enumerate(self.messages) for m in given.to_request(f"messages[{index}]", offer)
+        ]
+        prefilled = messages[-1].role == "assistant" and not messages[-1].calls
+        request = self.request(messages, offer, self._choice(offer), prefilled=prefilled)
+        parallel = request.parallel and not self.tool_choice.disable_parallel_tool_use
+        return replace(request, parallel=parallel, effort=request.effort or self._effort(request))
+
+    def _effort(self, request: types.Request) -> types.Effort:
+        """Here a model thinks only if it is asked to."""
+        effort = wire.validate(OutputConfig, self.extra.get("output_config", {}), "output_config").effort
+        return effort if self.thinks() or request.template_variables.get("enable_thinking") else "none"
+
+    def _choice(self, offer: Offer) -> types.ToolChoice:
+        match self.tool_choice:
+            case ToolChoice(type="tool", name=name):
+                is_declared = any(entry.get("name") == name for entry in self.tools)
+                if offer.hosted and is_declared and all(tool.name != name for tool in offer.tools):
+                    raise tools.cannot_force(name)
+                return types.ToolChoice("named", (name,))
+            case ToolChoice(type="any"):
+                return types.ToolChoice("required")
+            case choice:
+                return types.ToolChoice("none" if choice.type == "none" else "auto")

@@ -1,0 +1,95 @@
+"""OpenAI's Embeddings API, and the Rerank API that Cohere, Jina and vLLM share."""
+
+import secrets
+from base64 import b64encode
+from dataclasses import replace
+
+from fastapi import APIRouter, Request, Response
+from pydantic_core import to_json
+
+from gateway.api import wire
+from gateway.api.base import Api
+from gateway.api.openai import common
+from gateway.api.openai.pooling.request import EmbeddingRequest, PoolingRequest, RerankRequest
+from gateway.api.replying.event_response import while_wanted
+from gateway.api.replying.report import ReplyReport
+from gateway.engines.base import Batch, Pooled
+from gateway.errors import InvalidRequest
+from gateway.offload import Work, offload
+from gateway.service.context import RequestContext
+from gateway.service.models.loading import Served
+from gateway.tasks.pooling import Outcome, shortened
+from gateway.types import End, Omission, Usage
+
+router = APIRouter()
+
+
+@router.post("/v1/embeddings")
+async def embed(http: Request) -> Response:
+    context: RequestContext = http.scope["context"]
+    body = await wire.read(EmbeddingRequest, context.body)
+    served, batch = await context.admit(body.model, "embed"), body.batch()
+    if isinstance(batch.inputs[0], list) and not served.config.allow_token_ids:
+        raise InvalidRequest(
+            "input: these are token ids, and those of another tokenizer would give wrong vectors. Send text. "
+            "In LangChain, set `check_embedding_ctx_length=False`. The operator can set `allow_token_ids`.",
+            "input",
+        )
+    outcome = await _pool(http, served, body, batch, "input")
+    vectors = shortened(outcome.values, body.dimensions) if body.dimensions else outcome.values
+    as_base64 = body.encoding_format == "base64"
+    data = await offload(Work.WRITE_VECTOR_VALUES, vectors.size, lambda: _vectors(vectors, as_base64))
+    head = to_json({"object": "list", "model": context.model, "usage": _usage(outcome)})
+    return Response(b'%b,"data":[%b]}' % (head[:-1], data), media_type="application/json")
+
+
+@router.post("/v1/rerank")
+@router.post("/v2/rerank")
+async def rerank(http: Request) -> Response:
+    context: RequestContext = http.scope["context"]
+    body = await wire.read(RerankRequest, context.body)
+    served, batch = await context.admit(body.model, "rerank"), body.batch()
+    outcome = await _pool(http, served, body, batch, "documents")
+    ranked = sorted(enumerate(outcome.values.tolist()), key=lambda entry: -entry[1])[: body.top_n or None]
+    results = [
+        {"index": index, "relevance_score": score}
+        | ({"document": {"text": batch.inputs[index]}} if body.return_documents else {})
+        for index, score in ranked
+    ]
+    reply = {"id": f"rerank-{secrets.token_hex(12)}", "model": context.model, "results": results}
+    return wire.json_response(reply | {"usage": _usage(outcome)})
+
+
+async def _pool(http: Request, served: Served, body: PoolingRequest, batch: Batch, param: str) -> Outcome:
+    context: RequestContext = http.scope["context"]
+    assert served.pooler
+    truncates = body.truncates(served.context_length)
+    outcome = await while_wanted(
+        http, served.pooler.pool(replace(batch, client=context.caller.identity), truncates, param)
+    )
+    context.headers |= ReplyReport([Omission("truncated")] * outcome.truncated).headers()
+    context.usage_by_prompt.append([usage := Usage(outcome.tokens)])
+    await context.record(End("stop", usage))
+    return outcome
+
+
+def _vectors(vectors: Pooled, as_base64: bool) -> bytes:
+    """One at a time, so that a thread which writes many lets others run."""
+    written = (
+        b64encode(vector.astype("<f4").tobytes()).decode() if as_base64 else vector.tolist() for vector in vectors
+    )
+    return b",".join(to_json({"object": "embedding", "index": n, "embedding": one}) for n, one in enumerate(written))
+
+
+def _usage(outcome: Outcome) -> dict[str, int]:
+    return {"prompt_tokens": outcome.tokens, "total_tokens": outcome.tokens}
+
+
+API = Api(
+    name="pooling",
+    router=router,
+    path="/v[12]/(embeddings|rerank)",
+    key_header=common.KEY_HEADER,
+    error_body=common.error_body,
+    model_card=common.model_card,
+)

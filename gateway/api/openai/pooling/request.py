@@ -1,0 +1,67 @@
+"""Requests for embeddings and for reranking."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, BeforeValidator, Field
+
+from gateway.api.openai.common import MAX_INPUTS, Inputs, batch_of
+from gateway.api.wire import WireModel
+from gateway.engines.base import Batch
+from gateway.errors import Unsupported
+
+_UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("instruction", "chat_template_kwargs", "messages", "task", "rank_fields"), ()),
+    **dict.fromkeys(("max_tokens_per_doc", "max_tokens_per_query", "max_chunks_per_doc"), (0,)),
+    **dict.fromkeys(("add_special_tokens", "use_activation", "normalize"), (True,)),
+    "truncation_side": ("right",),
+    "embed_dtype": ("float32",),
+}
+"""Other servers' fields that would change the result, and the values at which they do not."""
+_SIDES = {"end": True, "right": True, "none": False}
+
+
+class PoolingRequest(WireModel):
+    model: str
+    truncate: Annotated[bool, BeforeValidator(lambda side: _SIDES.get(str(side).lower(), side))] = Field(
+        default=False, validation_alias=AliasChoices("truncate", "truncation")
+    )
+    truncate_prompt_tokens: int | None = None
+
+    def truncates(self, context_length: int) -> bool:
+        for name, value in self.extra.items():
+            if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
+                raise Unsupported(f"This server does not support {name}.", name)
+        if (given := self.truncate_prompt_tokens) is not None and -1 != given < context_length:
+            name = "truncate_prompt_tokens"
+            raise Unsupported(f"{name}: this server truncates only to the model's {context_length}. Send -1.", name)
+        return self.truncate or given is not None
+
+
+class EmbeddingRequest(PoolingRequest):
+    input: Inputs
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = Field(default=None, ge=1)
+
+    def batch(self) -> Batch:
+        return Batch(batch_of(self.input))
+
+
+class RerankRequest(PoolingRequest):
+    query: str
+    documents: list[str | dict[str, Any]] = Field(min_length=1, max_length=MAX_INPUTS)
+    top_n: int = Field(default=0, ge=0, validation_alias=AliasChoices("top_n", "top_k"))
+    return_documents: bool = True
+
+    def batch(self) -> Batch:
+        return Batch(list(map(_text, self.documents)), self.query)
+
+
+def _text(document: str | dict[str, Any]) -> str:
+    """A record with more than its text is read whole."""
+    if isinstance(document, str):
+        return document
+    if {"image", "image_url", "content"} & document.keys() and "text" not in document:
+        raise Unsupported("documents: this server reranks only text.", "documents")
+    only_text = document.keys() == {"text"} and isinstance(document["text"], str)
+    return document["text"] if only_text else json.dumps(document, ensure_ascii=False)

@@ -1,0 +1,118 @@
+"""OpenAI's Responses API."""
+
+import json
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from gateway import types
+from gateway.api import wire
+from gateway.api.base import Api
+from gateway.api.openai import common
+from gateway.api.openai.responses import compaction
+from gateway.api.openai.responses.items import Conversation, Item
+from gateway.api.openai.responses.request import ResponsesRequest
+from gateway.api.openai.responses.response import ResponsesEncoder
+from gateway.api.replying.chat_response import ChatResponse
+from gateway.errors import ResponseNotFound
+from gateway.service.context import RequestContext
+from gateway.service.storage.responses import Stored
+
+router = APIRouter()
+
+
+@router.post("/v1/responses")
+async def create(http: Request) -> Response:
+    context: RequestContext = http.scope["context"]
+    body = await wire.read(ResponsesRequest, context.body)
+    conversation = await _conversation(context, body)
+    request = await wire.offload_if_large(context.body, body.to_request, conversation)
+
+    encoder = (compaction.CompactionEncoder if body.compacts else ResponsesEncoder)(body, request)
+    asked = compaction.asking_for_summary(request) if body.compacts else request
+    reply, store = ChatResponse(context, body.model, asked, encoder, body.stream), context.service.store
+
+    async def keep() -> None:
+        response = encoder.whole()
+        history = compaction.kept(conversation.messages) if body.compacts else conversation.messages
+        after = Conversation([*history]).add([Item.model_validate(item) for item in response["output"]])
+        entry = Stored(json.dumps(response), tuple(after.messages), tuple(conversation.loaded))
+        if not await store.put(context.caller.identity, response["id"], entry):
+            encoder.mark_unstored()
+
+    if body.store:
+        await store.check()
+        reply.before_end = keep
+    return reply
+
+
+@router.post("/v1/responses/compact")
+async def compact(http: Request) -> Response:
+    context: RequestContext = http.scope["context"]
+    body = await wire.read(ResponsesRequest, context.body)
+    conversation = await _conversation(context, body)
+    request = await wire.offload_if_large(context.body, body.to_request, conversation)
+    encoder = compaction.CompactedEncoder(body, request, conversation.messages)
+    return ChatResponse(context, body.model, compaction.asking_for_summary(request), encoder, stream=False)
+
+
+async def _conversation(context: RequestContext, body: ResponsesRequest) -> Conversation:
+    conversation = Conversation()
+    if body.previous_response_id:
+        earlier = await _stored(context, body.previous_response_id, "previous_response_id")
+        conversation = Conversation([*earlier.history], [*earlier.tools])
+    items = [await _resolved(context, item) for item in await wire.offload_if_large(context.body, body.items)]
+    return await wire.offload_if_large(context.body, conversation.add, items)
+
+
+@router.get("/v1/responses/{response_id}")
+async def retrieve(http: Request, response_id: str) -> Response:
+    stored = await _stored(http.scope["context"], response_id, "response_id")
+    return Response(stored.body, media_type="application/json")
+
+
+@router.delete("/v1/responses/{response_id}")
+async def delete(http: Request, response_id: str) -> Response:
+    context: RequestContext = http.scope["context"]
+    await _stored(context, response_id, "response_id")
+    await context.service.store.delete(context.caller.identity, response_id)
+    return wire.json_response({"id": response_id, "object": "response", "deleted": True})
+
+
+async def _stored(context: RequestContext, response_id: str, param: str) -> Stored:
+    if entry := await context.service.store.get(context.caller.identity, response_id):
+        return entry
+    raise ResponseNotFound(
+        f"The response {response_id!r:.100} was not found. It has expired, was not stored, or belongs to another "
+        "key, or to another gateway process that shares no state with this one. Send the whole conversation as input.",
+        param,
+    )
+
+
+async def _resolved(context: RequestContext, item: Item) -> Item:
+    """An output item's id holds that of its response."""
+    if item.kind != "item_reference":
+        return item
+    response_id = "resp_" + item.id.partition("_")[2].partition("_")[0]
+    for stored in json.loads((await _stored(context, response_id, "input")).body)["output"]:
+        if stored["id"] == item.id:
+            return Item.model_validate(stored)
+    raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")
+
+
+def _translate(data: Any) -> tuple[str, types.Request]:
+    body = wire.validate(ResponsesRequest, data)
+    request = body.to_request(Conversation().add(body.items()))
+    return body.model, compaction.asking_for_summary(request) if body.compacts else request
+
+
+API = Api(
+    name="responses",
+    router=router,
+    path="/v1/responses",
+    key_header=common.KEY_HEADER,
+    error_body=common.error_body,
+    model_card=common.model_card,
+    recognises=lambda data: "messages" not in data,
+    translate=_translate,
+)

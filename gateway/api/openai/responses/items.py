@@ -1,0 +1,158 @@
+"""Responses' input and output items, as a conversation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gateway.api import wire
+from gateway.api.openai.common import as_text, custom_arguments
+from gateway.api.openai.responses import summary, tools
+from gateway.api.parsing.content import Content
+from gateway.api.parsing.options import Thinking
+from gateway.api.parsing.tools import Offer
+from gateway.api.wire import WireModel
+from gateway.errors import InvalidRequest, Unsupported
+from gateway.types import Call, Effort, Message, Omission, Role, Tool, qualified
+
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+_CALLS = {f"{kind}_call": kind for kind in tools.ARGUMENTS}
+_RESULTS = ("function_call_output", "custom_tool_call_output", "shell_call_output", "local_shell_call_output")
+
+
+class Item(WireModel):
+    """Its other fields depend on its kind."""
+
+    type: str = ""
+    id: str = ""
+    role: str = ""
+
+    @property
+    def kind(self) -> str:
+        return self.type or ("item_reference" if self.id and not self.role else "message")
+
+
+class _Called(WireModel):
+    call_id: str = ""
+    name: str = ""
+    namespace: str | None = None
+
+
+class _Listing(WireModel):
+    tools: list[dict[str, Any]]
+
+
+@dataclass
+class Conversation:
+    messages: list[Message] = field(default_factory=list)
+    loaded: list[Tool] = field(default_factory=list)
+    """The tools that its items bring in."""
+    hosted: list[str] = field(default_factory=list)
+    omitted: list[Omission] = field(default_factory=list)
+    effort: Effort | None = None
+
+    def add(self, items: Sequence[Item]) -> "Conversation":
+        """Reasoning, text and calls that follow each other are one assistant turn."""
+        start = len(self.messages)
+        for index, item in enumerate(items):
+            if new := self._read(item, f"input[{index}]"):
+                last = self.messages[-1] if len(self.messages) > start else None
+                if last and last.role == new.role == "assistant" and not (last.text and new.text):
+                    self.messages[-1] = _joined(last, new)
+                else:
+                    self.messages.append(new)
+        silent = [message for message in self.messages if _is_silent(message)]
+        self.omitted += (omission for message in silent for omission in message.omitted)
+        self.omitted += (Omission("reasoning") for message in silent if message.reasoning)
+        self.messages = [message for message in self.messages if not _is_silent(message)]
+        return self
+
+    def _read(self, item: Item, param: str) -> Message | None:
+        fields, content = item.extra, Content()
+        match item.kind:
+            case "message":
+                if (item.role or "user") not in _ROLES:
+                    raise InvalidRequest(f"{param}.role: Input should be one of {', '.join(_ROLES)}", f"{param}.role")
+                return content.add(fields.get("content"), f"{param}.content").message(_ROLES[item.role or "user"])
+            case "agent_message":
+                content.texts.append(f"Message from {fields.get('author')} to {fields.get('recipient')}:")
+                return content.add(fields.get("content"), f"{param}.content").message("user")
+            case "reasoning":
+                for name in ("content", "summary"):
+                    content.add_thought(fields.get(name), f"{param}.{name}")
+                if fields.get("encrypted_content") and not any(content.thoughts):
+                    content.omitted.append(Omission("reasoning"))
+                return content.message("assistant")
+            case kind if kind in ("function_call", "custom_tool_call", *_CALLS):
+                return Message("assistant", "", (_call(item, param),))
+            case kind if kind in (*_RESULTS, "apply_patch_call_output", "tool_search_output"):
+                return self._result(item, param)
+            case "additional_tools":
+                self._load(item, param)
+            case "configuration_update":
+                if "tools" in fields or "text" in fields:
+                    raise Unsupported(f"{param}: this server takes tools and text only in the request itself.", param)
+                self.effort = wire.validate(Thinking, fields.get("reasoning", {}), param).effort or self.effort
+            case "compaction_trigger":
+                raise InvalidRequest(f"{param}: a compaction_trigger must be the last item.", param)
+            case _ if (text := summary.unpack(fields.get("encrypted_content"))) is not None:
+                return Message("user", summary.LEAD + text)
+            case _:
+                return self._unknown(item, param)
+        return None
+
+    def _result(self, item: Item, param: str) -> Message:
+        called, content = wire.validate(_Called, item.extra, param), Content()
+        if item.kind == "tool_search_output":
+            found = ", ".join(tool.name for tool in self._load(item, param).tools)
+            content.texts.append(f"These tools can now be called: {found}" if found else "No tool was found.")
+        elif item.kind == "apply_patch_call_output":
+            content.texts.append(f"The patch has {item.extra.get('status', 'completed')}.")
+        content.add_result(item.extra.get("output"), f"{param}.output")
+        return content.message("tool", call_id=called.call_id or item.id, name=called.name or None)
+
+    def _load(self, item: Item, param: str) -> Offer:
+        offer = tools.read(wire.validate(_Listing, {"tools": []} | item.extra, param).tools, f"{param}.tools")
+        self.loaded += offer.tools
+        self.hosted += offer.hosted
+        return offer
+
+    def _unknown(self, item: Item, param: str) -> Message | None:
+        """Its text is shown. A hosted tool's work is reported even so, since its call is not."""
+        content = Content()
+        for name in ("text", "content", "output", "message"):
+            if isinstance(item.extra.get(name), str | list):
+                content.add_result(item.extra[name] or "", f"{param}.{name}")
+        if not content.text or item.kind.endswith("_call"):
+            self.omitted.append(Omission("items", item.kind))
+        self.omitted += content.omitted
+        message = Message(_ROLES.get(item.role, "user"), content.text, pictures=tuple(content.pictures))
+        return message if content.text else None
+
+
+def _call(item: Item, param: str) -> Call:
+    called, fields = wire.validate(_Called, item.extra, param), item.extra
+    if kind := _CALLS.get(item.kind):
+        arguments = fields.get(tools.ARGUMENTS[kind], {})
+        if isinstance(arguments, dict) and kind != "tool_search":  # as the model wrote them
+            arguments = {key: value for key, value in arguments.items() if value not in (None, {}, "exec")}
+        return Call(called.call_id or item.id, kind, as_text(arguments))
+    if item.kind == "function_call":
+        text = as_text(fields.get("arguments", ""))
+    else:
+        text = custom_arguments(as_text(fields.get("input", "")))
+    return Call(called.call_id, qualified(called.namespace, called.name), text)
+
+
+def _joined(first: Message, second: Message) -> Message:
+    return replace(
+        first,
+        text=first.text + second.text,
+        calls=first.calls + second.calls,
+        reasoning="\n".join(filter(None, (first.reasoning, second.reasoning))),
+        omitted=first.omitted + second.omitted,
+        pictures=first.pictures + second.pictures,
+    )
+
+
+def _is_silent(message: Message) -> bool:
+    return message.role == "assistant" and not (message.text or message.calls)

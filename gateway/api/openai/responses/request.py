@@ -1,0 +1,92 @@
+"""A Responses request, and its translation to the neutral one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from gateway import types
+from gateway.api import wire
+from gateway.api.openai.responses import tools
+from gateway.api.openai.responses.items import Conversation, Item
+from gateway.api.parsing.options import Alternatives, Options, Verbosity
+from gateway.api.parsing.tools import Entries, cannot_force
+from gateway.api.wire import WireModel
+from gateway.errors import InvalidRequest
+
+
+class Chosen(WireModel):
+    type: str = "function"
+    name: str = ""
+    namespace: str | None = None
+
+
+class ToolChoice(Chosen):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[Chosen] = Field(default_factory=list)
+
+
+class TextOptions(WireModel):
+    verbosity: Verbosity | None = None
+
+
+class ResponsesRequest(Options):
+    input: str | list[Item] = ""
+    previous_response_id: str | None = None
+    tools: Entries = Field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
+    truncation: Literal["auto", "disabled"] = "disabled"
+    include: list[str] = Field(default_factory=list)
+    top_logprobs: Alternatives = 0
+    store: bool = True
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    max_tool_calls: int | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+
+    @model_validator(mode="after")
+    def _take_verbosity(self) -> "ResponsesRequest":
+        self.verbosity = wire.validate(TextOptions, self.extra.get("text", {}), "text").verbosity or self.verbosity
+        return self
+
+    @property
+    def compacts(self) -> bool:
+        return isinstance(self.input, list) and any(item.kind == "compaction_trigger" for item in self.input[-1:])
+
+    def items(self) -> list[Item]:
+        if isinstance(self.input, list):
+            return self.input[:-1] if self.compacts else self.input
+        return [Item.model_validate({"content": self.input})] if self.input else []
+
+    def to_request(self, conversation: Conversation) -> types.Request:
+        offer = tools.read(self.tools, "tools")
+        offer.load(conversation.loaded)
+        offer.hosted += conversation.hosted
+        request = self.request(conversation.messages, offer, self._choice(offer.tools), conversation.omitted)
+        logprobs = self.top_logprobs if self.top_logprobs or "message.output_text.logprobs" in self.include else None
+        effort = conversation.effort or request.effort
+        return replace(request, fit=self.truncation == "auto", effort=effort, logprobs=logprobs)
+
+    def _choice(self, offered: Sequence[types.Tool]) -> types.ToolChoice:
+        choice = self.tool_choice
+        if isinstance(choice, str):
+            return types.ToolChoice(choice)
+        if choice.type == "allowed_tools":
+            return types.ToolChoice(choice.mode, tuple(name for one in choice.tools for name in _names(one, offered)))
+        if choice.type == "namespace" or not (names := _names(choice, offered)):
+            raise cannot_force(choice.type)
+        if len(names) > 1:
+            raise InvalidRequest(f"Several namespaces have a tool {choice.name!r}; give `namespace`.", "tool_choice")
+        return types.ToolChoice("named", tuple(names))
+
+
+def _names(chosen: Chosen, offered: Sequence[types.Tool]) -> list[str]:
+    if chosen.type == "namespace":
+        return [tool.name for tool in offered if tool.namespace == chosen.name]
+    if chosen.type not in ("function", "custom"):
+        return [tool.name for tool in offered if tool.kind == chosen.type]
+    exact = types.qualified(chosen.namespace, chosen.name)
+    if chosen.namespace or any(tool.name == exact for tool in offered):
+        return [exact]
+    return [tool.name for tool in offered if tool.short_name == chosen.name] or [exact]

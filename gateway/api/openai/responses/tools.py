@@ -1,0 +1,84 @@
+"""The kinds of tool in a Responses request, and the item by which each is called."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gateway.api import wire
+from gateway.api.openai.common import custom_tool
+from gateway.api.parsing import builtin_tools, tools
+from gateway.api.parsing.tools import Named, Offer
+from gateway.types import Call, Tool, qualified
+
+ARGUMENTS = {"shell": "action", "local_shell": "action", "apply_patch": "operation", "tool_search": "arguments"}
+"""Tools that are named for their kind, and the field of their call's item that holds the arguments as an object."""
+
+_FIXED: dict[str, dict[str, Any]] = {"shell": {"environment": None}, "tool_search": {"execution": "client"}}
+
+
+class Namespace(Named):
+    description: str = ""
+    tools: list[dict[str, Any]]
+
+
+def read(entries: Sequence[dict[str, Any]], within: str) -> Offer:
+    offer = Offer()
+    for index, entry in enumerate(entries):
+        param, kind = f"{within}[{index}]", str(entry.get("type") or "function")
+        if kind == "function":
+            offer.tools.append(tools.function(entry, param))
+        elif kind == "custom":
+            offer.tools.append(custom_tool(entry, param))
+        elif kind == "namespace":
+            group = wire.validate(Namespace, entry, param)
+            inner = read(group.tools, f"{param}.tools")
+            offer.tools += _within(group, inner.tools)
+            offer.hosted += inner.hosted
+        elif kind == "tool_search" and entry.get("execution") == "client":
+            offer.tools.append(replace(tools.function(entry | {"name": kind}, param), kind=kind))
+        elif (known := builtin_tools.openai(kind)) and not _runs_in_container(entry):
+            offer.tools.append(Tool(kind, known.description + _skills(entry), known.schema, param, kind=kind))
+        else:
+            offer.hosted.append(kind)
+    return offer
+
+
+def _within(group: Namespace, members: list[Tool]) -> list[Tool]:
+    """The first tool that is not deferred carries the namespace's description."""
+    first = min(members, key=lambda tool: tool.deferred, default=None)
+    return [
+        replace(
+            tool,
+            name=qualified(group.name, tool.name),
+            namespace=group.name,
+            description="\n".join(filter(None, (group.description if tool is first else "", tool.description))),
+        )
+        for tool in members
+    ]
+
+
+def _runs_in_container(entry: dict[str, Any]) -> bool:
+    environment = entry.get("environment")
+    return isinstance(environment, dict) and environment.get("type") != "local"
+
+
+def _skills(entry: dict[str, Any]) -> str:
+    match entry:
+        case {"environment": {"skills": [_, *_] as skills}}:
+            return f" Each of these skills has its instructions in SKILL.md: {json.dumps(skills, ensure_ascii=False)}"
+    return ""
+
+
+def names(tool: Tool) -> dict[str, str]:
+    return {"name": tool.short_name} | ({"namespace": tool.namespace} if tool.namespace else {})
+
+
+def own_item(tool: Tool, call: Call) -> dict[str, Any]:
+    """The fields of the item for a tool that is named for its kind."""
+    arguments = json.loads(call.arguments)
+    if tool.kind == "local_shell":
+        arguments = {"type": "exec", "env": {}} | arguments
+    return {"type": f"{tool.kind}_call", "call_id": call.id, ARGUMENTS[tool.kind]: arguments} | _FIXED.get(
+        tool.kind, {}
+    )

@@ -1,0 +1,32 @@
+"""Finds a schema under any of the names that servers read it by, and refuses one that stands under another."""
+
+from contextlib import suppress
+from typing import Any
+
+from gateway.api import wire
+from gateway.errors import InvalidRequest
+from gateway.schemas.detect import is_schema
+
+NAMES = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "schema", "json_schema")
+_NOT_INPUT = frozenset({"output_schema", "outputSchema", "response", "returns", "cache_control", "function", *NAMES})
+
+
+def schema_in(holder: dict[str, Any], param: str) -> tuple[Any, str] | None:
+    """The schema, and where it stands."""
+    found = [(as_json(holder[name]), f"{param}.{name}") for name in NAMES if holder.get(name) is not None]
+    if filled := [(schema, where) for schema, where in found if schema != {}]:
+        if other := next((where for schema, where in filled if schema != filled[0][0]), None):
+            raise InvalidRequest(f"{filled[0][1]} and {other} hold different schemas. Send one.", other)
+        return filled[0]
+    for key, value in holder.items():
+        if key == "properties" or (key not in _NOT_INPUT and is_schema(value) and "properties" in value):
+            raise InvalidRequest(f"{param}.{key:.60}: this server reads no schema there.", f"{param}.{key:.60}")
+    return found[0] if found else None
+
+
+def as_json(value: Any) -> Any:
+    """Some clients send a schema's text."""
+    if isinstance(value, str):
+        with suppress(InvalidRequest):
+            return wire.decode(value.encode())
+    return value

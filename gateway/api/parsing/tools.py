@@ -1,0 +1,98 @@
+"""Reads a request's tools, and works out which of them the model is offered."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from gateway.api import wire
+from gateway.api.parsing.find_schema import schema_in
+from gateway.api.wire import WireModel
+from gateway.errors import Unsupported
+from gateway.types import Message, Omission, Tool, ToolChoice
+
+Entries = Annotated[
+    list[dict[str, Any]],
+    Field(
+        description="Each function has a `name`, a `description` and a JSON Schema, in the shape of any of the chat "
+        "APIs or of MCP. Every call that is sent validates against that schema."
+    ),
+]
+
+
+class Named(WireModel):
+    name: str = Field(min_length=1, max_length=256)
+
+
+class Described(Named):
+    """What any kind of tool may have."""
+
+    description: str | None = None
+    defer_loading: bool = False
+    eager_input_streaming: bool | None = None
+    input_examples: Any = None
+    output_schema: Any = None
+
+    def tool(self, schema: Any, param: str) -> Tool:
+        about = self.description
+        for label, value in (("Examples of arguments", self.input_examples), ("It returns", self.output_schema)):
+            if value:
+                about = f"{about or ''}\n{label}: {json.dumps(value, ensure_ascii=False)}".lstrip()
+        return Tool(self.name, about, schema, param, deferred=self.defer_loading, eager=self.eager_input_streaming)
+
+
+def flattened(entry: dict[str, Any], kind: str, param: str) -> tuple[dict[str, Any], str]:
+    """Chat Completions nests a tool's fields under its kind, and the other APIs do not. Clients mix these up."""
+    if not isinstance(inner := entry.get(kind), dict):
+        return entry, param
+    return entry | {key: value for key, value in inner.items() if value is not None}, f"{param}.{kind}"
+
+
+def function(entry: dict[str, Any], param: str) -> Tool:
+    fields, param = flattened(entry, "function", param)
+    return wire.validate(Described, fields, param).tool(*schema_in(fields, param) or (None, f"{param}.parameters"))
+
+
+@dataclass
+class Offer:
+    tools: list[Tool] = field(default_factory=list)
+    hosted: list[str] = field(default_factory=list)
+    """The kinds of those that only a vendor's servers can run."""
+
+    def load(self, tools: Iterable[Tool]) -> None:
+        """Tools that the conversation brings in. A later definition replaces an earlier one."""
+        loaded = {tool.name: replace(tool, deferred=False) for tool in tools}
+        self.tools = [tool for tool in self.tools if tool.name not in loaded] + list(loaded.values())
+
+    def reveal(self, names: Sequence[str]) -> None:
+        """Deferred tools that a search has found."""
+        if found := set(names):
+            self.tools = [replace(t, deferred=False) if t.deferred and t.name in found else t for t in self.tools]
+
+    def settle(self, choice: ToolChoice, messages: Sequence[Message]) -> tuple[tuple[Tool, ...], list[Omission]]:
+        """The tools that the model may know of, and those that it may not."""
+        if self.hosted and not self.tools and choice.mode != "none":
+            raise Unsupported(
+                f"This server runs no tools, and the request has only hosted ones, such as {self.hosted[0]!r:.40}. "
+                "The model would make up their results.",
+                "tools",
+            )
+        hidden = self._hidden(choice, messages)
+        omitted = [Omission("hosted_tools", kind) for kind in self.hosted]
+        omitted += (Omission("deferred_tools") for _ in hidden)
+        return tuple(tool for tool in self.tools if tool.name not in hidden), omitted
+
+    def _hidden(self, choice: ToolChoice, messages: Sequence[Message]) -> set[str]:
+        """Where no search of the client's can bring them in, all count as offered, and tool selection may choose."""
+        deferred = {tool.name for tool in self.tools if tool.deferred}
+        if not deferred or len(deferred) == len(self.tools) or any("tool_search" in kind for kind in self.hosted):
+            return set()
+        return deferred.difference(choice.names or (), (call.name for message in messages for call in message.calls))
+
+
+def cannot_force(hosted: str) -> Unsupported:
+    return Unsupported(
+        f"tool_choice forces the hosted tool {hosted!r:.40}, but this server runs no tools.", "tool_choice"
+    )

@@ -1,0 +1,1 @@
+"""What the APIs share in sending a reply, whole or streamed, with its report of changes and omissions."""

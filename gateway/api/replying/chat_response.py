@@ -1,0 +1,53 @@
+"""The reply to a chat, on any API: its turns, as events."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from starlette.datastructures import Headers
+
+from gateway.api.replying.event_response import Encoder, EventResponse, StartedChoices, seeded
+from gateway.api.replying.report import HEADER_PREFIX
+from gateway.errors import InvalidRequest
+from gateway.service.context import RequestContext
+from gateway.turn.loop import Turn
+from gateway.types import OutOfBounds, Request
+
+T = TypeVar("T")
+
+_OUT_OF_BOUNDS: dict[str, OutOfBounds] = {"refuse": "refuse", "coerce": "coerce"}
+_SWITCH = {"true": True, "false": False, "on": True, "off": False, "1": True, "0": False}
+
+
+class ChatResponse(EventResponse):
+    def __init__(
+        self, context: RequestContext, model: str, request: Request, encoder: Encoder, stream: bool, n: int = 1
+    ) -> None:
+        super().__init__(context, encoder, stream, n)
+        self._name = model
+        self._request = request
+
+    async def _begin(self) -> StartedChoices:
+        headers, served = Headers(scope=self._scope), await self._context.admit(self._name, "chat", self._running)
+        request = replace(
+            await self._context.prepare(served, self._request),
+            streamed=self._stream,
+            out_of_bounds=_setting(headers, "out-of-bounds", _OUT_OF_BOUNDS),
+            stream_arguments=_setting(headers, "stream-arguments", _SWITCH),
+        )
+        model = served.chat
+        assert model
+        plan = await model.planner.plan(request)
+        self._report.leave_out(plan.omissions)
+        sampling = request.sampling.over(model.sampling)
+        turns = [Turn(model, replace(request, sampling=seeded(sampling, n)), plan) for n in range(self._running)]
+        self._context.usage_by_prompt.append([turn.usage for turn in turns])
+        return StartedChoices([turn.events() for turn in turns], plan.length, sampling)
+
+
+def _setting(headers: Headers, name: str, values: Mapping[str, T]) -> T | None:
+    given = headers.get(name := HEADER_PREFIX + name, "").strip().lower()
+    if given and given not in values:
+        first, second, *_ = values
+        raise InvalidRequest(f"The header {name} is `{first}` or `{second}`, not {given!r:.40}.", name)
+    return values.get(given)

@@ -1,0 +1,85 @@
+"""Turns a request into prompt tokens that leave room for a reply, or says what takes the room."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from gateway.errors import ContextLengthExceeded
+from gateway.prompt.fitting import fit
+from gateway.prompt.prompter import Prompt, Prompter
+from gateway.types import Message, Omission, Request, Tool
+
+_SAMPLE = 8
+"""Characters for each token of context. If that much of a text overflows the context, the rest is only estimated."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    prompt: Prompt
+    ids: list[int]
+    omissions: Sequence[Omission] = ()
+
+
+class PromptEncoder:
+    def __init__(self, prompter: Prompter, length: int, client: str) -> None:
+        self._prompter = prompter
+        self._tokenizer = prompter.tokenizer
+        self._length = length
+        self._client = client
+
+    def encode(self, request: Request, tools: Sequence[Tool]) -> Encoded:
+        prompt = self._prompter.render(request, tools)
+        ids, count = self._tokens(prompt.rendered)
+        count += prompt.image_tokens
+        room = self._length - min(request.max_tokens or self._length, self._length // 8)
+        if request.fit and count > room and (fitted := self._fitted(request, tools, room)):
+            return fitted
+        if count >= self._length:
+            raise self._too_long(request, tools, count, prompt.image_tokens, exact=bool(ids))
+        return Encoded(prompt, ids)
+
+    def _fitted(self, request: Request, tools: Sequence[Tool], room: int) -> Encoded | None:
+        @cache
+        def attempt(messages: tuple[Message, ...]) -> tuple[Prompt, list[int]]:
+            prompt = self._prompter.render(replace(request, messages=messages), tools)
+            return prompt, self._tokens(prompt.rendered)[0]
+
+        def fits(messages: tuple[Message, ...]) -> bool:
+            prompt, ids = attempt(messages)
+            return 0 < len(ids) <= room - prompt.image_tokens
+
+        if fitted := fit(request.messages, fits, room):
+            omissions = [Omission("results")] * fitted.shortened + [Omission("messages")] * fitted.dropped
+            return Encoded(*attempt(fitted.messages), omissions)
+        return None
+
+    def _tokens(self, text: str) -> tuple[list[int], int]:
+        """The ids and their number; for a hopelessly long text, no ids and an estimate."""
+        sample = text[: max(_SAMPLE * self._length, 100_000)]
+        ids = self._tokenizer.encode(sample, self._client)
+        if len(sample) < len(text):
+            if len(ids) > 1.1 * self._length:
+                return [], len(ids) * len(text) // len(sample)
+            ids = self._tokenizer.encode(text, self._client)
+        return ids, len(ids)
+
+    def _count(self, text: str) -> int:
+        return self._tokens(text)[1]
+
+    def _too_long(
+        self, request: Request, tools: Sequence[Tool], total: int, images: int, exact: bool
+    ) -> ContextLengthExceeded:
+        bare = replace(request, messages=(Message("user", "."),), prefill="")
+        with_tools, without = (self._count(self._prompter.render(bare, offer).rendered) for offer in (tools, ()))
+        texts = [(m.role, m.text + "".join(call.arguments for call in m.calls)) for m in request.messages]
+        role, text = max(texts, key=lambda entry: len(entry[1].encode()), default=("user", ""))
+        tools_tokens = max(with_tools - without, 0)
+        return ContextLengthExceeded(
+            f"This model's maximum context length is {self._length} tokens. However, the request takes "
+            f"{'' if exact else 'about '}{total}: "
+            f"{f'{images} for images, ' if images else ''}"
+            f"{tools_tokens} for tools and {total - images - tools_tokens} for the history, whose largest message "
+            f"(role {role}) takes {self._count(self._tokenizer.protect(text))}.",
+            total,
+            self._length,
+        )

@@ -1,0 +1,130 @@
+"""`surecall check`: takes each step of a start that needs no weights, no engine and no port."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+from gateway.config import Config, ModelConfig
+from gateway.engines.base import ModelSource
+from gateway.errors import GatewayError, StartupError
+from gateway.prompt.checkpoint import Checkpoint, read_adapter, read_config
+from gateway.server.listener import tls_context
+from gateway.service.models import engines, loading
+from gateway.service.storage.valkey import Valkey
+
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".gguf")
+
+
+@dataclass
+class Report:
+    title: str
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """A step that fails does not hide the problems of the next."""
+        try:
+            yield
+        except (StartupError, GatewayError, OSError, UnicodeError) as error:
+            self.problems.append(str(error))
+
+    def __str__(self) -> str:
+        rows = [*self.facts, *(("problem", problem) for problem in self.problems)]
+        return "\n".join([self.title, *(f"  {label + ':':9}{text}" for label, text in rows)])
+
+
+def reports(config: Config, path: Path) -> Iterator[Report]:
+    yield _settings(config, path)
+    for model in config.models:
+        yield _model(model, config)
+
+
+def _settings(config: Config, path: Path) -> Report:
+    report = Report(str(path), [("models", str(len(config.models))), ("keys", str(len(config.keys)))])
+    if config.tls:
+        with report.step():
+            tls_context(config.tls)
+    if config.state_url:
+        with report.step():
+            Valkey(config.state_url)
+    # Opening the log would create it for whoever runs the check, and the gateway's own user could not write it.
+    if config.audit and not _is_writable(config.audit.path):
+        report.problems.append(f"cannot write the audit log {config.audit.path}")
+    return report
+
+
+def _is_writable(path: Path) -> bool:
+    if os.path.exists(path):
+        return not path.is_dir() and os.access(path, os.R_OK | os.W_OK)
+    return os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)
+
+
+def _model(config: ModelConfig, everyone: Config) -> Report:
+    base, report = loading.base_of(config, everyone), Report(config.name, [("task", config.task)])
+    report.facts.append(("engine", engines.engine_name(base) + (", attached by `url`" if base.url else "")))
+    with report.step():
+        engines.check_installed(base)
+    is_installed = not report.problems
+    with report.step():
+        checkpoint = Checkpoint.load(engines.source_of(base))
+        if is_installed:
+            report.facts.append(("context", _context(base, checkpoint)))
+        with report.step():
+            if config.base:
+                _check_adapter(config, base)
+            else:
+                _check_launch(config, everyone, checkpoint)
+        if prompter := loading.load_files(config, checkpoint).prompter:
+            report.facts.append(("format", prompter.summary))
+            report.facts += (("note", f"A format was passed over: {failure}") for failure in prompter.failures)
+    with report.step():
+        _check_selection(config, everyone)
+    return report
+
+
+def _context(config: ModelConfig, checkpoint: Checkpoint) -> str:
+    """Where only the running engine knows it, what bounds it."""
+    asked, longest = config.context_length, checkpoint.config.get("max_position_embeddings")
+    if config.url:
+        return "that of the attached server" + (f", up to {asked} tokens" if asked else "")
+    if engines.engine_name(config) == "vllm":
+        if given := engines.launch_of(config).option("--max-model-len"):
+            return f"{given}, from `args`"
+        if asked:
+            beyond = f", which vLLM may refuse, since the model states {longest}" if longest and asked > longest else ""
+            return f"{asked} tokens{beyond}"
+        return f"as much {f'of {longest} tokens ' if longest else ''}as fits in memory"
+    if "complete" not in config.tasks:
+        bounds = list(filter(None, (asked, longest)))
+        return f"up to {min(bounds)} tokens" if bounds else "the model's own"
+    from gateway.engines.embedded.engine import context_length  # it imports torch
+
+    return f"{context_length(longest, asked)} tokens"
+
+
+def _check_launch(config: ModelConfig, everyone: Config, checkpoint: Checkpoint) -> None:
+    if engines.is_managed(config):
+        engines.flags_of(engines.launch_of(config), everyone.models, checkpoint)
+    folder, may_be_elsewhere = Path(config.source), config.url or config.args or config.command
+    if folder.is_dir() and not may_be_elsewhere and not any(file.suffix in _WEIGHTS for file in folder.rglob("*")):
+        raise StartupError(f"the folder {folder} holds no weights")
+
+
+def _check_adapter(config: ModelConfig, base: ModelConfig) -> None:
+    if engines.engine_name(base) != "vllm":
+        raise StartupError(f"LoRA adapters need vLLM; set `engine: vllm` for {base.name}")
+    if not base.url:
+        read_adapter(engines.source_of(config))
+
+
+def _check_selection(config: ModelConfig, everyone: Config) -> None:
+    if config.task != "chat" or not (selection := config.select_tools):
+        return
+    if not loading.embedder(selection.model, everyone):
+        if not find_spec("sentence_transformers"):
+            raise StartupError("`select_tools` needs Surecall's `selection` extra")
+        read_config(ModelSource(selection.model, None))

@@ -1,0 +1,1 @@
+"""API keys, and the rate limits and quotas that each key has."""

@@ -1,0 +1,1 @@
+"""The served models: their files, their engines, and the registry that finds each by name."""

@@ -1,0 +1,70 @@
+"""What all requests share."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from gateway.config import Config
+from gateway.errors import Overloaded, StartupError
+from gateway.service.access.keys import Access, Caller
+from gateway.service.access.quotas import Quotas
+from gateway.service.audit import Audit
+from gateway.service.metrics import Metrics
+from gateway.service.models.registry import Models
+from gateway.service.storage.responses import MemoryStore, SharedStore, Store
+from gateway.service.storage.valkey import Valkey
+
+
+class Service:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.access = Access(config)
+        self.models = Models(config, is_shared=len(self.access.keys) > 1)
+        self.audit = Audit(config.audit) if config.audit else None
+        self.metrics = Metrics()
+        self.state = Valkey(config.state_url) if config.state_url else None
+        self.store: Store = SharedStore(self.state, config.limits) if self.state else MemoryStore(config.limits)
+        self.quotas = Quotas(self.state)
+        self.in_flight: Counter[tuple[str, str]] = Counter()
+        self.most_turns: float = math.inf
+        """As many as the process has file descriptors for."""
+        self._running: dict[Callable[[], object], Caller] = {}
+
+    def apply(self, config: Config) -> None:
+        """All of `config`, or if that raises none of it. The models follow in the background."""
+        if config.state_url != self.config.state_url:
+            raise StartupError("a change of `state_url` takes a restart")
+        audit = Audit(config.audit) if config.audit else None
+        self.config, self.audit, self.access = config, audit, Access(config, self.access.needs_key)
+        self.store.resize(config.limits)
+        self.models.apply(config, is_shared=len(self.access.keys) > 1)
+        for end, caller in self._running.items():
+            if not self.access.still_admits(caller):
+                end()
+
+    @contextmanager
+    def revocable(self, caller: Caller, end: Callable[[], object]) -> Iterator[None]:
+        """Calls `end` if the caller's key is removed meanwhile."""
+        self._running[end] = caller
+        try:
+            yield
+        finally:
+            del self._running[end]
+
+    @contextmanager
+    def slot(self, kind: str, name: str, count: int, limit: float | None) -> Iterator[None]:
+        if limit is not None and self.in_flight[kind, name] + count > limit:
+            raise at_limit(kind, name, limit)
+        self.in_flight[kind, name] += count
+        try:
+            yield
+        finally:
+            self.in_flight[kind, name] -= count
+
+
+def at_limit(kind: str, name: str, limit: float) -> Overloaded:
+    return Overloaded(
+        f"The {kind} {name!r} is at its limit of {limit} concurrent requests, where each choice counts as one. "
+        "Try again shortly."
+    )

@@ -1,0 +1,1 @@
+"""What outlives a request: stored responses, and the Valkey that gateway processes may share."""

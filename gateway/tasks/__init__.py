@@ -1,0 +1,1 @@
+"""What a model does beside chat turns: plain completions, embeddings and reranking."""

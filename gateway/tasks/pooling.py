@@ -1,0 +1,79 @@
+"""Embeddings and reranking. An input that is too long is refused, unless the client asks to have it truncated."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from gateway import spans
+from gateway.engines.base import Batch, Pooled
+from gateway.engines.supervisor import Supervisor
+from gateway.errors import ContextLengthExceeded, InvalidRequest
+from gateway.offload import Work, offload
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.turn.plan import check_ids
+
+_LONGEST_TOKEN = 100
+"""Characters. Of a text with more than this for each token of context, the rest is cut before it is tokenized."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: Pooled
+    tokens: int
+    truncated: int
+
+
+class Pooler:
+    def __init__(self, name: str, checkpoint: Checkpoint, engine: Supervisor[Batch, Pooled]) -> None:
+        self._name = name
+        self._checkpoint = checkpoint
+        self._engine = engine
+        # Tool selection waits for this in the threads that others share, so it needs one of its own.
+        self._thread = ThreadPoolExecutor(1)
+
+    async def pool(self, batch: Batch, truncate: bool, param: str) -> Outcome:
+        limit = self._engine.context_length
+        size = sum(len(batch.query or "") + len(entry) for entry in batch.inputs)
+        measure = partial(self._measured, batch, limit, param)
+        batch, lengths = await offload(Work.TOKENIZE_BATCH_CHARACTERS, size, measure, self._thread)
+        too_long = [index for index, length in enumerate(lengths) if length > limit]
+        if too_long and not truncate:
+            where, length = f"{param}[{too_long[0]}]", lengths[too_long[0]]
+            raise ContextLengthExceeded(
+                f"This model's maximum context length is {limit} tokens. However, {where} takes at least {length}"
+                f"{'' if batch.query is None else ' with the query'}. Shorten it, or send `truncate: true`.",
+                length,
+                limit,
+                where,
+            )
+        tokens = sum(min(length, limit) for length in lengths)
+        with spans.inference("embeddings" if batch.query is None else "rerank", self._name) as span:
+            spans.record_usage(span, tokens, 0)
+            async with aclosing(self._engine.generate(batch)) as results:
+                return Outcome(await anext(results), tokens, len(too_long))
+
+    def _measured(self, batch: Batch, limit: int, param: str) -> tuple[Batch, list[int]]:
+        if ids := [entry for entry in batch.inputs if isinstance(entry, list)]:
+            check_ids(map(max, ids), self._checkpoint.vocabulary_size, param)
+            return batch, list(map(len, ids))
+        most = limit * _LONGEST_TOKEN
+        texts, query = [str(text)[:most] for text in batch.inputs], batch.query and batch.query[:most]
+        pairs: Sequence[object] = texts if query is None else [(query, text) for text in texts]
+        encodings = self._checkpoint.tokenizer.backend_tokenizer.encode_batch_fast(pairs)
+        was_cut = (max(len(text), len(batch.query or "")) > most for text in batch.inputs)
+        lengths = [
+            max(len(found), limit + 1) if cut else len(found) for found, cut in zip(encodings, was_cut, strict=True)
+        ]
+        return replace(batch, inputs=texts, query=query), lengths
+
+
+def shortened(vectors: Pooled, dimensions: int) -> Pooled:
+    """The first `dimensions` of each vector, scaled to the length that the whole had."""
+    if dimensions > vectors.shape[1]:
+        raise InvalidRequest(f"dimensions: this model's vectors have {vectors.shape[1]}.", "dimensions")
+    whole, part = (np.linalg.norm(v, axis=1, keepdims=True) for v in (vectors, vectors[:, :dimensions]))
+    return np.asarray(vectors[:, :dimensions] * whole / np.maximum(part, 1e-12), np.float32)

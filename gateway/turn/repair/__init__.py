@@ -1,0 +1,1 @@
+"""Validates each call and answer, and has the model correct one that is invalid."""

@@ -1,0 +1,1 @@
+"""Pass 3 of the compiler: the shapes become Lark rules. Start at `writer`."""

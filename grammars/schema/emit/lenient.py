@@ -1,0 +1,102 @@
+"""What a lenient grammar allows in place of a bound: whatever the model wants to write there.
+
+A mask that enforces `maximum: 1000` turns 2500 into 250. So here a number is any number, a string
+any string, and an array as long as the model likes. The validator then finds the value at fault.
+Room is limited only well past the bound, to end a model that runs on.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Literal
+
+from grammars import lark
+from grammars.schema import limits
+from grammars.schema.algebra.shapes import Array, String
+from grammars.schema.emit.scalars import strings
+from grammars.schema.normalize import regex
+from grammars.schema.notation import Alphabet
+
+Mode = Literal["exact", "lenient", "choosing"]
+"""`choosing` is `lenient`, except that an enum of words steers: the client has asked for one of them."""
+
+_LONG = limits.MAX_NUMBER + 1
+_DECIMALS = limits.MAX_LENIENT_DECIMALS
+_SMALL = rf"0?\.0{{0,{_LONG}}}(0|[1-9][0-9]{{0,{_DECIMALS - 1}}})"
+_PLAIN = rf"[0-9]{{1,{_LONG}}}(\.[0-9]{{0,{_DECIMALS}}})?"
+NUMBER_TAIL = r"A-Za-z_:%.*^+\x2F-"
+"""With these a model may go on after a number, as in `1/2`, `10k` or `12:30`."""
+NUMBER = f"/[+-]?({_PLAIN}|{_SMALL})([{NUMBER_TAIL}][0-9{NUMBER_TAIL}]{{0,30}})?/"
+DIGIT_GROUP = r"/[0-9]{1,3}(\.[0-9]{1,20})?/"
+"""What follows the comma in `2,500`. Only in an object: in an array that is the next item."""
+
+_NUMERIC = re.compile(r"\d|^[+-]|[+-]$")
+_OFTEN_ESCAPED = re.compile(r"([^\x00-\x7f]|[/'&>])")
+_MAX_RESPELLED = 10_000
+_CLOCK = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,9})?)?"
+_UNFINISHED = {"time": _CLOCK, "date-time": f"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([T ]{_CLOCK})?"}
+"""ISO times that lack their seconds or their zone. The model may not stop there, and so adds them."""
+_SHORT_FORMATS = dict.fromkeys(("date", "time", "date-time", "duration", "uuid", "ipv4", "ipv6"), 128)
+_FORMAT_LENGTHS = _SHORT_FORMATS | {"email": 320, "hostname": 255}
+
+
+def content(shape: String, alphabet: Alphabet, mode: Mode) -> tuple[str, list[str]]:
+    """As `strings.content`, for a value."""
+    free = lark.repeat(f"/{alphabet.free}/", 0, _string_room(shape))
+    if shape.values is None:
+        tests = {"length": shape.least or shape.most is not None, "pattern": shape.patterns, "format": shape.formats}
+        for name in sorted(name for name, holds in shape.formats if holds and name in _UNFINISHED):
+            free = f"({free} & ~/{_UNFINISHED[name]}/)"
+        return free, [keyword for keyword, present in (tests | {"enum": shape.excluded}).items() if present]
+    if sum(map(len, shape.values)) > limits.MAX_LITERAL_CHARACTERS:
+        return free, ["enum"]
+    if shape.constant:
+        return _any_spelling(shape.values, alphabet), []
+    if mode == "choosing" and not any(map(_NUMERIC.search, shape.values)):
+        return f"{_any_spelling(shape.values, alphabet)} {free}", ["enum"]
+    return free, ["enum"]
+
+
+def array(shape: Array, most: int | None) -> tuple[Array, list[str]]:
+    """`shape` with no bounds, and the keywords that this drops. No valid array has more than `most` items."""
+    tests = {
+        "the number of items": shape.least or most is not None,
+        "uniqueItems": shape.unique,
+        "contains": shape.contains,
+    }
+    loose = replace(shape, least=0, most=room(most), unique=False, contains=frozenset())
+    return loose, [keyword for keyword, present in tests.items() if present]
+
+
+def room(most: int | None) -> int | None:
+    """How many items or keys to allow, where `most` are valid."""
+    return None if most is None or most > limits.MAX_COUNT // 4 else 2 * most + 32
+
+
+def _string_room(shape: String) -> int | None:
+    bounds = [shape.most, max(map(len, shape.values)) if shape.values else None]
+    bounds += (_FORMAT_LENGTHS.get(name) for name, holds in shape.formats if holds)
+    bounds += (regex.longest(pattern) for pattern, holds in shape.patterns if holds)
+    if (most := min((bound for bound in bounds if bound is not None), default=None)) is None:
+        return None
+    # Powers of two let many strings share a terminal.
+    enough = max(256, 1 << (2 * most).bit_length())
+    return enough if enough <= limits.MAX_COUNTED_STRING else None
+
+
+def _any_spelling(values: frozenset[str], alphabet: Alphabet) -> str:
+    if not alphabet.escapes or sum(map(len, values)) > _MAX_RESPELLED:
+        listed, _ = strings.content(String(values=values), alphabet)
+        assert listed
+        return listed
+    return lark.either(" ".join(_spellings(value, alphabet)) or '""' for value in sorted(values))
+
+
+def _spellings(value: str, alphabet: Alphabet) -> Iterable[str]:
+    for index, piece in enumerate(_OFTEN_ESCAPED.split(value)):
+        if index % 2:
+            code = json.dumps(piece)[1:-1] if not piece.isascii() else "\\/" if piece == "/" else f"\\u{ord(piece):04x}"
+            yield f"({alphabet.spell(piece)} | {lark.literal(code)}i)"
+        elif piece:
+            yield alphabet.spell(piece)

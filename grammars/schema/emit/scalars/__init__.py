@@ -1,0 +1,1 @@
+"""Strings and numbers as llguidance terminals."""

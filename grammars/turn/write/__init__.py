@@ -1,0 +1,1 @@
+"""Writes the grammar of a turn. `grammars.turn.read` mirrors it."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gateway import spans
 from gateway.turn.attempt import Attempt, Ending
@@ -18,8 +18,13 @@ from grammars.turn.read.turn import GrammarViolation, Reader
 from grammars.turn.spec import TurnSpec
 
 
+@dataclass(frozen=True)
+class OutOfTokens:
+    """The last item of a run that reached the token limit."""
+
+
 class Generation:
-    """`cut` says that the latest run reached the token limit."""
+    """The attempts of one turn, its repairs included. They share a token budget, and `usage` counts them all."""
 
     def __init__(self, model: Model, client: str, budget: int) -> None:
         self._model = model
@@ -27,11 +32,9 @@ class Generation:
         self._client = client
         self._budget = budget
         self.usage = Usage()
-        self.cut = False
 
-    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | LogprobBatch | Piece]:
+    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | LogprobBatch | Piece | OutOfTokens]:
         """One attempt, as a rule. Another follows a thought that had to be closed, or a turn that lacks its reply."""
-        self.cut = False
         if self.usage.completion < self._budget:
             self.usage.prompt += plan.length
         while (budget := min(plan.max_tokens, self._budget - self.usage.completion)) > 0:
@@ -68,7 +71,7 @@ class Generation:
                             yield piece
                         return
                     plan = await self._ask_for_call(plan, reader.stray, reader.tokens[: reader.stray.start])
-        self.cut = True
+        yield OutOfTokens()
 
     def _count(self, attempt: Attempt) -> None:
         if not self.usage.completion:

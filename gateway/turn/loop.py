@@ -4,11 +4,11 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 
-from gateway.turn.generation import Generation
+from gateway.turn.generation import Generation, OutOfTokens
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
 from gateway.turn.repair.check import CheckedJson, check
-from gateway.turn.repair.repairer import OutOfTokens, Refused, Repairer, Result, TextInstead, failure
+from gateway.turn.repair.repairer import Refused, Repairer, Result, TextInstead, failure
 from gateway.turn.stages.answer_stream import AnswerStream
 from gateway.turn.stages.eager import EagerCall, call_id
 from gateway.turn.stages.logprobs import LogprobAligner, LogprobBatch
@@ -86,11 +86,12 @@ class Turn:
                             yield Text(text)
                         if event := await self._send_or_hold(piece):
                             yield event
+                    case OutOfTokens():
+                        self._cut = True
                 if self._stops.matched or self._omitted:
                     return
         if self._eager and self._eager.has_begun:
             raise self._eager.broken("was cut short by the token limit")
-        self._cut = self._generation.cut
         if text := await self._answer.flush() if self._answer and not self._written else self._stops.flush():
             yield Text(text)
 

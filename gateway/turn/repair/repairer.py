@@ -9,7 +9,7 @@ from typing import Literal
 
 from gateway import spans
 from gateway.errors import AnswerFailed, ContextLengthExceeded, GatewayError, ToolCallFailed
-from gateway.turn.generation import Generation
+from gateway.turn.generation import Generation, OutOfTokens
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
 from gateway.turn.repair.check import CheckedJson, check
@@ -30,10 +30,6 @@ class TextInstead:
 @dataclass(frozen=True)
 class Refused:
     error: GatewayError
-
-
-class OutOfTokens:
-    pass
 
 
 Result = CheckedJson | TextInstead | Refused | OutOfTokens
@@ -126,7 +122,7 @@ class Repairer:
             if checked == before and written.doubt and self._mentions(written.doubt.quoted):
                 return await check(planner.schemas, plan.grammar, replace(written, doubt=None))
             return checked
-        if self._generation.cut:
+        if OutOfTokens() in pieces:
             return OutOfTokens()
         text = "".join(piece.text for piece in pieces if isinstance(piece, Prose)).strip()
         return TextInstead(text) if text and not request.answer else None

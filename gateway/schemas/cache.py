@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from cachetools import LRUCache
 
@@ -21,45 +20,41 @@ CACHE_CHARACTERS = 32 * 2**20
 Outcome = CompiledSchema | SchemaError
 
 
-@dataclass(frozen=True)
-class _Entry:
-    outcome: Outcome
-    size: int
-
-
 class Schemas:
+    """Compiles clients' schemas and validates values against them, in worker processes wherever that may take long."""
+
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._cache: LRUCache[CompileJob, _Entry] = LRUCache(CACHE_CHARACTERS, lambda entry: entry.size)
+        self._cache: LRUCache[CompileJob, tuple[Outcome, int]] = LRUCache(CACHE_CHARACTERS, lambda entry: entry[1])
+        """Each job's outcome, with about how many characters the two take."""
 
     async def compile(self, sources: Sequence[CompileJob]) -> list[Outcome]:
-        """Raises `WorkerLimitExceeded` past the time limit."""
-        found = {key: entry.outcome for key in sources if (entry := self._cache.get(key))}
-        if missing := [key for key in dict.fromkeys(sources) if key not in found]:
-            for key, outcome in zip(
-                missing, await self._workers.call(COMPILE_SECONDS, compile_all, missing), strict=True
-            ):
-                found[key] = outcome
-                size = 1000 + len(key.schema) + (0 if isinstance(outcome, SchemaError) else 2 * len(outcome.lark))
+        """Returns each job's compiled schema or its error. Raises `WorkerLimitExceeded` past the time limit."""
+        found = {job: entry[0] for job in sources if (entry := self._cache.get(job))}
+        if missing := [job for job in dict.fromkeys(sources) if job not in found]:
+            outcomes = await self._workers.call(COMPILE_SECONDS, compile_all, missing)
+            for job, outcome in zip(missing, outcomes, strict=True):
+                found[job] = outcome
+                size = 1000 + len(job.schema) + (0 if isinstance(outcome, SchemaError) else 2 * len(outcome.lark))
                 if size < CACHE_CHARACTERS:
-                    self._cache[key] = _Entry(outcome, size)
-        return [found[key] for key in sources]
+                    self._cache[job] = outcome, size
+        return [found[job] for job in sources]
 
     async def compile_answer(self, schema: str, mode: Mode) -> CompiledSchema | None:
-        """For a schema made from a client's. None if it cannot be compiled."""
+        """Returns the compiled form of a schema that we derived from a client's, or None if it cannot be compiled."""
         with suppress(WorkerLimitExceeded):
             (outcome,) = await self.compile([CompileJob(schema, mode)])
             return None if isinstance(outcome, SchemaError) else outcome
         return None
 
     async def is_valid(self, schema: CompiledSchema, text: str) -> bool:
-        """Raises `WorkerLimitExceeded` past the time limit."""
+        """Returns whether the JSON in `text` is valid. Raises `WorkerLimitExceeded` past the time limit."""
         if schema.validator.is_quick(text):
             return schema.validator.is_valid(text)
         return await self._workers.call(VALIDATE_SECONDS, schema.validator.is_valid, text)
 
     async def violation(self, schema: CompiledSchema, text: str) -> str | None:
-        """Why `text` cannot be let out, or None if it is valid."""
+        """Returns why `text` cannot be let out, or None if it is valid."""
         try:
             if await self.is_valid(schema, text):
                 return None
@@ -71,7 +66,10 @@ class Schemas:
             return "it matches none of the forms that the schema allows"
 
     async def check_text(self, grammar: CompiledSchema, text: str, whole: bool) -> None:
-        """For an answer under a client's own grammar, which the reader does not follow."""
+        """Raises unless `text` matches a client's own grammar, which the reader does not follow.
+
+        Text that is not `whole` needs only to be the start of a match.
+        """
         try:
             problem = await self._workers.call(COMPILE_SECONDS, mismatch, grammar.lark, text, whole)
         except WorkerLimitExceeded:

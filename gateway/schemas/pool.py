@@ -11,8 +11,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 MAX_WORKERS = 16
-_PATIENCE = 0.1
-"""Seconds to wait for a busy worker before starting another."""
+_WAIT_SECONDS = 0.1
+"""How long a call waits for a busy worker before it starts another."""
 
 
 class WorkerLimitExceeded(Exception):
@@ -20,6 +20,8 @@ class WorkerLimitExceeded(Exception):
 
 
 class Workers:
+    """A pool of worker processes, which grows on demand. A worker that passes a limit dies, and is replaced."""
+
     def __init__(self) -> None:
         self._all: set[Process] = set()
         self._idle: asyncio.LifoQueue[Process] = asyncio.LifoQueue()
@@ -27,7 +29,7 @@ class Workers:
         self._starting = False
 
     async def call(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
-        """`function(*arguments)`, given `seconds` of CPU time. All three are pickled."""
+        """Returns `function(*arguments)`, which a worker runs with `seconds` of CPU time. All three are pickled."""
         message = pickle.dumps((seconds, function, arguments))
         worker = await self._take()
         # A cancelled caller leaves the exchange to finish, so that the worker stays usable.
@@ -41,6 +43,7 @@ class Workers:
         return value
 
     async def grow(self) -> None:
+        """Starts one more worker, and waits until it has answered a first call."""
         self._starting = True
         try:
             worker = await asyncio.create_subprocess_exec(
@@ -61,7 +64,7 @@ class Workers:
     async def _take(self) -> Process:
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_WAIT_SECONDS):
                     worker = await self._idle.get()
                 if worker.returncode is None:
                     return worker
@@ -70,6 +73,7 @@ class Workers:
                 await asyncio.shield(self.grow())
 
     async def _exchange(self, worker: Process, message: bytes) -> bytes | None:
+        """Returns the worker's pickled result, or None if the worker died."""
         assert worker.stdin
         assert worker.stdout
         try:

@@ -21,31 +21,34 @@ MAX_MEMORY = 2 * 2**30
 
 
 class CompileJob(NamedTuple):
-    """A schema as JSON text. A tool's has a notation, and a custom tool's or an answer's may have a grammar."""
+    """One schema to compile, which is also its key in the cache."""
 
     schema: str
+    """The schema, as JSON text."""
     mode: Mode
     notation: Notation | None = None
+    """How the model writes a tool's arguments. An answer's schema has none."""
     grammar: tuple[str, str] | None = None
+    """The syntax and the definition of a client's own grammar, for a custom tool or an answer."""
 
 
-def compile_all(schemas: list[CompileJob]) -> list[CompiledSchema | SchemaError]:
-    return list(map(_compile, schemas))
+def compile_all(jobs: list[CompileJob]) -> list[CompiledSchema | SchemaError]:
+    return list(map(_compile, jobs))
 
 
-def _compile(source: CompileJob) -> CompiledSchema | SchemaError:
-    schema = json.loads(source.schema)
+def _compile(job: CompileJob) -> CompiledSchema | SchemaError:
+    schema = json.loads(job.schema)
     try:
         if only_holds_schemas(schema):
             raise SchemaError("it holds schemas, but is none itself. Fields go under `properties`")
-        if source.notation is None and source.grammar:
-            compiled = compile_text(*source.grammar)
-        elif source.notation is None:
-            compiled = compile_schema(schema, source.mode)
-        elif source.grammar:
-            compiled = compile_custom(*source.grammar, source.notation)
+        if job.notation is None and job.grammar:
+            compiled = compile_text(*job.grammar)
+        elif job.notation is None:
+            compiled = compile_schema(schema, job.mode)
+        elif job.grammar:
+            compiled = compile_custom(*job.grammar, job.notation)
         else:
-            compiled = compile_arguments(schema, source.notation, mode=source.mode)
+            compiled = compile_arguments(schema, job.notation, mode=job.mode)
     except SchemaError as error:
         return error
     # A grammar that crashes llguidance does so here, and not in the gateway or the engine.

@@ -15,6 +15,11 @@ def without(texts: Iterable[str]) -> str:
     return f"~({ANY_TEXT} {either(map(literal, sorted(texts)))} {ANY_TEXT})"
 
 
+def one_of(texts: Iterable[str]) -> str:
+    """Returns an expression that matches any one of `texts` literally."""
+    return either(map(literal, sorted(set(texts))))
+
+
 def repeat(expression: str, least: int, most: int | None) -> str:
     return '""' if most == 0 else f"({expression}){{{least},{'' if most is None else most}}}"
 

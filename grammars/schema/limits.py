@@ -48,7 +48,7 @@ MAX_COUNTED_STRING = 4096
 
 
 def measure(schema: Any) -> int:
-    """The number of JSON values in `schema`, which must be within the limits."""
+    """Returns the number of JSON values in `schema`. Raises `SchemaError` if it is too large or too deep."""
     level, size = [schema], 0
     for _ in range(MAX_DEPTH + 1):
         size += len(level)

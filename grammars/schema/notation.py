@@ -18,20 +18,22 @@ class Alphabet:
     others: str = ""
     """Further escapes, allowed only where no pattern or constant has to see through them."""
     free: str = r"[\s\S]"
-    """One character as a model may misspell it: also a bare line end, or a backslash that starts no escape."""
+    """A regex for one character as a model may misspell it, such as a bare line end or a stray backslash."""
 
     @cached_property
     def char(self) -> str:
+        """The terminal for one character, plain or in one of `escapes`."""
         letters = "".join(escape[1] for _, escape in self.escapes if len(escape) == 2).replace("\\", "\\\\")
         codes = "|".join(escape[4:] for _, escape in self.escapes if len(escape) > 2)
         return rf"/{self.plain}|\\[{letters}]|\\u00({codes})/" if self.escapes else f"/{self.plain}/"
 
     @property
     def loose_char(self) -> str:
+        """The terminal for one character, which also takes the escapes in `others`."""
         return f"{self.char[:-1]}|{self.others}/" if self.others else self.char
 
     def spell(self, text: str) -> str:
-        """`text` in every spelling that `char` allows."""
+        """Returns an expression for `text` in every spelling that `char` allows."""
         escapes = dict(self.escapes)
         pieces = re.split(f"([{re.escape(''.join(escapes))}])", text) if escapes else [text]
         spelled = []
@@ -45,8 +47,10 @@ class Alphabet:
 
 
 _UNFORCED = (("<", r"\u003c"), ("[", r"\u005b"))
-"""llguidance tokenizes forced text itself. If that text spells a control token such as `<tool_call>`,
-it demands the token and then rejects it. A second spelling of the first character unforces the text."""
+"""Second spellings of the characters that start a control token, so that the grammar never forces them.
+
+llguidance tokenizes forced text itself. If that spells `<tool_call>`, it demands the token and then rejects it.
+"""
 _CONTROLS = tuple((char, json.dumps(char)[1:-1]) for char in [*map(chr, range(32)), "\\"])
 _UNICODE = r"\\u(?i:[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2})|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})"
 _PYTHON = rf"""{_UNICODE}|\\["']|\\x[0-9a-f]{{2}}|\\U000[0-9a-f]{{5}}"""
@@ -94,20 +98,20 @@ class Tags:
     before_string: str
     closer: str
     close: str
-    """The text that closes a call, up to its first control token..."""
+    """The text that closes a call, up to its first control token."""
     close_control: str
-    """...and the rest from there."""
+    """The rest of what closes a call, from that control token on."""
 
     @property
     def first_closing_tag(self) -> str:
-        """A model may end its turn after this much of `close`."""
+        """The first tag of `close`, after which a model may end its turn."""
         tag, found, _ = self.close.strip().partition(">")
         return tag + found
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Arguments written one by one, without JSON's braces. The texts are Lark."""
+    """The markup of arguments that are written one by one, without JSON's braces. The texts are Lark."""
 
     open: str
     comma: str
@@ -123,7 +127,10 @@ class Listing:
 
 @dataclass(frozen=True, eq=False)
 class Notation:
-    """A model has one, and it is part of each schema's cache key, so it compares by identity."""
+    """How a model spells strings, keys, keywords and a tool's arguments.
+
+    A model has one, and it is part of each schema's cache key, so it compares by identity.
+    """
 
     strings: tuple[Quoting, ...] = (JSON_QUOTES,)
     keys: tuple[Quoting, ...] = (JSON_QUOTES,)

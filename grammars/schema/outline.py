@@ -1,4 +1,4 @@
-"""What a schema expects at each place in a value, in as much detail as respelling, streaming and drafting need."""
+"""What a schema expects at each position in a value, in as much detail as respelling, streaming and drafting need."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from grammars.schema.emit.scalars import numbers
 
 
 class Slot(NamedTuple):
-    """One subschema. It refers to others by their index in the outline."""
+    """A summary of what one subschema takes. It refers to other slots by their index in the outline."""
 
     integers: bool
     fractions: bool
     booleans: bool
     choices: frozenset[str]
-    """The strings that it lists..."""
+    """The strings that it lists."""
     other_strings: bool
-    """...and whether it takes others."""
+    """Whether it takes strings besides `choices`."""
     bounded_strings: bool
     formats: frozenset[str | None]
     """The format of each kind of string that it takes."""
@@ -31,10 +31,11 @@ class Slot(NamedTuple):
 
 
 Outline = Sequence[Slot]
-"""The first slot is the root."""
+"""The slots of one schema, the root first."""
 
 
 def outline(layouts: Layouts) -> Outline:
+    """Returns a slot for each term that some value satisfies."""
     indexes = {term: index for index, term in enumerate(dict.fromkeys([layouts.root, *layouts.live]))}
     return tuple(_slot(layouts, term, indexes) for term in indexes)
 
@@ -63,17 +64,19 @@ def _slot(layouts: Layouts, term: Term, indexes: Mapping[Term, int]) -> Slot:
 
 @dataclass(frozen=True)
 class OutlineCursor:
-    """The slots of which one must fit a value. Under a union there are several."""
+    """A position in an outline: the slots of which one must fit a value. Under a union there are several."""
 
     outline: Outline
     indexes: frozenset[int] = frozenset({0})
 
     def member(self, key: str) -> Self:
+        """Returns the cursor for the value of `key` in an object here."""
         cases = (case for slot in self._slots() for case in slot.objects)
         found = (index for named, others in cases for index in ([named[key]] if key in named else others))
         return type(self)(self.outline, frozenset(found))
 
     def item(self, index: int) -> Self:
+        """Returns the cursor for the item at `index` in an array here."""
         found = (items[min(index, len(items) - 1)] for slot in self._slots() for items in slot.arrays)
         return type(self)(self.outline, frozenset(found))
 

@@ -41,7 +41,7 @@ from grammars.schema.normalize.dialect import Document, Node
 
 Union = Sequence[Shape]
 
-_LOOK_DEPTH = 3
+_MAX_PEEK_DEPTH = 3
 """How many required properties deep to look for a contradiction."""
 
 
@@ -50,6 +50,8 @@ class _Circular(Exception):
 
 
 class Algebra:
+    """The terms of one document, each expanded to a union of shapes when it is first asked for."""
+
     def __init__(self, document: Document, size: int) -> None:
         self._document = document
         self._fuel = 3000 + 6 * size
@@ -57,10 +59,11 @@ class Algebra:
         self._numbers: dict[Hashable, int] = {}
         self._unions: dict[Term, Union] = {ANYTHING: EVERYTHING, frozenset({1}): EVERYTHING, shapes.NOTHING: ()}
         self._expanding: list[int] = []
-        self._looking = 0
+        self._peek_depth = 0
         self.root = term_of(self.number(document.definitions[0]))
 
     def number(self, node: Node) -> int:
+        """Returns the number that stands for `node` in a term. `true` is 1, and `false` is -1."""
         while isinstance(node, dict) and node.keys() == {"$ref"}:
             node = self._document.target(node)
         if isinstance(node, bool) or not node:
@@ -68,10 +71,12 @@ class Algebra:
         return self._register(id(node), node)
 
     def pointer(self, term: Term) -> str:
-        places = (self._document.pointers.get(id(self._nodes[abs(number)])) for number in sorted(term, key=abs))
-        return next((place for place in places if place is not None), "")
+        """Returns the JSON pointer, in the client's schema, of the first subschema of `term` that has one."""
+        pointers = (self._document.pointers.get(id(self._nodes[abs(number)])) for number in sorted(term, key=abs))
+        return next((pointer for pointer in pointers if pointer is not None), "")
 
     def union(self, term: Term) -> Union:
+        """Returns shapes that together hold every value of `term`."""
         if term not in self._unions:
             if shapes.contradictory(term):
                 return ()
@@ -84,8 +89,8 @@ class Algebra:
         return self._unions[term]
 
     def hull(self, cases: Union, term: Term) -> Shape:
-        """One shape that covers `cases`, which are of one type."""
-        notes = self._note(term, "a union with too many cases")
+        """Returns one shape that covers `cases`, which are of one type."""
+        deferred = self._deferral(term, "a union with too many cases")
         if objects := [case for case in cases if isinstance(case, Object)]:
             values: defaultdict[str, list[Term]] = defaultdict(list)
             for key, value in (pair for case in objects for pair in case.properties):
@@ -100,14 +105,16 @@ class Algebra:
                 required=frozenset.intersection(*(case.required for case in objects)),
                 listed=all(case.listed for case in objects),
                 open=any(case.open or case.least > len(case.required) for case in objects),
-                deferred=notes,
+                deferred=deferred,
             )
         if arrays := [case for case in cases if isinstance(case, Array)]:
-            return Array(items=self._any_of(t for case in arrays for t in (*case.prefix, case.items)), deferred=notes)
-        return type(cases[0])(deferred=notes)
+            return Array(
+                items=self._any_of(t for case in arrays for t in (*case.prefix, case.items)), deferred=deferred
+            )
+        return type(cases[0])(deferred=deferred)
 
     def disjoint(self, a: Shape, b: Shape) -> bool:
-        """True only where that is proven."""
+        """Whether `a` and `b` are proven to share no value."""
         self._fuel -= _cost(a) + _cost(b)
         both = shapes.meet(a, b)
         return both is None or self._empty(both)
@@ -124,105 +131,105 @@ class Algebra:
             return min(options, key=len, default=shapes.NOTHING)
         return term_of(self._register(options, options))
 
-    def _note(self, term: Term, what: str) -> frozenset[str]:
+    def _deferral(self, term: Term, what: str) -> frozenset[str]:
         return frozenset({f"#{self.pointer(term)}: {what}"})
 
     def _anything(self, term: Term) -> Union:
-        return [shape.deferring(self._note(term, "too many combinations")) for shape in EVERYTHING]
+        return [shape.deferring(self._deferral(term, "too many combinations")) for shape in EVERYTHING]
 
     def _expand(self, number: int) -> Union:
-        if self._looking and (number in self._expanding or len(self._expanding) > limits.MAX_COMBINATOR_DEPTH):
+        if self._peek_depth and (number in self._expanding or len(self._expanding) > limits.MAX_COMBINATOR_DEPTH):
             raise _Circular
         node, term = self._nodes[abs(number)], frozenset({number})
         self._expanding.append(number)
         try:
             if isinstance(node, dict):
-                return self._holds(node, term) if number > 0 else _tidy(self._fails(node, term))
+                return self._holds(node, term) if number > 0 else _simplified(self._fails(node, term))
             assert isinstance(node, frozenset)
             self._fuel -= len(node)
-            options = sorted(node, key=sorted)
-            return (
-                _tidy(s for option in options for s in self.union(option)) if self._fuel > 0 else self._anything(term)
-            )
+            if self._fuel <= 0:
+                return self._anything(term)
+            return _simplified(shape for option in sorted(node, key=sorted) for shape in self.union(option))
         finally:
             self._expanding.pop()
 
-    def _yes(self, node: Node) -> Union:
+    def _matching(self, node: Node) -> Union:
         return self.union(frozenset({self.number(node)}))
 
-    def _no(self, node: Node) -> Union:
+    def _failing(self, node: Node) -> Union:
         return self.union(frozenset({-self.number(node)}))
 
     def _holds(self, node: dict[str, Any], term: Term) -> Union:
         parts: list[Union] = [keywords.admitted(node, self.number)]
         parts += [keywords.among(values, self.number, constant="const" in node) for values in _enums(node)]
-        parts += [self._yes(sub) for sub in self._conjuncts(node)]
+        parts += [self._matching(sub) for sub in self._conjuncts(node)]
         if "anyOf" in node:
-            parts.append(_tidy(shape for sub in node["anyOf"] for shape in self._yes(sub)))
+            parts.append(_simplified(shape for sub in node["anyOf"] for shape in self._matching(sub)))
         if "not" in node:
-            parts.append(_unlisted(self._no(node["not"])))
+            parts.append(_unlisted(self._failing(node["not"])))
         for met, unmet, then, otherwise in self._conditions(node):
-            branches = (self._meet(met, self._yes(then), term), self._meet(unmet, self._yes(otherwise), term))
-            parts.append(_unlisted([*branches[0], *branches[1]]))
+            if_met = self._meet(met, self._matching(then), term)
+            parts.append(_unlisted([*if_met, *self._meet(unmet, self._matching(otherwise), term)]))
         if "unevaluatedProperties" in node or "unevaluatedItems" in node:
-            parts.append(unevaluated(node, self._document, self.number, partial(self._note, term)))
+            parts.append(unevaluated(node, self._document, self.number, partial(self._deferral, term)))
         union = self._all(parts, term)
         return self._one_of(union, node["oneOf"], term) if "oneOf" in node else union
 
     def _fails(self, node: dict[str, Any], term: Term) -> Iterator[Shape]:
-        yield from keywords.refused(node, self.number, lambda keyword: self._note(term, f"failing {keyword}"))
+        yield from keywords.refused(node, self.number, lambda keyword: self._deferral(term, f"failing {keyword}"))
         for values in _enums(node):
             outside, compound = keywords.not_among(values)
-            yield from self._all([outside, *map(self._no, compound)], term)
+            yield from self._all([outside, *map(self._failing, compound)], term)
         for sub in self._conjuncts(node):
-            yield from self._no(sub)
+            yield from self._failing(sub)
         if "anyOf" in node:
-            yield from self._all([self._no(sub) for sub in node["anyOf"]], term)
+            yield from self._all([self._failing(sub) for sub in node["anyOf"]], term)
         if "not" in node:
-            yield from self._yes(node["not"])
+            yield from self._matching(node["not"])
         for met, unmet, then, otherwise in self._conditions(node):
-            yield from self._meet(met, self._no(then), term)
-            yield from self._meet(unmet, self._no(otherwise), term)
+            yield from self._meet(met, self._failing(then), term)
+            yield from self._meet(unmet, self._failing(otherwise), term)
         if "oneOf" in node:
-            yield from self._all([self._no(sub) for sub in node["oneOf"]], term)
-            branches = [self._yes(sub) for sub in node["oneOf"]]
+            yield from self._all([self._failing(sub) for sub in node["oneOf"]], term)
+            branches = [self._matching(sub) for sub in node["oneOf"]]
             for index, rivals in enumerate(self._rivals(branches)):
                 if rivals is None:
-                    yield from (shape.deferring(self._note(term, "failing oneOf")) for shape in branches[index])
-                yield from (
-                    s for r in rivals or () if r > index for s in self._meet(branches[index], branches[r], term)
-                )
+                    yield from (shape.deferring(self._deferral(term, "failing oneOf")) for shape in branches[index])
+                for rival in rivals or ():
+                    if rival > index:
+                        yield from self._meet(branches[index], branches[rival], term)
 
     def _conjuncts(self, node: dict[str, Any]) -> list[Node]:
         return [*([self._document.target(node)] if "$ref" in node else []), *node.get("allOf", ())]
 
     def _conditions(self, node: dict[str, Any]) -> Iterator[tuple[Union, Union, Node, Node]]:
         if "if" in node and ("then" in node or "else" in node):
-            yield self._yes(node["if"]), self._no(node["if"]), node.get("then", True), node.get("else", True)
+            yield self._matching(node["if"]), self._failing(node["if"]), node.get("then", True), node.get("else", True)
         for key, then in node.get("dependentSchemas", {}).items():
             yield [keywords.having(key)], [*EVERYTHING[:-1], keywords.lacking(key)], then, True
 
     def _one_of(self, base: Union, subschemas: list[Node], term: Term) -> Union:
-        branches = [self._meet(base, self._yes(sub), term) for sub in subschemas]
+        branches = [self._meet(base, self._matching(sub), term) for sub in subschemas]
         cases: list[Shape] = []
         for branch, rivals in zip(branches, self._rivals(branches), strict=True):
             if rivals is None or self._fuel <= 0:
-                cases += [shape.deferring(self._note(term, "oneOf") if rivals != [] else ()) for shape in branch]
+                deferred = () if rivals == [] else self._deferral(term, "oneOf")
+                cases += [shape.deferring(deferred) for shape in branch]
                 continue
             for rival in rivals:
                 branch = self._without(branch, branches[rival], subschemas[rival], term)
             cases += branch
-        return _tidy(cases)
+        return _simplified(cases)
 
     def _without(self, branch: Union, rival: Union, subschema: Node, term: Term) -> Union:
         kept: list[Shape] = []
         for shape in branch:
             clear = all(self.disjoint(shape, other) for other in rival if type(other) is type(shape))
-            kept += [shape] if clear else self._meet([shape], _unlisted(self._no(subschema)), term)
+            kept += [shape] if clear else self._meet([shape], _unlisted(self._failing(subschema)), term)
         return kept
 
     def _rivals(self, branches: Sequence[Union]) -> list[list[int] | None]:
-        """For each branch, the others that may overlap it; None where they are too many to examine.
+        """Returns, for each branch, the others that may overlap it, or None where they are too many to examine.
 
         Branches are grouped by their constants, so a discriminated union of any size takes linear time.
         """
@@ -256,30 +263,31 @@ class Algebra:
         return [(type(shape), value) for value in values or [None]]
 
     def _constants(self, term: Term) -> list[Hashable] | None:
-        union = self._look(term) or ()
+        union = self._peek(term) or ()
         listed = [shape.values for shape in union if isinstance(shape, Keyword | Number | String) and shape.values]
         return [value for values in listed for value in values] if len(listed) == len(union) else None
 
-    def _look(self, term: Term) -> Union | None:
-        self._looking += 1
+    def _peek(self, term: Term) -> Union | None:
+        """Returns the union of `term`, or None where that lies too deep or is still being expanded."""
+        self._peek_depth += 1
         try:
-            return self.union(term) if self._looking <= _LOOK_DEPTH else None
+            return self.union(term) if self._peek_depth <= _MAX_PEEK_DEPTH else None
         except _Circular:
             return None
         finally:
-            self._looking -= 1
+            self._peek_depth -= 1
 
-    def _empty(self, shape: Shape, depth: int = _LOOK_DEPTH) -> bool:
+    def _empty(self, shape: Shape, depth: int = _MAX_PEEK_DEPTH) -> bool:
         if isinstance(shape, Object):
             needed = [term for key, term in shape.properties if key in shape.required]
         else:
             needed = list(shape.prefix[: shape.least]) if isinstance(shape, Array) else []
         # Only a term that joins subschemas can have become empty by an intersection.
-        unions = (self._look(term) for term in needed if len(term) > 1 and depth and self._fuel > 0)
+        unions = (self._peek(term) for term in needed if len(term) > 1 and depth and self._fuel > 0)
         return any(union is not None and all(self._empty(s, depth - 1) for s in union) for union in unions)
 
     def _all(self, unions: Sequence[Union], term: Term) -> Union:
-        """Halving keeps a long `allOf` from copying its growing result at every step."""
+        """Intersects `unions`. Halving keeps a long `allOf` from copying its growing result at every step."""
         if len(unions) == 1:
             return unions[0]
         half = (len(unions) + 1) // 2
@@ -291,8 +299,10 @@ class Algebra:
         cases: list[Shape] = []
         for whole in EVERYTHING:
             left, right = ([shape for shape in union if type(shape) is type(whole)] for union in (a, b))
-            if not (left and right) or [whole] in (left, right):
-                cases += right if left == [whole] else left if right else []
+            if not (left and right):
+                continue
+            if [whole] in (left, right):
+                cases += right if left == [whole] else left
                 continue
             room = max(len(left), len(right), limits.MAX_CASES)
             cost = sum(map(_cost, left)) * len(right) + sum(map(_cost, right)) * len(left)
@@ -309,7 +319,7 @@ class Algebra:
         pairs = list(product(left, right))
         self._fuel -= sum(_cost(a) + _cost(b) for a, b in pairs)
         met = (both for a, b in pairs if (both := shapes.meet(a, b)))
-        return _tidy(both for both in met if len(pairs) == 1 or not self._empty(both))
+        return _simplified(both for both in met if len(pairs) == 1 or not self._empty(both))
 
 
 def _enums(node: dict[str, Any]) -> list[list[Any]]:
@@ -326,12 +336,12 @@ def _closed(shape: Object) -> bool:
 
 
 def _unlisted(union: Union) -> Union:
-    """A condition on an object's keys is not a list of them, and so must not close a free-form map."""
+    """Clears `listed`: a condition on an object's keys is no list of them, and must not close a free-form map."""
     return [replace(shape, listed=False) if isinstance(shape, Object) and shape.listed else shape for shape in union]
 
 
-def _tidy(cases: Iterable[Shape]) -> Union:
-    """The same union with no case twice, and one case for each type's constants."""
+def _simplified(cases: Iterable[Shape]) -> Union:
+    """Returns the same union with no case twice, and one case for each type's constants."""
     listed: defaultdict[type, list[Keyword | Number | String]] = defaultdict(list)
     kept: dict[Shape, None] = {}
     for shape in cases:
@@ -345,7 +355,7 @@ def _tidy(cases: Iterable[Shape]) -> Union:
 
 
 def _joined(cases: list[Any]) -> Shape:
-    """Listed values of one type. Several constants, of which one must hold, are an enum."""
+    """Joins the listed values of one type. Several constants, of which one must hold, are an enum."""
     first: Shape = cases[0]
     if all(case == first for case in cases):
         return first

@@ -1,4 +1,4 @@
-"""What one schema's own keywords admit and refuse, as shapes. Combinators are left to `algebra`."""
+"""What one schema's own keywords admit and refuse, as shapes. Combinators are left to `combinators`."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -23,7 +23,9 @@ from grammars.schema.normalize import regex
 from grammars.schema.normalize.dialect import TYPES, Node
 
 Numbering = Callable[[Node], int]
-"""Gives a subschema its number in a `Term`."""
+"""A function that gives a subschema its number in a `Term`."""
+Deferral = Callable[[str], frozenset[str]]
+"""A function that gives the `deferred` entry for a keyword that no shape can express."""
 
 _ONE = Fraction(1)
 _TRUTHS = frozenset({"true", "false"})
@@ -31,13 +33,13 @@ _OTHER_KEYS = ("additionalProperties", "patternProperties", "propertyNames", "un
 
 
 def admitted(node: dict[str, Any], number: Numbering) -> list[Shape]:
+    """Returns the shapes of the values that pass every keyword of `node`."""
     types = node.get("type", TYPES)
     words = (_TRUTHS if "boolean" in types else frozenset()) | ({"null"} & set(types))
+    numbers = Number(step=None if "number" in types else _ONE)
     shapes = [
         Keyword(values=words) if words else None,
-        _number(node).meet(Number(step=None if "number" in types else _ONE))
-        if {"number", "integer"} & {*types}
-        else None,
+        _number(node).meet(numbers) if "number" in types or "integer" in types else None,
         _string(node).checked() if "string" in types else None,
         _array(node, number).checked() if "array" in types else None,
         _object(node, number).checked() if "object" in types else None,
@@ -45,8 +47,8 @@ def admitted(node: dict[str, Any], number: Numbering) -> list[Shape]:
     return [shape for shape in shapes if shape]
 
 
-def refused(node: dict[str, Any], number: Numbering, note: Callable[[str], frozenset[str]]) -> Iterator[Shape]:
-    """The values that fail at least one keyword. `note` words the deferral of one that has no shape."""
+def refused(node: dict[str, Any], number: Numbering, deferral: Deferral) -> Iterator[Shape]:
+    """Yields the shapes of the values that fail at least one keyword of `node`."""
     types = node.get("type", TYPES)
     if words := (frozenset() if "boolean" in types else _TRUTHS) | ({"null"} - set(types)):
         yield Keyword(values=words)
@@ -55,11 +57,12 @@ def refused(node: dict[str, Any], number: Numbering, note: Callable[[str], froze
     else:
         yield from _not_number(_number(node), whole="number" not in types)
     yield from _not_string(_string(node)) if "string" in types else [String()]
-    yield from _not_array(node, number, note) if "array" in types else [Array()]
-    yield from _not_object(node, number, note) if "object" in types else [Object()]
+    yield from _not_array(node, number, deferral) if "array" in types else [Array()]
+    yield from _not_object(node, number, deferral) if "object" in types else [Object()]
 
 
 def among(values: list[Any], number: Numbering, constant: bool) -> list[Shape]:
+    """Returns the shapes of an enum's values, or with `constant` of the one value of a `const`."""
     words, numbers, strings, compound = _by_type(values)
     scalars = [
         words and Keyword(values=words),
@@ -70,7 +73,7 @@ def among(values: list[Any], number: Numbering, constant: bool) -> list[Shape]:
 
 
 def not_among(values: list[Any]) -> tuple[list[Shape], list[Node]]:
-    """The values outside an enum: those of these shapes that fail each of these schemas."""
+    """Returns the values outside an enum, as some shapes and the schemas that their values must also fail."""
     words, numbers, strings, compound = _by_type(values)
     shapes: list[Shape] = [Number(excluded=numbers), String(excluded=strings), Array(), Object()]
     if others := Keyword().values - words:
@@ -79,6 +82,8 @@ def not_among(values: list[Any]) -> tuple[list[Shape], list[Node]]:
 
 
 def exactly(value: list[Any] | dict[str, Any], constant: bool = False) -> dict[str, Any]:
+    """Returns a schema that only the array or object `value` matches."""
+
     def only(item: Any) -> dict[str, Any]:
         return {"const": item} if constant else {"enum": [item]}
 
@@ -99,7 +104,7 @@ def _by_type(values: list[Any]) -> tuple[frozenset[str], frozenset[Fraction], fr
 
 
 def _exact(value: float) -> Fraction:
-    """The decimal that the schema's author wrote, not its nearest binary fraction."""
+    """Returns the decimal that the schema's author wrote, not its nearest binary fraction."""
     return Fraction(repr(value))
 
 
@@ -108,6 +113,7 @@ def _term(node: dict[str, Any], keyword: str, number: Numbering) -> Term:
 
 
 def term_of(number: int) -> Term:
+    """Returns the term that holds just the subschema with this number."""
     return ANYTHING if number == 1 else frozenset({number})
 
 
@@ -146,20 +152,19 @@ def _not_string(shape: String) -> Iterator[Shape]:
 
 
 def _array(node: dict[str, Any], number: Numbering) -> Array:
-    wanted = "contains" in node and Contains(
-        number(node["contains"]), node.get("minContains", 1), node.get("maxContains")
-    )
+    least, most = node.get("minContains", 1), node.get("maxContains")
+    contains = [Contains(number(node["contains"]), least, most)] if "contains" in node else []
     return Array(
         prefix=tuple(term_of(number(item)) for item in node.get("prefixItems", ())),
         items=_term(node, "items", number),
         least=node.get("minItems", 0),
         most=node.get("maxItems"),
         unique="uniqueItems" in node,
-        contains=frozenset([wanted] if wanted and (wanted.least or wanted.most is not None) else []),
+        contains=frozenset(contains if least or most is not None else []),
     )
 
 
-def _not_array(node: dict[str, Any], number: Numbering, note: Callable[[str], frozenset[str]]) -> Iterator[Shape]:
+def _not_array(node: dict[str, Any], number: Numbering, deferral: Deferral) -> Iterator[Shape]:
     shape = _array(node, number)
     if shape.least:
         yield Array(most=shape.least - 1)
@@ -170,7 +175,7 @@ def _not_array(node: dict[str, Any], number: Numbering, note: Callable[[str], fr
     if shape.items == NOTHING:
         yield Array(least=len(shape.prefix) + 1)
     elif shape.items and shape.prefix:
-        yield Array(least=len(shape.prefix) + 1, deferred=note("items"))
+        yield Array(least=len(shape.prefix) + 1, deferred=deferral("items"))
     else:
         yield from (Array(contains=frozenset({Contains(-item, 1, None)})) for item in shape.items)
     for wanted in shape.contains:
@@ -179,9 +184,9 @@ def _not_array(node: dict[str, Any], number: Numbering, note: Callable[[str], fr
         if wanted.most is not None:
             yield Array(contains=frozenset({Contains(wanted.subschema, wanted.most + 1, None)}))
     if shape.unique:
-        yield Array(least=2, deferred=note("uniqueItems"))
+        yield Array(least=2, deferred=deferral("uniqueItems"))
     if node.get("unevaluatedItems", True) is not True:
-        yield Array(least=1, deferred=note("unevaluatedItems"))
+        yield Array(least=1, deferred=deferral("unevaluatedItems"))
 
 
 def _object(node: dict[str, Any], number: Numbering) -> Object:
@@ -206,14 +211,16 @@ def _object(node: dict[str, Any], number: Numbering) -> Object:
 
 
 def having(key: str, term: Term = ANYTHING) -> Object:
+    """Returns the shape of the objects that have `key`, with a value of `term`."""
     return Object(properties=((key, term),), required=frozenset({key}))
 
 
 def lacking(key: str) -> Object:
+    """Returns the shape of the objects without `key`."""
     return Object(properties=((key, NOTHING),))
 
 
-def _not_object(node: dict[str, Any], number: Numbering, note: Callable[[str], frozenset[str]]) -> Iterator[Shape]:
+def _not_object(node: dict[str, Any], number: Numbering, deferral: Deferral) -> Iterator[Shape]:
     if node.get("minProperties"):
         yield Object(most=node["minProperties"] - 1)
     if "maxProperties" in node:
@@ -223,4 +230,4 @@ def _not_object(node: dict[str, Any], number: Numbering, note: Callable[[str], f
         yield from (having(key, term_of(-value)) for value in term_of(number(sub)))
     for keyword in _OTHER_KEYS:
         if node.get(keyword, True) not in (True, {}):
-            yield Object(least=1, open=True, deferred=note(keyword))
+            yield Object(least=1, open=True, deferred=deferral(keyword))

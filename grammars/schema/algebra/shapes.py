@@ -24,15 +24,18 @@ NOTHING: Term = frozenset({-1})
 
 @dataclass(frozen=True, kw_only=True)
 class _Shape:
+    """The base of every shape."""
+
     deferred: frozenset[str] = frozenset()
 
-    def deferring(self, notes: Iterable[str]) -> Self:
-        return replace(self, deferred=self.deferred.union(notes))
+    def deferring(self, constraints: Iterable[str]) -> Self:
+        """Returns a copy that also leaves `constraints` to the validator."""
+        return replace(self, deferred=self.deferred.union(constraints))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Keyword(_Shape):
-    """`null`, `true` and `false`."""
+    """A set of the values `null`, `true` and `false`."""
 
     values: frozenset[str] = frozenset({"null", "true", "false"})
 
@@ -48,7 +51,7 @@ class _Scalar(_Shape, ABC, Generic[T]):
     values: frozenset[T] | None = None
     excluded: frozenset[T] = frozenset()
     constant: bool = False
-    """Its one value comes from `const`. A lenient grammar still fixes that, unlike an enum that has one value left."""
+    """Whether the one value comes from `const`. A lenient grammar fixes that, but not an enum with one value left."""
 
     def meet(self, other: Self) -> Self | None:
         return replace(
@@ -60,6 +63,7 @@ class _Scalar(_Shape, ABC, Generic[T]):
         ).checked()
 
     def checked(self) -> Self | None:
+        """Returns this shape without the listed values that break its bounds, or None if it is empty."""
         if self.values is None:
             return None if self._impossible() else self
         values = frozenset(filter(self.admits, self.values))
@@ -80,7 +84,10 @@ class _Scalar(_Shape, ABC, Generic[T]):
 
 @dataclass(frozen=True, kw_only=True)
 class Number(_Scalar[Fraction]):
-    """A bound is a value and a nudge: (1, 1) is just above 1, (1, -1) just below, (1, 0) 1 itself."""
+    """A set of numbers.
+
+    A bound is a value and a nudge: (1, 1) is just above 1, (1, -1) just below, and (1, 0) is 1 itself.
+    """
 
     low: tuple[Fraction, int] | None = None
     high: tuple[Fraction, int] | None = None
@@ -113,7 +120,7 @@ class Number(_Scalar[Fraction]):
 
 @dataclass(frozen=True, kw_only=True)
 class String(_Scalar[str]):
-    """Each of `patterns` and `formats` comes with whether it must hold or must fail."""
+    """A set of strings. Each of `patterns` and `formats` comes with whether it must hold or must fail."""
 
     least: int = 0
     most: int | None = None
@@ -146,6 +153,8 @@ class String(_Scalar[str]):
 
 @dataclass(frozen=True)
 class Contains:
+    """How many of an array's items must match the subschema with this number."""
+
     subschema: int
     least: int
     most: int | None
@@ -153,6 +162,8 @@ class Contains:
 
 @dataclass(frozen=True, kw_only=True)
 class Array(_Shape):
+    """A set of arrays, whose leading items match `prefix` and whose other items match `items`."""
+
     prefix: tuple[Term, ...] = ()
     items: Term = ANYTHING
     least: int = 0
@@ -176,6 +187,7 @@ class Array(_Shape):
         ).checked()
 
     def checked(self) -> Self | None:
+        """Returns this shape, or None if its counts contradict each other."""
         crossed = any(_crossed(wanted.least, _lower(wanted.most, self.most)) for wanted in self.contains)
         return None if crossed or _crossed(self.least, self.most) else self
 
@@ -188,13 +200,17 @@ class OtherKeys:
     otherwise: Term = ANYTHING
 
     def term(self, matched: Iterable[str]) -> Term:
+        """Returns the term for the value of a key that matches just the patterns in `matched`."""
         terms = [term for pattern, term in self.patterns if pattern in matched]
         return ANYTHING.union(*terms) if terms else self.otherwise
 
 
 @dataclass(frozen=True, kw_only=True)
 class Object(_Shape):
-    """Every required key is among `properties`, where a key's term already includes what `others` asks of it."""
+    """A set of objects.
+
+    Every required key is among `properties`, where a key's term already includes what `others` asks of it.
+    """
 
     properties: tuple[tuple[str, Term], ...] = ()
     others: frozenset[OtherKeys] = frozenset()
@@ -203,9 +219,9 @@ class Object(_Shape):
     least: int = 0
     most: int | None = None
     listed: bool = False
-    """The schema lists its properties..."""
+    """Whether the schema lists its properties."""
     open: bool = False
-    """...and says something of other keys."""
+    """Whether the schema says something of other keys."""
 
     @cached_property
     def by_key(self) -> dict[str, Term]:
@@ -221,6 +237,7 @@ class Object(_Shape):
         return self.other_value([pattern for pattern in self.patterns if regex.matcher(pattern)(key)])
 
     def other_value(self, matched: list[str]) -> Term:
+        """Returns the term for the value of an unlisted key that matches just the patterns in `matched`."""
         return ANYTHING.union(*(others.term(matched) for others in self.others))
 
     def meet(self, other: Self) -> Self | None:
@@ -238,6 +255,7 @@ class Object(_Shape):
         ).checked()
 
     def checked(self) -> Self | None:
+        """Returns this shape, or None if it forbids a required key or its counts contradict each other."""
         forbidden = any(contradictory(self.by_key[key]) for key in self.required)
         return None if forbidden or _crossed(max(self.least, len(self.required)), self.most) else self
 
@@ -247,10 +265,12 @@ EVERYTHING: tuple[Shape, ...] = (Keyword(), Number(), String(), Array(), Object(
 
 
 def meet(a: Shape, b: Shape) -> Shape | None:
+    """Returns the intersection of two shapes, or None if it is plainly empty."""
     return a.meet(b) if type(a) is type(b) else None  # type: ignore[arg-type]
 
 
 def contradictory(term: Term) -> bool:
+    """Whether `term` holds `false`, or a subschema beside its own negation."""
     return term >= NOTHING or any(-number in term for number in term)
 
 

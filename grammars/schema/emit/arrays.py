@@ -1,4 +1,4 @@
-"""An array shape as rules."""
+"""The layouts that write an array shape as rules."""
 
 from collections.abc import Sequence, Set
 from dataclasses import replace
@@ -14,7 +14,7 @@ _EMPTY = "OPEN_ARRAY CLOSE_ARRAY"
 
 
 class ListLayout:
-    """A tuple's items, then any number of like ones."""
+    """The layout of a tuple's items, followed by any number of like ones."""
 
     def __init__(self, shape: Array) -> None:
         long = len(shape.prefix) > limits.MAX_TUPLE
@@ -52,7 +52,7 @@ class ListLayout:
 
 
 class SetLayout:
-    """Distinct items from a few constants, each with a bit that says it was used."""
+    """The layout of distinct items from a few constants, each with a bit that says it was used."""
 
     def __init__(self, shape: Array, constants: Sequence[Layout]) -> None:
         self._least = shape.least
@@ -79,7 +79,7 @@ class SetLayout:
 
 
 class ContainsLayout:
-    """Items of any number, of which a stated number are hits."""
+    """The layout of any number of items, of which a stated number are hits: matches of `contains`."""
 
     def __init__(self, shape: Array) -> None:
         (self._wanted,) = shape.contains
@@ -115,7 +115,10 @@ class ContainsLayout:
 
 
 class LenientLayout:
-    """Items of any number, for an array that `exact` can write. An item that nothing satisfies may be anything."""
+    """The layout of any number of items, for an array that `exact` can write.
+
+    An item that nothing satisfies may be anything.
+    """
 
     def __init__(self, shape: Array, exact: Layout, distinct: int | None) -> None:
         self._shape = shape

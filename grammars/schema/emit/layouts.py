@@ -22,7 +22,9 @@ _MAX_SHARING = 8
 
 
 @dataclass
-class _Scalar:
+class _TerminalLayout:
+    """The layout of keywords or numbers, as one terminal. That is None if no value fits."""
+
     terminal: str | None
     deferred: list[str]
     parts: list[Term] = field(default_factory=list)
@@ -36,7 +38,9 @@ class _Scalar:
 
 
 @dataclass
-class _Text:
+class _StringLayout:
+    """The layout of strings, in each of the notation's quotings."""
+
     shape: String
     deferred: list[str] = field(default_factory=list)
     parts: list[Term] = field(default_factory=list)
@@ -49,9 +53,10 @@ class _Text:
 
 
 class Layouts:
-    """Those of every term under `root`. For `arguments`, an object gets no keys that the schema does not mention.
+    """The layouts of every term under `root`. Raises `Unsatisfiable` if no value can match `root`.
 
-    After `room` arrays and objects, breadth first, the rest are laid out as any JSON.
+    For `arguments`, an object gets no keys that the schema does not mention. After `room` arrays and objects, breadth
+    first, the rest are laid out as any JSON.
     """
 
     def __init__(
@@ -66,7 +71,9 @@ class Layouts:
     ) -> None:
         self.root = root
         self.live: set[Term] = set()
+        """The terms that some finite value satisfies."""
         self._mode = mode
+        self._is_lenient = mode != "exact"
         self._algebra = algebra
         self._notation = notation
         self._arguments = arguments
@@ -75,11 +82,12 @@ class Layouts:
         self._layouts: dict[Term, list[tuple[Shape, Layout]]] = {}
         self._viable_cases: dict[Term, list[tuple[Shape, Layout]]] = {}
         self._explore(root)
-        self._settle()
+        self._find_live_terms()
         if root not in self.live:
-            raise Unsatisfiable(f"no {'object' if arguments else 'value'} can match", self._blame(root))
+            raise Unsatisfiable(f"no {'object' if arguments else 'value'} can match", self._unsatisfiable_pointer(root))
 
     def viable(self, term: Term) -> list[tuple[Shape, Layout]]:
+        """Returns the shapes of `term` that some value can complete, each with its layout."""
         if term not in self._viable_cases:
             self._viable_cases[term] = [case for case in self._layouts[term] if case[1].viable(self.live)]
         return self._viable_cases[term]
@@ -88,17 +96,18 @@ class Layouts:
         return [shape for shape, _ in self.viable(term)]
 
     def keys(self, term: Term) -> list[tuple[dict[str, Term], list[Entry]]]:
+        """Returns `ObjectLayout.keys` for each viable object shape of `term`."""
         return [layout.keys(self.live) for _, layout in self.viable(term) if isinstance(layout, ObjectLayout)]
 
     def is_scalar(self, term: Term) -> bool:
-        return len(self._layouts[term]) == 1 and isinstance(self._layouts[term][0][1], _Scalar | _Text)
+        return len(self._layouts[term]) == 1 and isinstance(self._layouts[term][0][1], _TerminalLayout | _StringLayout)
 
     def free_numbers(self) -> set[Term]:
-        """The terms that take any number."""
-        return set() if self._mode == "exact" else {t for t in self.live if any(map(_is_free_number, self.shapes(t)))}
+        """Returns the terms that take any number under a lenient grammar."""
+        return {term for term in self.live if any(map(_is_free_number, self.shapes(term)))}
 
     def deferred(self, term: Term, shape: Shape, layout: Layout) -> frozenset[str]:
-        """What a case that has been written leaves to the validator."""
+        """Returns what a case that has been written leaves to the validator."""
         return shape.deferred | {f"#{self._algebra.pointer(term)}: {what}" for what in layout.deferred}
 
     def _explore(self, root: Term) -> None:
@@ -109,7 +118,7 @@ class Layouts:
                 self._layouts[term] = [(shape, self._layout(shape)) for shape in self._cases(term)]
                 pending += (part for _, layout in self._layouts[term] for part in layout.parts)
 
-    def _settle(self) -> None:
+    def _find_live_terms(self) -> None:
         """Finds the terms that have a finite value, as the least fixed point."""
         users = defaultdict(set)
         for term, layouts in self._layouts.items():
@@ -124,15 +133,15 @@ class Layouts:
                     found.append(term)
             candidates = list({user for term in found for user in users[term]} - self.live)
 
-    def _blame(self, term: Term) -> str:
-        """The pointer of the deepest required part that nothing satisfies."""
+    def _unsatisfiable_pointer(self, term: Term) -> str:
+        """Returns the pointer of the deepest required part that nothing satisfies."""
         seen = set()
         while term not in seen and len(self._layouts[term]) == 1:
             seen.add(term)
             shape = self._layouts[term][0][0]
-            needed = (
-                [part for key, part in shape.properties if key in shape.required] if isinstance(shape, Object) else []
-            )
+            if not isinstance(shape, Object):
+                break
+            needed = (part for key, part in shape.properties if key in shape.required)
             dead = (part for part in needed if part in self._layouts and part not in self.live)
             term = next((part for part in dead if self._algebra.pointer(part)), term)
         return self._algebra.pointer(term)
@@ -148,20 +157,20 @@ class Layouts:
             if len(alike) > 1 and self._breadth(alike, 3) > limits.MAX_OPEN_KEYS:
                 alike = [self._algebra.hull(alike, term)]
             objects = [shape for shape in alike if isinstance(shape, Object)]
-            cases += (
-                share_keys(objects, self._algebra) if self._arguments and 1 < len(objects) <= _MAX_SHARING else alike
-            )
+            shares_keys = self._arguments and 1 < len(objects) <= _MAX_SHARING
+            cases += share_keys(objects, self._algebra) if shares_keys else alike
         return cases
 
     def _breadth(self, cases: Union, depth: int) -> int:
-        """The most keys or values that the parser may have to expect at once, inside any of `cases`."""
+        """Returns the most keys or values that the parser may have to expect at once, inside any of `cases`."""
         inner: defaultdict[str | None, set[Term]] = defaultdict(set)
-        own = 0
+        own = 2 * len(cases)
         for shape in cases:
-            own += 2 + (min(len(shape.properties), limits.MAX_TRACKED) if isinstance(shape, Object) else 0)
-            for key, part in shape.properties if isinstance(shape, Object) else ():
-                inner[key].add(part)
-            if isinstance(shape, Array):
+            if isinstance(shape, Object):
+                own += min(len(shape.properties), limits.MAX_TRACKED)
+                for key, part in shape.properties:
+                    inner[key].add(part)
+            elif isinstance(shape, Array):
                 inner[None].update((*shape.prefix, shape.items))
         if own > limits.MAX_OPEN_KEYS or depth == 0:
             return own
@@ -174,14 +183,16 @@ class Layouts:
         match shape:
             case Keyword():
                 words = {*shape.values, *(PYTHON_WORDS[word] for word in shape.values if self._notation.python_words)}
-                return _Scalar(lark.either(map(lark.literal, sorted(words))), [])
+                return _TerminalLayout(lark.one_of(words), [])
             case Number():
-                exact, dropped = numbers.terminal(shape, self._whole_floats or self._mode != "exact")
-                if exact and self._mode != "exact" and _is_free_number(shape):
-                    return _Scalar(lenient.NUMBER, [] if shape == Number() else ["the bounds or kind of a number"])
-                return _Scalar(exact, dropped)
+                exact, dropped = numbers.terminal(shape, self._whole_floats or self._is_lenient)
+                if exact and self._is_lenient and _is_free_number(shape):
+                    return _TerminalLayout(
+                        lenient.NUMBER, [] if shape == Number() else ["the bounds or kind of a number"]
+                    )
+                return _TerminalLayout(exact, dropped)
             case String():
-                return _Text(shape)
+                return _StringLayout(shape)
             case Object():
                 closed = self._arguments and shape.listed and not shape.open
                 return ObjectLayout(shape, self._algebra, closed, self._mode)
@@ -191,12 +202,12 @@ class Layouts:
                     layout = SetLayout(shape, constants)
                 else:
                     layout = ContainsLayout(shape) if ContainsLayout.fits(shape) else ListLayout(shape)
-                if self._mode == "exact":
+                if not self._is_lenient:
                     return layout
                 return LenientLayout(shape, layout, len(constants) if constants else None)
 
     def _constants(self, term: Term) -> list[Layout] | None:
-        """A layout for each value of `term`, if they are scalars and few."""
+        """Returns a layout for each value of `term`, if they are scalars and few."""
         singles: dict[Shape, None] = {}
         for shape in self._algebra.union(term):
             if isinstance(shape, Number) and not shape.deferred:

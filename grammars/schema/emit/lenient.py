@@ -19,14 +19,17 @@ from grammars.schema.normalize import regex
 from grammars.schema.notation import Alphabet
 
 Mode = Literal["exact", "lenient", "choosing"]
-"""`choosing` is `lenient`, except that an enum of words steers: the client has asked for one of them."""
+"""How much a grammar enforces. `exact` enforces all that it can, and `lenient` leaves bounds to the validator.
+
+`choosing` is `lenient`, except that an enum of words steers: the client has asked for one of them.
+"""
 
 _LONG = limits.MAX_NUMBER + 1
 _DECIMALS = limits.MAX_LENIENT_DECIMALS
 _SMALL = rf"0?\.0{{0,{_LONG}}}(0|[1-9][0-9]{{0,{_DECIMALS - 1}}})"
 _PLAIN = rf"[0-9]{{1,{_LONG}}}(\.[0-9]{{0,{_DECIMALS}}})?"
 NUMBER_TAIL = r"A-Za-z_:%.*^+\x2F-"
-"""With these a model may go on after a number, as in `1/2`, `10k` or `12:30`."""
+"""The characters with which a model may go on after a number, as in `1/2`, `10k` or `12:30`."""
 NUMBER = f"/[+-]?({_PLAIN}|{_SMALL})([{NUMBER_TAIL}][0-9{NUMBER_TAIL}]{{0,30}})?/"
 DIGIT_GROUP = r"/[0-9]{1,3}(\.[0-9]{1,20})?/"
 """What follows the comma in `2,500`. Only in an object: in an array that is the next item."""
@@ -42,7 +45,7 @@ _FORMAT_LENGTHS = _SHORT_FORMATS | {"email": 320, "hostname": 255}
 
 
 def content(shape: String, alphabet: Alphabet, mode: Mode) -> tuple[str, list[str]]:
-    """As `strings.content`, for a value."""
+    """Returns what may stand between a value's quotes, and the keywords that it does not enforce."""
     free = lark.repeat(f"/{alphabet.free}/", 0, _string_room(shape))
     if shape.values is None:
         tests = {"length": shape.least or shape.most is not None, "pattern": shape.patterns, "format": shape.formats}
@@ -59,7 +62,7 @@ def content(shape: String, alphabet: Alphabet, mode: Mode) -> tuple[str, list[st
 
 
 def array(shape: Array, most: int | None) -> tuple[Array, list[str]]:
-    """`shape` with no bounds, and the keywords that this drops. No valid array has more than `most` items."""
+    """Returns `shape` with no bounds, and the keywords that this drops. No valid array has more than `most` items."""
     tests = {
         "the number of items": shape.least or most is not None,
         "uniqueItems": shape.unique,
@@ -70,7 +73,7 @@ def array(shape: Array, most: int | None) -> tuple[Array, list[str]]:
 
 
 def room(most: int | None) -> int | None:
-    """How many items or keys to allow, where `most` are valid."""
+    """Returns how many items or keys to allow, where `most` are valid."""
     return None if most is None or most > limits.MAX_COUNT // 4 else 2 * most + 32
 
 
@@ -96,7 +99,8 @@ def _any_spelling(values: frozenset[str], alphabet: Alphabet) -> str:
 def _spellings(value: str, alphabet: Alphabet) -> Iterable[str]:
     for index, piece in enumerate(_OFTEN_ESCAPED.split(value)):
         if index % 2:
-            code = json.dumps(piece)[1:-1] if not piece.isascii() else "\\/" if piece == "/" else f"\\u{ord(piece):04x}"
-            yield f"({alphabet.spell(piece)} | {lark.literal(code)}i)"
+            code = f"\\u{ord(piece):04x}" if piece.isascii() else json.dumps(piece)[1:-1]
+            escape = "\\/" if piece == "/" else code
+            yield f"({alphabet.spell(piece)} | {lark.literal(escape)}i)"
         elif piece:
             yield alphabet.spell(piece)

@@ -8,7 +8,7 @@ from grammars.schema.emit import lenient
 from grammars.schema.emit.layouts import Layouts
 from grammars.schema.emit.objects import ObjectLayout
 from grammars.schema.emit.rules import NEVER_VALID, Braces, Rules
-from grammars.schema.emit.tags import TagWriter, Value
+from grammars.schema.emit.tags import ArgumentValue, TagWriter
 from grammars.schema.notation import BARE, Listing
 
 _CONTROL = "<["
@@ -16,7 +16,7 @@ _CONTROL = "<["
 
 
 class ListingWriter:
-    """It adds what it leaves to the validator to `deferred`."""
+    """A writer of a tool's arguments as a `Listing`. It adds what it leaves to the validator to `deferred`."""
 
     def __init__(self, layouts: Layouts, rules: Rules, listing: Listing, deferred: set[str]) -> None:
         self._layouts = layouts
@@ -30,30 +30,31 @@ class ListingWriter:
         self.types = dict(types)
 
     def options(self) -> Iterator[str]:
+        """Yields an expression for each object shape of the root."""
         rules, listing, root = self._rules, self._listing, self._layouts.root
         close = listing.close if listing.after_value else rules.closing(listing.comma, listing.close)
         for shape, layout in self._layouts.viable(root):
             assert isinstance(shape, Object)
             assert isinstance(layout, ObjectLayout)
-            if listing.tags and rules.mode != "exact":
+            if listing.tags and rules.is_lenient:
                 tagged = TagWriter(rules, listing, self.types, self._value)
                 yield tagged.write(*layout.entries(rules), len(shape.required), layout.deferred)
             else:
                 yield layout.write(rules, Braces(listing.open, listing.comma, close, listing.empty, self._pair))
             self._deferred |= self._layouts.deferred(root, shape, layout)
 
-    def _value(self, term: Term) -> Value:
+    def _value(self, term: Term) -> ArgumentValue:
         rules, quoting = self._rules, self._listing.raw
         raw, others = [], []
         for shape, layout in self._layouts.viable(term):
             if quoting and isinstance(shape, String):
                 raw.append(shape)
-                if rules.mode != "exact":
+                if rules.is_lenient:
                     layout.deferred += lenient.content(shape, quoting.alphabet, rules.mode)[1]
             else:
                 others.append(layout.write(rules))
             self._deferred |= self._layouts.deferred(term, shape, layout)
-        return Value(raw, rules.member(term, rules.add(" | ".join(others))) if others else None)
+        return ArgumentValue(raw, rules.member(term, rules.add(" | ".join(others))) if others else None)
 
     def _pair(self, key: String, term: Term, deferred: list[str]) -> str:
         rules, listing, value = self._rules, self._listing, self._value(term)

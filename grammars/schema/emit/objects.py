@@ -16,15 +16,16 @@ from grammars.schema.emit.rules import Braces, Rules
 from grammars.schema.emit.scalars import strings
 
 Entry = tuple[String, Term]
-"""Keys, and their value."""
+"""A set of keys, and the term for their value."""
 
 
 class ObjectLayout:
-    """With `closed`, keys that the shape does not name are left out even where it allows them."""
+    """The layout of an object. With `closed`, keys that the shape does not name are left out even if it allows them."""
 
     def __init__(self, shape: Object, algebra: Algebra, closed: bool, mode: Mode) -> None:
         self._shape = shape
         self._mode = mode
+        self._is_lenient = mode != "exact"
         self._closed = closed
         names = [case for case in algebra.union(shape.names) if isinstance(case, String)]
         self.deferred = ["propertyNames"] if any(case.deferred for case in names) else []
@@ -35,12 +36,12 @@ class ObjectLayout:
         self._extras = list(self._other_keys([case for case in names if case.values is None]))
         self._other_values = [term for _, term in self._extras]
         self._least, self._most = shape.least, shape.most
-        if mode != "exact":
+        if self._is_lenient:
             self._loosen()
         self.parts = [*self._members.values(), *self._other_values]
 
     def _loosen(self) -> None:
-        """The number of keys is data, and so are the keys of a map."""
+        """Leaves the number of keys, and the keys of a map, to the validator, since both are data."""
         shape = self._shape
         self._least, self._most = 0, lenient.room(shape.most)
         if shape.least or shape.most is not None:
@@ -51,7 +52,7 @@ class ObjectLayout:
             self._other_values.append(shape.other_value([]))
 
     def _other_keys(self, names: Sequence[String]) -> Iterator[Entry]:
-        """Each kind of unlisted key, and its value. With many patterns, only one that a key matches is applied."""
+        """Yields each kind of unlisted key with its value. Of many patterns, only one that a key matches applies."""
         patterns = self._shape.patterns
         exact = len(patterns) <= limits.MAX_KEY_PATTERNS
         for count in range(len(patterns) + 1 if exact else 2):
@@ -73,20 +74,20 @@ class ObjectLayout:
         return [(key, term) for key, term in self._extras if term in live and strings.content(key)[0]]
 
     def keys(self, live: Set[Term]) -> tuple[dict[str, Term], list[Entry]]:
-        """What may be written: the named keys, the required ones first, and each kind of other key."""
+        """Returns what may be written: the named keys, the required ones first, and each kind of other key."""
         shape = self._shape
         members = {key: term for key, term in self._members.items() if term in live}
         if self._most == len(shape.required):
             return {key: term for key, term in members.items() if key in shape.required}, []
         if self._closed and len(members) >= shape.least:
             return members, []
-        if self._mode == "exact":
+        if not self._is_lenient:
             return members, self._live_extras(live)
         any_other = String(excluded=frozenset(self._members) | frozenset(shape.by_key))
         return members, [(any_other, term) for term in dict.fromkeys(self._other_values) if term in live]
 
     def entries(self, rules: Rules) -> tuple[list[Entry], list[Entry]]:
-        """The keys whose presence a rule can track, and the others."""
+        """Returns the keys whose presence a rule can track, and the others."""
         named, loose = self.keys(rules.live)
         members = list(named.items())
         if loose and len(self._shape.patterns) > limits.MAX_KEY_PATTERNS:
@@ -129,7 +130,10 @@ class ObjectLayout:
         return f"{pair} {more} {braces.close}"
 
     def _any_order(self, tracked: list[str], loose: list[str], rules: Rules, braces: Braces) -> str:
-        """One bit for each tracked key, the required ones first. Above them, a count of the optional keys written."""
+        """Writes the members in any order, under a rule whose parameter remembers those written.
+
+        It has one bit for each tracked key, the required ones first. Above them is a count of the optional keys.
+        """
         shape, size = self._shape, len(tracked)
         required = min(len(shape.required), size)
         least = max(self._least - required, 0)
@@ -151,9 +155,8 @@ class ObjectLayout:
             go_on = f"or(not({present}), {go_on})" if present and most is not None else go_on
             close = _both(present, f"ge({counter}, {least - uncounted})" if least > uncounted else None)
             state = f"incr({counter})" if uncounted else "_"
-            rules.define_with_state(
-                name := rules.name(), [(braces.close, close), (f"{braces.comma} {member}::{state}", go_on)]
-            )
+            name = rules.name()
+            rules.define_with_state(name, [(braces.close, close), (f"{braces.comma} {member}::{state}", go_on)])
             return name
 
         # A reference changes the parameter in one way only, so an optional key is counted at the next comma.

@@ -25,25 +25,33 @@ PUNCTUATION = {
 }
 
 NEVER_VALID = r'"\u0001"?'
-"""llguidance panics where only a control token can follow a terminal that it does not know to have ended, which
-is so with an intersection. This gives it a second way to go on, which the validator refuses."""
+"""An optional character that no valid value holds.
+
+llguidance panics where only a control token can follow a terminal that it does not know to have ended, which
+is so with an intersection. This gives it a second way to go on, which the validator refuses.
+"""
 
 StringWriter = Callable[["Rules", Quoting], str]
-"""Writes the strings that the schema leaves unconstrained."""
+"""A function that writes the strings that the schema leaves unconstrained."""
 
 
 class Rules:
-    """Rule names start with `prefix` and terminals are named by content, so the rules of many schemas can be joined."""
+    """The Lark rules of one schema, collected in `written`.
+
+    Rule names start with `prefix` and terminals are named by content, so the rules of many schemas can be joined.
+    """
 
     def __init__(
         self, prefix: str, notation: Notation, value: Callable[[Term], str], live: Set[Term], mode: Mode = "exact"
     ) -> None:
         self.mode = mode
+        self.is_lenient = mode != "exact"
+        """Whether bounds are left to the validator, as they are in both `lenient` and `choosing`."""
         self.written = dict(PUNCTUATION)
         self.notation = notation
         self.free_strings: StringWriter | None = None
         self.value = value
-        """The symbol for a term, which must be among `live`: those that some value satisfies."""
+        """A function that gives the symbol for a term, which must be among `live`: those that some value satisfies."""
         self.live = live
         self.free_numbers: set[Term] = set()
         """The terms that take any number."""
@@ -51,19 +59,22 @@ class Rules:
         self._count = 0
 
     def name(self) -> str:
+        """Returns an unused rule name."""
         self._count += 1
         return f"{self._prefix}_{self._count}"
 
     def add(self, body: str) -> str:
+        """Adds a rule, and returns its name."""
         name = self.name()
         self.written[name] = body
         return name
 
     def define_with_state(self, name: str, options: Iterable[tuple[str, str | None]]) -> None:
-        """A rule that takes a 64-bit parameter, `_`. Each option has its condition, if any."""
+        """Adds a rule that takes a 64-bit parameter, `_`. Each option has its condition, if any."""
         self.written[f"{name}::_"] = "\n    | ".join(f"{body} %if {test}" if test else body for body, test in options)
 
     def terminal(self, body: str) -> str:
+        """Adds a terminal, and returns its name."""
         if body.startswith(("%json", '"-" %json')):  # Lark takes this only as a rule
             return self.add(body)
         name = "T_" + hashlib.sha256(body.encode()).hexdigest()[:20].upper()
@@ -71,20 +82,23 @@ class Rules:
         return name
 
     def shortest(self, body: str) -> str:
-        """A terminal that ends at its first match. Excluding later ones by intersection is too costly under a count."""
+        """Adds a terminal that ends at its first match, and returns its name.
+
+        Excluding later matches by intersection is too costly under a count.
+        """
         terminal = self.terminal(body)
         self.written[f"{terminal.lower()}[lazy]"] = terminal
         return terminal.lower()
 
     def string(self, shape: String, quotings: Iterable[Quoting], deferred: list[str], key: bool = False) -> str:
-        """An expression for the strings of `shape`, which has some. Adds what it leaves out to `deferred`."""
+        """Returns an expression for the strings of `shape`, which has some. Adds what it leaves out to `deferred`."""
         options = []
         for quoting in quotings:
             if self.free_strings and shape == String():
                 options.append(self.free_strings(self, quoting))
                 continue
             body: str | None
-            if key or self.mode == "exact":
+            if key or not self.is_lenient:
                 body, dropped = strings.content(shape, quoting.alphabet)
             else:
                 body, dropped = lenient.content(shape, quoting.alphabet, self.mode)
@@ -99,32 +113,38 @@ class Rules:
         return options[0] if len(options) == 1 else lark.either(options)
 
     def enclosed(self, body: str, quoting: Quoting) -> str:
+        """Returns an expression for the string content `body` between the quotes of `quoting`."""
         # The lexer never backtracks, so a closing text must be part of the terminal that it ends.
         close = lark.literal(quoting.text_close) if quoting.text_close else ""
         if quoting.alphabet.escapes:
             return self.terminal(f"{quoting.open} {body} {close}")
         if close and not quoting.close:
-            if self.mode != "exact":
+            if self.is_lenient:
                 return f"{quoting.open} {self.shortest(f'{body} {close}')}"
             body = f"({body} & {lark.without([quoting.text_close])})"
         guard = NEVER_VALID if _may_panic(body, quoting) else ""
         return " ".join(filter(None, (quoting.open, self.terminal(f"{body} {close}"), guard, quoting.close)))
 
     def member(self, term: Term, value: str) -> str:
-        """`value`, which writes `term`, as an object's member."""
+        """Returns `value`, which writes `term`, as an object's member. There a free number may be like `2,500`."""
         if term not in self.free_numbers:
             return value
         groups = lark.repeat(f'"," {self.terminal(lenient.DIGIT_GROUP)}', 1, 8)
         return f"({value} | {self.terminal(lenient.NUMBER)} {groups})"
 
     def closing(self, comma: str, close: str) -> str:
-        """A lenient object may end after a comma. Else a model that wants one more key is led into `1,000`."""
-        return close if self.mode == "exact" else f"({comma})? {close}"
+        """Returns the end of an object, which in a lenient grammar may follow a comma.
+
+        Otherwise a model that wants one more key is led into `1,000`.
+        """
+        return f"({comma})? {close}" if self.is_lenient else close
 
     def pair(self, key: String, term: Term, deferred: list[str]) -> str:
+        """Returns an expression for a key, its colon and its value."""
         return f"{self.string(key, self.notation.keys, deferred, key=True)} COLON {self.member(term, self.value(term))}"
 
     def braces(self) -> "Braces":
+        """Returns the punctuation of a JSON object."""
         close = self.closing("COMMA", "CLOSE_OBJECT")
         return Braces("OPEN_OBJECT", "COMMA", close, "OPEN_OBJECT CLOSE_OBJECT", self.pair)
 
@@ -145,7 +165,7 @@ class Braces:
 
 
 def depth(root: str, rules: Mapping[str, str], prefix: str) -> int:
-    """How deep a walk that visits each rule once, in the order of its mentions, goes."""
+    """Returns the depth of a walk that visits each rule once, in the order of its mentions."""
     mentions = re.compile(rf"{prefix}_\d+").findall
     seen, deepest, path = set(), 0, [iter([root])]
     while path:
@@ -159,9 +179,10 @@ def depth(root: str, rules: Mapping[str, str], prefix: str) -> int:
 
 
 class Layout(Protocol):
-    """How to write one shape."""
+    """A way to write one shape as rules."""
 
     deferred: list[str]
+    """The constraints that the layout leaves to the validator. `write` may add to them."""
 
     @property
     def parts(self) -> Iterable[Term]:
@@ -170,4 +191,5 @@ class Layout(Protocol):
     def viable(self, live: Set[Term]) -> bool:
         """Whether a whole value can be written from the `live` terms alone."""
 
-    def write(self, rules: Rules) -> str: ...
+    def write(self, rules: Rules) -> str:
+        """Adds the rules that the shape needs, and returns an expression for its values."""

@@ -24,11 +24,11 @@ from grammars.schema.emit.rules import Rules
 from grammars.schema.notation import BARE, RAW_ALPHABET, Listing, Tags
 
 KEY_ENDS = r'\n<>"'
-"""Where a tag names no parameter, one of these shows it."""
+"""The characters that end a key, and so show that a tag names no parameter."""
 
 
 @dataclass(frozen=True)
-class Value:
+class ArgumentValue:
     """What an argument may be: raw text of these shapes, or else something that the expression `other` writes."""
 
     strings: Sequence[String]
@@ -36,10 +36,10 @@ class Value:
 
 
 class TagWriter:
-    """`names` holds every key that the schema lists, and None if it takes others too."""
+    """A writer of tagged arguments. `names` holds every key that the schema lists, and None if it takes others too."""
 
     def __init__(
-        self, rules: Rules, listing: Listing, names: Collection[str | None], value: Callable[[Term], Value]
+        self, rules: Rules, listing: Listing, names: Collection[str | None], value: Callable[[Term], ArgumentValue]
     ) -> None:
         assert listing.tags
         self._rules = rules
@@ -49,7 +49,7 @@ class TagWriter:
         self._value = value
 
     def write(self, tracked: list[Entry], loose: list[Entry], required: int, deferred: list[str]) -> str:
-        """One bit for each of `tracked`, whose first `required` must be written."""
+        """Returns an expression for the arguments. Each of `tracked` has a bit. The first `required` are needed."""
         rules, listing, tags = self._rules, self._listing, self._tags
         if not (tracked or loose):
             return listing.empty
@@ -65,7 +65,7 @@ class TagWriter:
             if unwritten:
                 strays.append((f"{key} {any_opener} {more_text}::_", f"bit_set({bit})"))
         if None not in self._names:
-            known = lark.either(map(lark.literal, sorted(name for name in self._names if name is not None)))
+            known = lark.one_of(name for name in self._names if name is not None)
             unknown = rules.terminal(f"(/[^{KEY_ENDS}]*/ & ~{known}) /[{KEY_ENDS}]/")
             strays.append((f"{unknown} {more_text}::_", None))
         present = f"is_ones([0:{min(required, len(tracked))}])" if required else None
@@ -76,9 +76,9 @@ class TagWriter:
         rules.define_with_state(more_text, [(text, None) for text in self._text(lark.ANY_TEXT, f"{after_tag}::_")])
         return f"{listing.open} {member}::0" if required else f"{listing.open} {member}::0 | {listing.empty}"
 
-    def _argument(self, value: Value, after_value: str, after_tag: str) -> list[str]:
+    def _argument(self, value: ArgumentValue, after_value: str, after_tag: str) -> list[str]:
         tags, rules = self._tags, self._rules
-        closer = f"{rules.terminal(lark.either(map(lark.literal, sorted({tags.closer, tags.closer.lstrip()}))))}?"
+        closer = f"{rules.terminal(lark.one_of([tags.closer, tags.closer.lstrip()]))}?"
         options = []
         if value.other:
             options.append(f"{self._opener(tags.before_value)} {value.other} {closer} {after_value}")
@@ -92,18 +92,18 @@ class TagWriter:
         return options
 
     def _opener(self, markup: str) -> str:
-        """With or without the line end that the template writes after it."""
-        return self._rules.terminal(lark.either(map(lark.literal, sorted({markup, markup.rstrip()}))))
+        """Returns a terminal for `markup`, with or without the line end that the template writes after it."""
+        return self._rules.terminal(lark.one_of([markup, markup.rstrip()]))
 
     def _text(self, body: str, after_tag: str) -> list[str]:
-        """Raw text up to the next opening tag, or up to the call's end.
+        """Returns the options for raw text up to the next opening tag, or up to the call's end.
 
         The call may end there with a required key unwritten: masked, its closing markup would go into the text.
         """
         tags, rules = self._tags, self._rules
         # Text that has used up its room can still be closed in the usual way.
         closed = f"{body} {lark.literal(tags.closer)}?"
-        tag, close = (lark.either(map(lark.literal, sorted({m, m.strip()}))) for m in (tags.separator, tags.close))
+        tag, close = (lark.one_of([markup, markup.strip()]) for markup in (tags.separator, tags.close))
         options = [f"{rules.shortest(f'{closed} {tag}')} {after_tag}"]
         if tags.close_control:
             options.append(f"{rules.terminal(f'{closed} {close}?')} {tags.close_control}")

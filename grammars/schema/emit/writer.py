@@ -26,8 +26,10 @@ from grammars.schema.notation import Notation
 from grammars.schema.outline import Outline, outline
 
 
-@dataclass(frozen=True)
-class Grammar:
+@dataclass(frozen=True, kw_only=True)
+class SchemaRules:
+    """The result of pass 3: one schema's rules, and what was learned in writing them."""
+
     root: str
     rules: dict[str, str]
     deferred: tuple[str, ...]
@@ -37,15 +39,19 @@ class Grammar:
 
 
 class Writer:
+    """A writer of one schema's rules, from the root down through each term that a rule mentions."""
+
     def __init__(self, layouts: Layouts, prefix: str, notation: Notation, mode: Mode) -> None:
         self._layouts = layouts
         self._symbols: dict[Term, str] = {}
         self._unwritten: deque[Term] = deque()
         self._rules = Rules(prefix, notation, self._symbol, layouts.live, mode)
-        self._rules.free_numbers = layouts.free_numbers()
+        if self._rules.is_lenient:
+            self._rules.free_numbers = layouts.free_numbers()
         self._deferred: set[str] = set()
 
-    def write(self, free_strings: StringWriter | None) -> Grammar:
+    def write(self, free_strings: StringWriter | None) -> SchemaRules:
+        """Returns the rules. `free_strings`, if given, writes the strings that the schema leaves unconstrained."""
         layouts, rules = self._layouts, self._rules
         rules.free_strings = free_strings
         if listing := rules.notation.listing:
@@ -56,7 +62,8 @@ class Writer:
         while self._unwritten:
             term = self._unwritten.popleft()
             rules.written[self._symbols[term]] = " | ".join(self._options(term))
-        return Grammar(start, rules.written, tuple(sorted(self._deferred)), types, outline(layouts))
+        deferred = tuple(sorted(self._deferred))
+        return SchemaRules(root=start, rules=rules.written, deferred=deferred, types=types, outline=outline(layouts))
 
     def _symbol(self, term: Term) -> str:
         if term not in self._symbols:

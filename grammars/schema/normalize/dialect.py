@@ -25,7 +25,9 @@ from grammars.schema.normalize import regex
 from grammars.schema.normalize.references import References, Subschema
 
 Node = dict[str, Any] | bool
+"""A normalized subschema."""
 _Scope = dict[str, Subschema]
+"""The dynamic anchors in force, by name."""
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _TYPE_NAMES = {name: name for name in TYPES} | {
@@ -40,17 +42,21 @@ _DEFS = "#/$defs/"
 
 @dataclass(frozen=True)
 class Document:
-    """`definitions[0]` is the root. `pointers` gives each node's place in the original, by `id`."""
+    """A normalized schema."""
 
     definitions: list[Node]
+    """The root, then each target of a reference."""
     pointers: dict[int, str]
+    """Each node's JSON pointer in the original schema, by the node's `id`."""
     draft: int
+    """The JSON Schema version that the original states: a draft's number, or else 2020."""
 
     def target(self, node: dict[str, Any]) -> Node:
+        """Returns the definition that the `$ref` of `node` names."""
         return self.definitions[int(node["$ref"].removeprefix(_DEFS))]
 
     def in_place(self, node: dict[str, Any]) -> Iterator[Node]:
-        """The subschemas that apply to the same value as `node`."""
+        """Yields the subschemas that apply to the same value as `node`."""
         if "$ref" in node:
             yield self.target(node)
         for keyword in ("allOf", "anyOf", "oneOf"):
@@ -63,10 +69,13 @@ class Document:
 
 
 def normalize(schema: Any) -> Document:
+    """Returns `schema` as plain draft 2020-12. Raises `SchemaError` for what is not a schema."""
     return _Normalizer(schema).run()
 
 
 class _Normalizer:
+    """One run of `normalize`, which numbers and rewrites each definition as a reference first reaches it."""
+
     def __init__(self, schema: Any) -> None:
         self._references = References(schema)
         stated = isinstance(schema, dict) and re.search(r"draft-0(\d)", str(schema.get("$schema")))
@@ -82,7 +91,7 @@ class _Normalizer:
         while self._pending:
             definitions.append(self._node(*self._pending.popleft()))
         document = Document(definitions, self._pointers, self._draft)
-        self._check_bases(document)
+        self._check_reference_chains(document)
         return document
 
     def _reference(self, target: Subschema, scope: _Scope) -> str:
@@ -93,15 +102,15 @@ class _Normalizer:
             self._pending.append((target, scope))
         return f"{_DEFS}{self._numbers[key]}"
 
-    def _node(self, place: Subschema, scope: _Scope) -> Node:
-        if isinstance(place.schema, bool):
-            return place.schema
-        if not isinstance(place.schema, dict):
-            raise SchemaError(f"a schema is an object or a boolean, not {_kind(place.schema)}", place.pointer)
+    def _node(self, subschema: Subschema, scope: _Scope) -> Node:
+        if isinstance(subschema.schema, bool):
+            return subschema.schema
+        if not isinstance(subschema.schema, dict):
+            raise SchemaError(f"a schema is an object or a boolean, not {_kind(subschema.schema)}", subschema.pointer)
         if len(self._nodes) > limits.MAX_VALUES:
-            raise SchemaError(f"references expand to more than {limits.MAX_VALUES:,} subschemas", place.pointer)
-        scope = self._references.dynamic_anchors(place.base) | scope
-        source = _Keywords(place)
+            raise SchemaError(f"references expand to more than {limits.MAX_VALUES:,} subschemas", subschema.pointer)
+        scope = self._references.dynamic_anchors(subschema.base) | scope
+        source = _Keywords(subschema)
         node: dict[str, Any] = {}
         if "$ref" not in source or self._draft > 7:  # older drafts ignore what stands beside a $ref
             node = _assertions(source)
@@ -110,51 +119,52 @@ class _Normalizer:
             if keyword in source:
                 reference = {"$ref": self._reference(self._target(source, keyword, scope), scope)}
                 if "$ref" in node:
-                    node.setdefault("allOf", []).append(self._keep(reference, place))
+                    node.setdefault("allOf", []).append(self._register(reference, subschema))
                 else:
                     node |= reference
-        if place.schema.get("nullable") is True or place.schema.get("x-nullable") is True:
-            node = {"anyOf": [self._keep(node, place), self._keep({"type": ["null"]}, place)]}
-        return self._keep(node, place)
+        if subschema.schema.get("nullable") is True or subschema.schema.get("x-nullable") is True:
+            node = {"anyOf": [self._register(node, subschema), self._register({"type": ["null"]}, subschema)]}
+        return self._register(node, subschema)
 
-    def _keep(self, node: dict[str, Any], place: Subschema) -> dict[str, Any]:
+    def _register(self, node: dict[str, Any], subschema: Subschema) -> dict[str, Any]:
         self._nodes.append(node)
-        self._pointers[id(node)] = place.pointer
+        self._pointers[id(node)] = subschema.pointer
         return node
 
     def _target(self, source: "_Keywords", keyword: str, scope: _Scope) -> Subschema:
         reference = source.get(keyword, str)
-        target = self._references.resolve(reference, source.place, child(source.place.pointer, keyword))
+        target = self._references.resolve(reference, source.subschema, source.pointer(keyword))
         name = reference.partition("#")[2]
         anchor = self._references.dynamic_anchors(target.base).get(name)
-        return scope.get(name, target) if keyword != "$ref" and anchor and anchor.schema is target.schema else target
+        is_dynamic = keyword != "$ref" and anchor and anchor.schema is target.schema
+        return scope.get(name, target) if is_dynamic else target
 
     def _add_subschemas(self, node: dict[str, Any], source: "_Keywords", scope: _Scope) -> None:
         def sub(*steps: str | int) -> Node:
-            return self._node(source.place.at(*steps), scope)
+            return self._node(source.subschema.at(*steps), scope)
 
         def each(keyword: str) -> list[Node]:
             return [sub(keyword, index) for index in range(len(source.get(keyword, list)))]
 
         node |= {keyword: sub(keyword) for keyword in (*_SINGLE, *_UNEVALUATED) if keyword in source}
-        node |= {
-            key: branches
-            for key in ("allOf", "anyOf", "oneOf", "prefixItems")
-            if key in source
-            if (branches := each(key))
-        }
+        for keyword in ("allOf", "anyOf", "oneOf", "prefixItems"):
+            if keyword in source and (branches := each(keyword)):
+                node[keyword] = branches
         if isinstance(source.raw.get("items"), list):
-            node |= {"prefixItems": prefix} if (prefix := each("items")) else {}
-            node |= {"items": sub("additionalItems")} if "additionalItems" in source else {}
+            if prefix := each("items"):
+                node["prefixItems"] = prefix
+            if "additionalItems" in source:
+                node["items"] = sub("additionalItems")
         elif "items" in source:
             node["items"] = sub("items")
         if "properties" in source:
             properties = source.get("properties", dict)
             node["properties"] = {name: sub("properties", name) for name in properties}
             flagged = [name for name, s in properties.items() if isinstance(s, dict) and s.get("required") is True]
-            node |= {"required": list(dict.fromkeys(node.get("required", []) + flagged))} if flagged else {}
+            if flagged:
+                node["required"] = list(dict.fromkeys(node.get("required", []) + flagged))
         if "patternProperties" in source:
-            where = child(source.place.pointer, "patternProperties")
+            where = source.pointer("patternProperties")
             node["patternProperties"] = {
                 _pattern(pattern, child(where, pattern)): sub("patternProperties", pattern)
                 for pattern in source.get("patternProperties", dict)
@@ -162,15 +172,17 @@ class _Normalizer:
         for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
             for name, needed in source.get(keyword, dict).items() if keyword in source else ():
                 if isinstance(needed, list | str):
-                    then: Node = self._keep({"required": _names(needed, source.place.at(keyword, name))}, source.place)
+                    required = _names(needed, source.subschema.at(keyword, name))
+                    then: Node = self._register({"required": required}, source.subschema)
                 else:
                     then = sub(keyword, name)
                 dependents = node.setdefault("dependentSchemas", {})
-                both = name in dependents and self._keep({"allOf": [dependents[name], then]}, source.place)
-                dependents[name] = both or then
+                if name in dependents:
+                    then = self._register({"allOf": [dependents[name], then]}, source.subschema)
+                dependents[name] = then
 
-    def _check_bases(self, document: Document) -> None:
-        """A cycle that consumes no property or item never reaches a verdict."""
+    def _check_reference_chains(self, document: Document) -> None:
+        """Refuses too long a chain of references, and a cycle that consumes no property or item and so never ends."""
         graph = {id(n): [id(sub) for sub in document.in_place(n) if isinstance(sub, dict)] for n in self._nodes}
         depth: dict[int, int] = {}
         try:
@@ -187,9 +199,9 @@ class _Normalizer:
 class _Keywords:
     """One schema's keywords. A null one counts as absent, as serializers write unset fields."""
 
-    def __init__(self, place: Subschema) -> None:
-        self.place = place
-        self.raw: dict[str, Any] = place.schema
+    def __init__(self, subschema: Subschema) -> None:
+        self.subschema = subschema
+        self.raw: dict[str, Any] = subschema.schema
 
     def __contains__(self, keyword: str) -> bool:
         return self.raw.get(keyword) is not None
@@ -217,12 +229,15 @@ class _Keywords:
             raise self.error(keyword, "must be a whole number, 0 or more")
         return min(int(value), 2**53)
 
+    def pointer(self, keyword: str) -> str:
+        return child(self.subschema.pointer, keyword)
+
     def error(self, keyword: str, problem: str) -> SchemaError:
-        return SchemaError(f"`{keyword}` {problem}", child(self.place.pointer, keyword))
+        return SchemaError(f"`{keyword}` {problem}", self.pointer(keyword))
 
 
 def _assertions(source: _Keywords) -> dict[str, Any]:
-    """The keywords that hold no subschema."""
+    """Returns the keywords that hold no subschema, in their proper form."""
     node: dict[str, Any] = {key: source.count(key) for key in (*_COUNTS, "minContains", "maxContains") if key in source}
     if "type" in source and (types := _types(source)):
         node["type"] = types
@@ -237,13 +252,13 @@ def _assertions(source: _Keywords) -> dict[str, Any]:
         if node["multipleOf"] <= 0:
             raise source.error("multipleOf", "must be above 0")
     if "pattern" in source:
-        node["pattern"] = _pattern(source.get("pattern", str), child(source.place.pointer, "pattern"))
+        node["pattern"] = _pattern(source.get("pattern", str), source.pointer("pattern"))
     if isinstance(source.raw.get("format"), str):
         node["format"] = source.raw["format"]
     if "uniqueItems" in source and source.get("uniqueItems", bool):
         node["uniqueItems"] = True
     if "required" in source and not isinstance(source.raw["required"], bool):
-        node["required"] = _names(source.raw["required"], source.place.at("required"))
+        node["required"] = _names(source.raw["required"], source.subschema.at("required"))
     if "enum" in source:
         node["enum"] = source.get("enum", list)
     if "const" in source.raw:
@@ -264,10 +279,10 @@ def _types(source: _Keywords) -> list[str]:
     return list(dict.fromkeys(_TYPE_NAMES[name] for name in names))
 
 
-def _names(value: Any, place: Subschema) -> list[str]:
+def _names(value: Any, subschema: Subschema) -> list[str]:
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise SchemaError("must be an array of property names", place.pointer)
+        raise SchemaError("must be an array of property names", subschema.pointer)
     return list(dict.fromkeys(names))
 
 

@@ -21,22 +21,26 @@ class Subschema:
     base: str
 
     def at(self, *steps: str | int) -> "Subschema":
-        place = self
+        """Returns the subschema that the keys and indexes in `steps` lead to."""
+        subschema = self
         for step in steps:
-            schema = place.schema[step]
-            place = Subschema(schema, child(place.pointer, step), _rebase(place.base, schema))
-        return place
+            schema = subschema.schema[step]
+            subschema = Subschema(schema, child(subschema.pointer, step), _rebase(subschema.base, schema))
+        return subschema
 
 
 class References:
+    """An index of one schema's resources and anchors."""
+
     def __init__(self, schema: Any) -> None:
         self.root = Subschema(schema, "", _rebase(_ROOT, schema))
         self._named: dict[tuple[str, str], Subschema] = {}
         self._dynamic: dict[str, dict[str, Subschema]] = {}
         self._index(self.root)
 
-    def resolve(self, reference: str, place: Subschema, pointer: str) -> Subschema:
-        uri, fragment = _split(place.base, reference)
+    def resolve(self, reference: str, origin: Subschema, pointer: str) -> Subschema:
+        """Returns the target of a `reference` that stands in `origin`. An error names `pointer`."""
+        uri, fragment = _split(origin.base, reference)
         if (uri, "") not in self._named and "json-schema.org" in uri:
             self._index_meta_schema(uri)
         if (uri, "") not in self._named:
@@ -49,19 +53,19 @@ class References:
         raise SchemaError(f"{reference!r} points to nothing", pointer)
 
     def dynamic_anchors(self, base: str) -> dict[str, Subschema]:
-        """The `$dynamicAnchor`s of a resource. A `$recursiveAnchor` has the empty name."""
+        """Returns the `$dynamicAnchor`s of a resource. A `$recursiveAnchor` has the empty name."""
         return self._dynamic.get(base, {})
 
     def _index(self, top: Subschema) -> None:
-        for place in _subschemas(top):
-            schema = place.schema
-            self._named.setdefault((place.base, ""), place)
+        for subschema in _subschemas(top):
+            schema = subschema.schema
+            self._named.setdefault((subschema.base, ""), subschema)
             for anchor in (schema.get("$anchor"), schema.get("$dynamicAnchor"), _identifier(schema).partition("#")[2]):
                 if anchor and isinstance(anchor, str) and not anchor.startswith("/"):
-                    self._named.setdefault((place.base, anchor), place)
+                    self._named.setdefault((subschema.base, anchor), subschema)
             dynamic = "" if schema.get("$recursiveAnchor") is True else schema.get("$dynamicAnchor")
             if isinstance(dynamic, str):
-                self._dynamic.setdefault(place.base, {})[dynamic] = place
+                self._dynamic.setdefault(subschema.base, {})[dynamic] = subschema
 
     def _index_meta_schema(self, uri: str) -> None:
         from jsonschema_specifications import REGISTRY
@@ -70,33 +74,32 @@ class References:
             self._index(Subschema(REGISTRY.contents(uri), f"/({uri})", uri))
 
 
-def _subschemas(place: Subschema) -> Iterator[Subschema]:
-    """Unknown keywords are searched too, since OpenAPI keeps its schemas under `components`."""
-    pending = [place]
+def _subschemas(subschema: Subschema) -> Iterator[Subschema]:
+    """Yields every object that may be a schema, also under unknown keywords such as OpenAPI's `components`."""
+    pending = [subschema]
     while pending:
-        place = pending.pop()
-        if isinstance(place.schema, list):
-            pending += [place.at(index) for index in range(len(place.schema))]
-        elif isinstance(place.schema, dict):
-            yield place
-            for key, value in place.schema.items():
+        subschema = pending.pop()
+        if isinstance(subschema.schema, list):
+            pending += [subschema.at(index) for index in range(len(subschema.schema))]
+        elif isinstance(subschema.schema, dict):
+            yield subschema
+            for key, value in subschema.schema.items():
                 if key in _MAPS and isinstance(value, dict):
-                    pending += [place.at(key, name) for name in value]
+                    pending += [subschema.at(key, name) for name in value]
                 elif key not in _DATA and key != "required" and isinstance(value, dict | list):
-                    pending.append(place.at(key))
+                    pending.append(subschema.at(key))
 
 
-def _follow(place: Subschema, fragment: str) -> Subschema | None:
+def _follow(subschema: Subschema, fragment: str) -> Subschema | None:
     if not fragment.startswith("/"):
         return None
     try:
         for step in fragment[1:].split("/"):
-            place = place.at(
-                int(step) if isinstance(place.schema, list) else step.replace("~1", "/").replace("~0", "~")
-            )
+            key = int(step) if isinstance(subschema.schema, list) else step.replace("~1", "/").replace("~0", "~")
+            subschema = subschema.at(key)
     except (LookupError, TypeError, ValueError):
         return None
-    return place
+    return subschema
 
 
 def _identifier(schema: Any) -> str:

@@ -12,7 +12,7 @@ from grammars.schema import limits
 
 
 class PatternError(ValueError):
-    pass
+    """A pattern is malformed or too large."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,15 @@ class Chars:
 
 @dataclass(frozen=True)
 class Group:
+    """A choice among sequences of items."""
+
     options: tuple[tuple["Item", ...], ...]
 
 
 @dataclass(frozen=True)
 class Repeat:
+    """An item under a quantifier. `most` is None where there is no upper bound."""
+
     item: "Item"
     least: int
     most: int | None
@@ -37,6 +41,8 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Lookahead:
+    """A group that must match here, or must not if `negative`, and consumes nothing."""
+
     group: Group
     negative: bool
 
@@ -59,7 +65,7 @@ _BACKREFERENCE = re.compile(r"\\[1-9]\d*|\\k<\w+>|\(\?P=\w+\)")
 
 @lru_cache(maxsize=4096)
 def standardize(source: str) -> str:
-    """`source` in a spelling that the validator reads the way `parse` does."""
+    """Returns `source` in a spelling that the validator reads the way `parse` does."""
     if len(source) > limits.MAX_PATTERN:
         raise PatternError(f"it is longer than {limits.MAX_PATTERN:,} characters")
     standard = _Parser(source).standard
@@ -74,7 +80,7 @@ def parse(source: str) -> Group:
 
 @lru_cache(maxsize=1024)
 def matcher(source: str, syntax: Literal["ecma262", "engine"] = "ecma262") -> Callable[[str], bool]:
-    """The validator's own test of whether a string holds a match."""
+    """Returns the validator's own test of whether a string holds a match."""
     try:
         options = jsonschema_rs.FancyRegexOptions(syntax=syntax)
         return jsonschema_rs.Draft202012Validator({"pattern": source}, pattern_options=options).is_valid
@@ -83,7 +89,7 @@ def matcher(source: str, syntax: Literal["ecma262", "engine"] = "ecma262") -> Ca
 
 
 def longest(source: str) -> int | None:
-    """No string that holds a match is longer. None unless the pattern is anchored at both ends, and finite."""
+    """Returns the greatest length of a matching string, or None unless the pattern is finite and fully anchored."""
     tree = parse(source)
     return _longest(tree) if all(option[:1] == ("^",) and option[-1:] == ("$",) for option in tree.options) else None
 
@@ -103,6 +109,8 @@ def _longest(item: Item) -> int | None:
 
 
 class _Parser:
+    """A recursive-descent parser that gives a pattern's `tree`, and its `standard` spelling."""
+
     def __init__(self, source: str) -> None:
         self._source = source
         self._at = self._copied = 0
@@ -183,7 +191,9 @@ class _Parser:
                 raise PatternError("it has an unmatched (")
             if kind in ("=", "!"):
                 return Lookahead(group, kind == "!")
-            return "condition" if kind in ("<=", "<!") else Group(((group, "condition"),)) if kind == ">" else group
+            if kind in ("<=", "<!"):
+                return "condition"
+            return Group(((group, "condition"),)) if kind == ">" else group
         if self._skip("^") or self._skip(r"\A"):
             return "^"
         if self._skip("$") or self._skip(r"\Z") or self._skip(r"\z"):
@@ -212,8 +222,9 @@ class _Parser:
                 if high.only is None or high.only < low.only:
                     raise PatternError("a class has a range that runs backwards")
                 parts.append(_range(ord(low.only), ord(high.only)))
-        body = "".join(parts)
-        return Chars(f"[{'^' if negated else ''}{body}]") if body else _ANY if negated else Chars(_NOTHING)
+        if not parts:
+            return _ANY if negated else Chars(_NOTHING)
+        return Chars(f"[{'^' if negated else ''}{''.join(parts)}]")
 
     def _member(self, ambiguous: str) -> Chars:
         start, char = self._at, self._next()
@@ -250,6 +261,6 @@ def _literal(code: int) -> Chars:
 
 
 def _range(low: int, high: int) -> str:
-    """Surrogates are left out: no valid string holds one."""
+    """Returns a range for a Rust class. Surrogates are left out: no valid string holds one."""
     low, high = 0xE000 if 0xD800 <= low <= 0xDFFF else low, 0xD7FF if 0xD800 <= high <= 0xDFFF else high
     return _NOTHING if low > high else "-".join(f"\\x{{{code:X}}}" for code in sorted({low, high}))

@@ -19,7 +19,7 @@ _EXACT = Context(prec=1000)
 
 
 def terminal(shape: Number, whole_floats: bool) -> tuple[str | None, list[str]]:
-    """The expression, or None if no number fits, and the keywords that it does not enforce.
+    """Returns an expression for `shape`, or None if no number fits, and the keywords that it does not enforce.
 
     With `whole_floats`, an integer may also be spelled `2.0`.
     """
@@ -28,7 +28,7 @@ def terminal(shape: Number, whole_floats: bool) -> tuple[str | None, list[str]]:
     low, high = _inclusive(shape.low, shape.step, 1), _inclusive(shape.high, shape.step, -1)
     if (few := members(shape, 1 if shape.step == 1 else _MAX_LISTED)) is not None:
         return _listed(few, whole_floats), []
-    integer = shape.step is not None and shape.step.denominator == 1
+    integer = only_integers(shape)
     multiples = shape.step and _multiples(shape.step)
     if integer and not multiples and (leaf := _json_leaf(shape, low, high)):
         return leaf, []
@@ -61,7 +61,7 @@ def only_integers(shape: Number) -> bool:
 
 
 def members(shape: Number, most: int) -> frozenset[Fraction] | None:
-    """All the numbers of a range, if its bounds and step allow no more than `most`."""
+    """Returns all the numbers of a range, if its bounds and step allow no more than `most`."""
     low, high = _inclusive(shape.low, shape.step, 1), _inclusive(shape.high, shape.step, -1)
     if low is None or high is None:
         return None
@@ -73,7 +73,7 @@ def members(shape: Number, most: int) -> frozenset[Fraction] | None:
 
 
 def _inclusive(bound: tuple[Fraction, int] | None, step: Fraction | None, inward: int) -> Fraction | None:
-    """The outermost value within `bound`. A client parses it as a double, so it must be within it as one too."""
+    """Returns the outermost value within `bound`. A client parses it as a double, so it is within it as one too."""
     if bound is None:
         return None
     value, exclusive = bound
@@ -89,7 +89,10 @@ def _inclusive(bound: tuple[Fraction, int] | None, step: Fraction | None, inward
 
 
 def _json_leaf(shape: Number, low: Fraction | None, high: Fraction | None) -> str | None:
-    """Divisibility needs an automaton that only `%json` has. It reads bounds as doubles."""
+    """Returns `%json` leaves for the multiples in a range, or None where they would not be exact.
+
+    Divisibility needs an automaton that only `%json` has. It reads bounds as doubles.
+    """
     assert shape.step
     least, most = -_SAFE_INTEGER if low is None else int(low), _SAFE_INTEGER if high is None else int(high)
     plain = not (shape.not_steps or shape.excluded) and shape.step <= _MAX_DIVISOR
@@ -135,7 +138,7 @@ def _digits(value: Fraction) -> tuple[str, str]:
 
 
 def _multiples(step: Fraction) -> str | None:
-    """The multiples of a step that divides a power of ten, which their last digits reveal."""
+    """Returns a regex for the multiples of a step that divides a power of ten, which their last digits reveal."""
     places = len(_digits(step)[1])
     units = int(step * 10**places)
     width = next((width for width in range(20) if 10**width % units == 0), None)
@@ -165,7 +168,10 @@ def _between(low: Fraction | None, high: Fraction | None, fraction: str | None, 
 
 
 def _magnitudes(low: Fraction, high: Fraction | None, fraction: str | None, exponents: bool) -> str:
-    """Unsigned numbers from `low` to `high`. `fraction` is what may follow an integer; None allows any digits."""
+    """Returns an expression for the unsigned numbers from `low` to `high`.
+
+    `fraction` is what may follow an integer. None allows any digits.
+    """
     digits = max(MAX_INTEGER_DIGITS, len(str(int(low))) + 1)
     fraction = rf"(\.[0-9]{{1,{MAX_FRACTION_DIGITS}}})?" if fraction is None else fraction
     plain = [f"/(0|[1-9][0-9]{{0,{digits - 1}}}){fraction}/"]
@@ -184,7 +190,7 @@ def _magnitudes(low: Fraction, high: Fraction | None, fraction: str | None, expo
 
 
 def _above(bound: Fraction, equal: bool) -> str:
-    """A regex for the unsigned decimals above `bound`, or equal to it."""
+    """Returns a regex for the unsigned decimals above `bound`, and with `equal` for `bound` too."""
     whole, fraction = _digits(bound)
     if len(fraction) > MAX_FRACTION_DIGITS:  # no spelling can equal it
         fraction, equal = fraction[:MAX_FRACTION_DIGITS].rstrip("0"), False
@@ -210,7 +216,7 @@ def _whole_above(bound: int) -> str:
 
 
 def _whole_below(bound: int) -> str:
-    """From 1 up to, but not including, `bound`."""
+    """Returns a regex for the integers from 1 up to, but not including, `bound`."""
     text = str(bound)
     options = [f"[1-9][0-9]{{0,{len(text) - 2}}}"] if len(text) > 1 else []
     for i, digit in enumerate(text):

@@ -18,7 +18,7 @@ _MAX_BRANCHES = 200
 
 @dataclass(frozen=True)
 class Translation:
-    """Matches every string that holds a match of the pattern, and others too unless `exact`."""
+    """A terminal that matches every string that holds a match of a pattern, and others too unless `exact`."""
 
     terminal: str
     exact: bool
@@ -26,6 +26,7 @@ class Translation:
 
 @lru_cache(maxsize=1024)
 def translate(pattern: str, alphabet: Alphabet, lookaheads: bool) -> Translation:
+    """Returns `pattern` as a terminal. Without `lookaheads` it drops them, which makes the terminal cheaper."""
     translator = _Translator(alphabet, lookaheads)
     tree = regex.parse(pattern)
     later = translator.rest([tree], at_start=False)
@@ -35,6 +36,8 @@ def translate(pattern: str, alphabet: Alphabet, lookaheads: bool) -> Translation
 
 
 class _Translator:
+    """One run of `translate`. `inexact` counts the parts of the pattern that it has widened."""
+
     def __init__(self, alphabet: Alphabet, lookaheads: bool) -> None:
         self._alphabet = alphabet
         self._anything = f"{alphabet.char}*"
@@ -43,7 +46,7 @@ class _Translator:
         self._branches = 0
 
     def rest(self, items: Sequence[Item], at_start: bool) -> str | None:
-        """The remainder of any string in which `items` match from here; None if there is none."""
+        """Returns the remainder of any string in which `items` match from here, or None if there is none."""
         plain = next((index for index, item in enumerate(items) if _asserts(item)), len(items))
         if plain:
             head = " ".join(map(self._consume, items[:plain]))
@@ -88,7 +91,7 @@ class _Translator:
         return tail and f"(({tail}) & {'~' if look.negative else ''}({ahead}))"
 
     def _consume(self, item: Item) -> str:
-        """What `item` consumes. Any assertion in it is dropped."""
+        """Returns an expression for what `item` consumes. Any assertion in it is dropped."""
         match item:
             case Chars():
                 return _spell(item, self._alphabet)
@@ -136,7 +139,7 @@ def holds_escapes(pattern: str, alphabet: Alphabet) -> bool:
 
 
 def in_pieces(pattern: str, alphabet: Alphabet, terminal: Callable[[str], str]) -> str:
-    """The whole matches of `pattern` as a rule, in which each escape is a terminal of its own."""
+    """Returns the whole matches of `pattern` as a rule, in which each escape is a terminal of its own."""
 
     def write(item: Item, run: str = "") -> str:
         match item:

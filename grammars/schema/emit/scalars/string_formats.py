@@ -1,4 +1,4 @@
-"""The string formats that the validator checks, as patterns. Any other format is a note for the model."""
+"""The string formats that the validator checks, as patterns. Any other format is only an annotation."""
 
 from functools import cache
 
@@ -67,6 +67,7 @@ WIDER = {
 
 
 def pattern(name: str) -> str | None:
+    """Returns an anchored pattern for the format `name`, or None if there is none."""
     found = EXACT.get(name) or WIDER.get(name)
     return found and f"^({found})$"
 

@@ -15,12 +15,12 @@ _MARKER_START = re.compile(r"(<(?=[^\s<>]+>)|\[(?=/?[A-Z_]+\]))")
 
 
 def content(shape: String, alphabet: Alphabet = JSON_ALPHABET) -> tuple[str | None, list[str]]:
-    """What stands between the quotes, or None if no string fits, and the keywords that it does not enforce."""
+    """Returns what stands between the quotes, or None if no string fits, and the keywords that it does not enforce."""
     if shape.values is not None:
         if sum(map(len, shape.values)) > limits.MAX_LITERAL_CHARACTERS:
             return f"{alphabet.loose_char}*", ["enum"]
         if not alphabet.escapes and any(map(_MARKER_START.search, shape.values)):
-            return lark.either(_unforced(value) for value in sorted(shape.values)), ["enum"]
+            return lark.either(map(_unforced, sorted(shape.values))), ["enum"]
         return _literals(shape.values, alphabet), []
     if not (shape.patterns or shape.formats):
         return _simple(shape, alphabet)
@@ -34,7 +34,10 @@ def content(shape: String, alphabet: Alphabet = JSON_ALPHABET) -> tuple[str | No
 
 
 def _unforced(value: str) -> str:
-    """A raw string has no escape with which to unforce a marker (see `notation`), so it gets a wrong character."""
+    """Returns an expression for a raw string in which no marker is forced (see `notation`).
+
+    A raw string has no escapes, so the second spelling is a wrong character, which the validator refuses.
+    """
     pieces = enumerate(_MARKER_START.split(value))
     return " ".join(f'({lark.literal(piece)} | "\\u0001")' if odd % 2 else lark.literal(piece) for odd, piece in pieces)
 

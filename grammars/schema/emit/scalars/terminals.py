@@ -15,7 +15,7 @@ from grammars import lark
 _FUEL = 15_000
 _FUEL_FOR_INTERSECTIONS = 3_000
 _FUEL_FOR_A_PROPERTY = 30_000
-"""A class such as `\\p{L}` has hundreds of ranges. It is costly to enter, but no more so with a real vocabulary."""
+"""Extra fuel for a class such as `\\p{L}`, which is costly to enter, but no more so with a real vocabulary."""
 _MAX_PROPERTIES = 2
 _PROPERTY = re.compile(r"\\[pP](?:\{[^}]*\}|[A-Z])")
 _LONG_COUNT = re.compile(r"\)\{\d+,\d\d+\}")
@@ -29,6 +29,7 @@ def byte_tokenizer() -> LLTokenizer:
 
 @lru_cache(maxsize=4096)
 def probe(terminal: str) -> Literal["fine", "empty", "costly"]:
+    """Returns whether `terminal` runs, matches nothing or is too costly, in a few random steps of llguidance."""
     grammar = lark.program("T", {"T": terminal})
     fuel = _FUEL_FOR_INTERSECTIONS if terminal.count(") & (") > 1 and _LONG_COUNT.search(terminal) else _FUEL
     fuel += _FUEL_FOR_A_PROPERTY * min(len(set(_PROPERTY.findall(terminal))), _MAX_PROPERTIES)

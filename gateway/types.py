@@ -53,12 +53,14 @@ class Sampling(BaseModel):
     seed: int | None = None
 
     def over(self, defaults: "Sampling") -> "Sampling":
-        """These settings, with `defaults` for those not stated."""
+        """Returns these settings, with `defaults` for those not stated."""
         return defaults.model_copy(update=self.model_dump(exclude_unset=True))
 
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool that the client offers. `parameters` is its JSON Schema."""
+
     name: str
     description: str | None
     parameters: Any
@@ -69,7 +71,7 @@ class Tool:
     """A `custom` tool takes one string, `input`, which matches any `grammar` (a syntax and a definition)."""
     grammar: tuple[str, str] | None = None
     deferred: bool = False
-    """It stays hidden until a search finds it."""
+    """Whether the tool stays hidden until a search finds it."""
     eager: bool | None = None
     """Whether its arguments are sent as they are written. None leaves it to the model's configuration."""
 
@@ -86,6 +88,8 @@ def qualified(namespace: str | None, name: str) -> str:
 
 @dataclass(frozen=True)
 class Call:
+    """A tool call, in a request's history or in a reply. `arguments` is JSON text."""
+
     id: str
     name: str
     arguments: str
@@ -121,11 +125,13 @@ class ImageRef:
     """A URL, a data URL or bare base64."""
     param: str
     image: DecodedImage | None = None
-    """It is loaded only for a model that can see."""
+    """The image itself, which is loaded only for a model with vision."""
 
 
 @dataclass(frozen=True)
 class Message:
+    """One message of a conversation, in no API's own form."""
+
     role: Role
     text: str
     calls: tuple[Call, ...] = ()
@@ -138,6 +144,8 @@ class Message:
 
 @dataclass(frozen=True)
 class AnswerFormat:
+    """The schema that the reply's text must match, as in OpenAI's `response_format`."""
+
     schema: Any
     param: str
     description: str | None = None
@@ -147,7 +155,10 @@ class AnswerFormat:
 
 @dataclass(frozen=True)
 class ToolChoice:
-    """`named` forces one call of the only tool in `names`. Otherwise `names`, if given, narrows the offer."""
+    """Which calls a turn may or must make.
+
+    `named` forces one call of the only tool in `names`. Otherwise `names`, if given, narrows the offer.
+    """
 
     mode: Literal["auto", "none", "required", "named"] = "auto"
     names: tuple[str, ...] | None = None
@@ -155,6 +166,8 @@ class ToolChoice:
 
 @dataclass(frozen=True)
 class Request:
+    """A chat request, in no API's own form."""
+
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
     choice: ToolChoice = ToolChoice()
@@ -171,12 +184,12 @@ class Request:
     fit: bool = False
     """Shorten a history that does not fit, even if the model's configuration does not say so."""
     out_of_bounds: OutOfBounds | None = None
-    """None leaves it to the model's configuration."""
+    """What becomes of an invalid value. None leaves it to the model's configuration."""
     streamed: bool = False
     stream_arguments: bool | None = None
-    """None leaves it to each tool."""
+    """Whether arguments are sent as they are written. None leaves it to each tool."""
     omitted: tuple[Omission, ...] = ()
-    """Beside those of its messages."""
+    """What was left out of the request, beside what its messages record."""
     logprobs: int | None = None
     """How many alternatives to give with each token of the text. None asks for no log probabilities."""
     client: str = ""
@@ -210,12 +223,16 @@ class DecodedLogprobs(NamedTuple):
 
 @dataclass(frozen=True)
 class Text:
+    """The next piece of the reply's text."""
+
     text: str
     logprobs: tuple[DecodedLogprobs, ...] = ()
 
 
 @dataclass(frozen=True)
 class Reasoning:
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
@@ -234,16 +251,16 @@ class Repair:
 
     tool: str | None
     problem: str
-    """What was wrong at first. It may quote a value."""
+    """What was wrong at first, in words. They may quote a value."""
     field: str | None
-    """A JSON pointer."""
+    """The JSON pointer of the first faulty value."""
     outcome: Literal["repaired", "coerced", "text", "refused", "cut"]
     tries: int
 
 
 @dataclass
 class Usage:
-    """Tokens. `reasoning` and `drafted` are part of `completion`, and `cached` of `prompt`."""
+    """Counts of tokens. `reasoning` and `drafted` are part of `completion`, and `cached` of `prompt`."""
 
     prompt: int = 0
     completion: int = 0
@@ -265,6 +282,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class End:
+    """The last event of a turn, which says why it ended."""
+
     reason: Literal["stop", "stop_string", "tool_calls", "length"]
     usage: Usage
     stop_string: str | None = None

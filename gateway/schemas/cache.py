@@ -11,6 +11,7 @@ from gateway.schemas.worker import CompileJob, compile_all
 from grammars import CompiledSchema, SchemaError
 from grammars.custom import mismatch
 from grammars.schema.emit.lenient import Mode
+from grammars.schema.errors import Problem
 
 COMPILE_SECONDS = 20
 VALIDATE_SECONDS = 2
@@ -53,17 +54,18 @@ class Schemas:
             return schema.validator.is_valid(text)
         return await self._workers.call(VALIDATE_SECONDS, schema.validator.is_valid, text)
 
-    async def violation(self, schema: CompiledSchema, text: str) -> str | None:
-        """Returns why `text` cannot be let out, or None if it is valid."""
+    async def problems(self, schema: CompiledSchema, text: str) -> list[Problem]:
+        """Returns why `text` cannot be let out. The list is empty only if it is valid."""
         try:
             if await self.is_valid(schema, text):
-                return None
+                return []
         except WorkerLimitExceeded:
-            return f"checking it against the schema took more than {VALIDATE_SECONDS} s"
+            return [Problem(f"checking it against the schema took more than {VALIDATE_SECONDS} s")]
         try:
-            return await self._workers.call(EXPLAIN_SECONDS, schema.validator.explain, text) or "it is not valid"
+            found = await self._workers.call(EXPLAIN_SECONDS, schema.validator.problems, text)
         except WorkerLimitExceeded:
-            return "it matches none of the forms that the schema allows"
+            return [Problem("it matches none of the forms that the schema allows")]
+        return found or [Problem("it is not valid")]
 
     async def check_text(self, grammar: CompiledSchema, text: str, whole: bool) -> None:
         """Raises unless `text` matches a client's own grammar, which the reader does not follow.

@@ -11,8 +11,8 @@ from gateway.engines.supervisor import Supervisor
 from gateway.errors import ContextLengthExceeded, EngineError, InvalidRequest, Unsupported
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.tokenizer import PromptTokenizer
+from gateway.turn.logprobs import decode_logprobs
 from gateway.turn.plan import check_ids
-from gateway.turn.stages.logprobs import decode_logprobs
 from gateway.turn.stages.stops import StopStrings
 from gateway.types import End, Event, Sampling, Started, Text, Usage
 from grammars.vocabulary import Vocabulary

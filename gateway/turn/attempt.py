@@ -8,8 +8,8 @@ from enum import Enum, auto
 from gateway.engines.base import Finish, Job, Step
 from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineError
+from gateway.turn.logprobs import LogprobBatch, decode_logprobs
 from gateway.turn.plan import Plan
-from gateway.turn.stages.logprobs import LogprobBatch, decode_logprobs
 from gateway.types import Sampling, Started, TokenLogprobs
 from grammars.drafting.hints import Hints
 from grammars.turn.pieces import AnswerText, Piece, Prose

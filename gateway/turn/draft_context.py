@@ -11,6 +11,7 @@ _LATEST = 8
 
 
 def draft_context(messages: Sequence[Message]) -> DraftContext:
+    """Returns the last user message and the latest calls and results, each cut to a few pages."""
     said = next((message.text for message in reversed(messages) if message.role == "user"), "")
     if len(said) > _SAID:  # what is asked stands before a long text, or after it
         said = f"{said[: _SAID // 2]}\n{said[-_SAID // 2 :]}"

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from gateway import spans
 from gateway.turn.attempt import Attempt, Ending
+from gateway.turn.logprobs import LogprobBatch
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.turn.stages.logprobs import LogprobBatch
 from gateway.types import Sampling, Started, Usage
 from grammars.formats.departures import in_own_markup
 from grammars.turn.grammar import TurnGrammar

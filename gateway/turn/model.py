@@ -10,6 +10,8 @@ from gateway.types import OutOfBounds, Sampling
 
 @dataclass(frozen=True)
 class Model:
+    """A chat model's planner and engine, with the settings that its turns follow."""
+
     name: str
     planner: Planner
     engine: Supervisor[Job, Step]

@@ -40,8 +40,10 @@ _MANY_ENTRIES = 100
 """Messages and tools. Past this a prompt is slow to render, however short they are."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
+    """What the engine is asked for: a prompt, the grammar of what follows it, and the budgets in tokens."""
+
     prompt: list[int]
     grammar: TurnGrammar
     max_tokens: int
@@ -64,25 +66,27 @@ class Plan:
 
 
 class Planner:
+    """Turns the requests for one model into plans, and keeps the grammars that it has built."""
+
     def __init__(
         self,
         prompter: Prompter,
         schemas: Schemas,
-        context: Callable[[], int],
+        context_length: Callable[[], int],
         config: ModelConfig,
         max_tools: int,
         selector: Selector | None = None,
     ) -> None:
         self.prompter = prompter
         self.schemas = schemas
-        self._context = context
+        self._context_length = context_length
         self._config = config
         self._max_tools = max_tools
         self._selector = selector
         self._grammars: LRUCache[TurnSpec, TurnGrammar] = LRUCache(_CACHE_CHARACTERS, _size)
 
     async def plan(self, request: Request, exact: bool = False) -> Plan:
-        """Raises for any request that can be refused. With `exact`, the mask enforces bounds, and so changes values."""
+        """Returns the plan, or raises if the request can be refused. With `exact`, the mask enforces bounds."""
         check_ids(request.sampling.logit_bias, self.prompter.vocabulary_size, "logit_bias")
         self._check_tools(request)
         spec, broken = await self._spec(request, exact)
@@ -90,22 +94,27 @@ class Planner:
             request = replace(request, tools=tuple(tool for tool in request.tools if tool.name not in broken))
         size = math.inf if self._selector else _prompt_bytes(request)
         spec, encoded = await offload(Work.RENDER_PROMPT_BYTES, size, lambda: self._encode(request, spec))
-        room = self._context() - len(encoded.ids) - encoded.prompt.image_tokens
+        room = self._context_length() - len(encoded.ids) - encoded.prompt.image_tokens
         limit = min(request.max_tokens or room, room)
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
         budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
         omissions = [*encoded.omissions, *request.omissions]
         omissions += (Omission("invalid_tools", name) for name in broken)
         omissions += [Omission("reasoning")] * self.prompter.unseen_thoughts(request.messages, encoded.prompt)
-        grammar = await self.grammar(spec)
-        plan = Plan(encoded.ids, grammar, limit, budget, draft_context(request.messages), omissions)
-        if encoded.prompt.images or request.logprobs is not None:
-            images, tokens = encoded.prompt.images, encoded.prompt.image_tokens
-            return replace(plan, images=images, image_tokens=tokens, logprobs=request.logprobs)
-        return plan
+        return Plan(
+            prompt=encoded.ids,
+            grammar=await self.grammar(spec),
+            max_tokens=limit,
+            thinking_budget=budget,
+            draft_context=draft_context(request.messages),
+            omissions=omissions,
+            images=encoded.prompt.images,
+            image_tokens=encoded.prompt.image_tokens,
+            logprobs=request.logprobs,
+        )
 
     async def count(self, request: Request) -> int:
-        """The prompt's length before any fitting, however long."""
+        """Returns the prompt's length before any fitting, however long."""
 
         def count() -> int:
             prompt = self.prompter.render(request, self._select(request, offer))
@@ -123,13 +132,13 @@ class Planner:
         return grammar
 
     async def resume(self, plan: Plan, spec: TurnSpec, thought: list[int] | None) -> Plan:
-        """The plan that goes on under `spec` from the end of `thought`, which it closes."""
+        """Returns the plan that goes on under `spec` from the end of `thought`, which it closes."""
         prompt, thinking = plan.prompt, self.prompter.syntax.thinking
         if thought is not None:
             prompt = prompt + thought + self.prompter.vocabulary.encode(thinking.close)
         closed = thought is not None or spec.thinking == "closed"
         grammar = await self.grammar(replace(spec, thinking="closed" if closed else None, resumed=True))
-        limit = min(plan.max_tokens, self._context() - len(prompt) - plan.image_tokens)
+        limit = min(plan.max_tokens, self._context_length() - len(prompt) - plan.image_tokens)
         return replace(plan, prompt=prompt, grammar=grammar, max_tokens=limit, thinking_budget=0, stops_early=True)
 
     def _check_tools(self, request: Request) -> None:
@@ -140,17 +149,17 @@ class Planner:
                 raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
 
     async def _spec(self, request: Request, exact: bool) -> tuple[TurnSpec, list[str]]:
-        """With it, the tools whose schema is unusable. They are refused only if no other could be called."""
+        """Returns what the turn may hold, and the tools whose schema is unusable. It raises if all of them are."""
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
         notation, form = self.prompter.syntax.notation, request.answer
         choosing: Mode = "exact" if exact else "choosing"
         mode: Mode = choosing if exact or required else "lenient"
         if form and form.grammar and wanted:
             raise InvalidRequest(f"{form.param} cannot be combined with tools.", form.param)
-        sources = [CompileJob(json.dumps(tool.parameters), mode, notation, tool.grammar) for tool in request.tools]
-        sources += [CompileJob(json.dumps(form.schema), choosing, None, form.grammar)] if form else []
+        jobs = [CompileJob(json.dumps(tool.parameters), mode, notation, tool.grammar) for tool in request.tools]
+        jobs += [CompileJob(json.dumps(form.schema), choosing, None, form.grammar)] if form else []
         try:
-            outcomes = await self.schemas.compile(sources)
+            outcomes = await self.schemas.compile(jobs)
         except WorkerLimitExceeded:
             raise InvalidSchema(
                 f"The request's schemas take too much memory, or over {COMPILE_SECONDS} s, to compile."
@@ -171,11 +180,12 @@ class Planner:
         return _with_answer(spec, form, outcomes[-1]) if form else spec, list(refusals)
 
     def _encode(self, request: Request, spec: TurnSpec) -> tuple[TurnSpec, Encoded]:
-        """The prompt, and `spec` as that prompt leaves it."""
+        """Returns `spec` as the prompt leaves it, and the prompt."""
         names = dict(spec.tools)
-        shown = self._select(request, offer := _offer(request, names))
+        offer = _offer(request, names)
+        shown = self._select(request, offer)
         request = replace(request, fit=request.fit or self._config.fit_context)
-        encoded = PromptEncoder(self.prompter, self._context(), request.client).encode(request, shown)
+        encoded = PromptEncoder(self.prompter, self._context_length(), request.client).encode(request, shown)
         tools = tuple((tool.name, names[tool.name]) for tool in shown if tool.name in names)
         unselected = [Omission("tools")] * (len(offer) - len(shown))
         return (
@@ -194,6 +204,7 @@ class Planner:
 
 
 def check_ids(ids: Iterable[int], size: int, param: str) -> None:
+    """Raises if a token id is not in a vocabulary of `size`."""
     if max(ids, default=0) >= size:
         raise InvalidRequest(f"{param}: this model's token ids are below {size}.", param)
 
@@ -215,9 +226,9 @@ def _prompt_bytes(request: Request) -> float:
     if len(request.messages) + len(request.tools) > _MANY_ENTRIES or any(m.pictures for m in request.messages):
         return math.inf
     tools = [(tool.description, tool.parameters) for tool in request.tools]
-    said = [(m.text, m.reasoning, [call.arguments for call in m.calls]) for m in request.messages]
+    texts = [(m.text, m.reasoning, [call.arguments for call in m.calls]) for m in request.messages]
     others = request.answer.schema if request.answer else None, request.prefill, request.template_variables
-    return len(marshal.dumps((tools, said, others)))
+    return len(marshal.dumps((tools, texts, others)))
 
 
 def _offer(request: Request, callable_: Container[str]) -> list[Tool]:

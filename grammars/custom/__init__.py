@@ -15,6 +15,7 @@ from grammars.custom.writer import Writer
 from grammars.schema import CompiledSchema, SchemaError, Unsatisfiable, Validator, compile_arguments, compile_schema
 from grammars.schema.emit.rules import Rules
 from grammars.schema.emit.scalars.terminals import byte_tokenizer
+from grammars.schema.errors import Problem
 from grammars.schema.notation import JSON, RAW_ALPHABET, Notation, Quoting
 
 SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -34,8 +35,10 @@ class InputValidator(Validator):
     def is_quick(self, text: str) -> bool:
         return False
 
-    def explain(self, text: str) -> str:
-        return super().explain(text) or mismatch(self.grammar, json.loads(text)["input"]) or ""
+    def problems(self, text: str) -> list[Problem]:
+        if problems := super().problems(text):
+            return problems
+        return [Problem(message)] if (message := mismatch(self.grammar, json.loads(text)["input"])) else []
 
 
 def mismatch(grammar: str, text: str, whole: bool = True) -> str | None:

@@ -1,4 +1,4 @@
-"""Compiles a JSON Schema to a grammar and a validator, in three passes: `dialect`, `algebra`, `writer`."""
+"""Compiles a JSON Schema to a grammar and a validator, in three passes: `normalize`, `algebra`, `emit`."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grammars import lark
-from grammars.schema import limits, validator
+from grammars.schema import limits
 from grammars.schema.algebra.combinators import Algebra
 from grammars.schema.algebra.keywords import term_of
 from grammars.schema.algebra.shapes import Shape
@@ -20,31 +20,15 @@ from grammars.schema.errors import SchemaError, Unsatisfiable
 from grammars.schema.normalize import dialect
 from grammars.schema.notation import JSON, Notation
 from grammars.schema.outline import Outline
+from grammars.schema.validator import Validator
 
 __all__ = ["CompiledSchema", "SchemaError", "Unsatisfiable", "Validator", "compile_arguments", "compile_schema"]
 
 
-@dataclass(frozen=True)
-class Validator:
-    """Checks JSON text. A hostile schema can make either method run for long, holding the GIL."""
-
-    schema: str
-    """The schema as draft 2020-12 JSON."""
-
-    def is_valid(self, text: str) -> bool:
-        return validator.is_valid(self.schema, text)
-
-    def is_quick(self, text: str) -> bool:
-        """Whether `is_valid(text)` is sure to take no more than a few milliseconds."""
-        return validator.is_quick(self.schema, text)
-
-    def explain(self, text: str) -> str:
-        """Why `text` is invalid, in words that a model can act on."""
-        return validator.explain(self.schema, text)
-
-
 @dataclass(frozen=True, eq=False)
 class CompiledSchema:
+    """A schema as a grammar, which masks what a model writes, and a validator, which checks the result."""
+
     root: str
     rules: Mapping[str, str]
     deferred: tuple[str, ...]
@@ -64,8 +48,9 @@ class CompiledSchema:
 
 
 def compile_schema(schema: Any, mode: Mode = "exact") -> CompiledSchema:
-    """Raises `SchemaError` for what is not a schema, and `Unsatisfiable` for one that no value matches.
+    """Returns the grammar and the validator of a JSON value.
 
+    It raises `SchemaError` for what is not a schema, and `Unsatisfiable` for one that no value matches.
     In a `mode` other than `exact` the grammar fixes only the value's shape, and leaves its bounds to the validator.
     """
     return _compile(schema, JSON, mode, arguments=False)
@@ -90,23 +75,15 @@ def _compile(
     size = limits.measure(schema)
     document = dialect.normalize(schema)
     text = json.dumps(document.as_schema() | ({"type": "object"} if arguments else {}), ensure_ascii=False)
+    identity = f"{document.draft}{mode}{arguments}{strings and strings[0]}{text}"
     try:
-        prefix = (
-            "s"
-            + hashlib.sha256(f"{document.draft}{mode}{arguments}{strings and strings[0]}{text}".encode()).hexdigest()[
-                :16
-            ]
-        )
+        prefix = "s" + hashlib.sha256(identity.encode()).hexdigest()[:16]
     except UnicodeEncodeError:
         raise SchemaError("the schema holds half of a surrogate pair") from None
     algebra = Algebra(document, size)
     root = algebra.root
     if arguments:
-        top = document.definitions[0]
-        bare = (
-            isinstance(top, dict) and top.get("properties") == {} and top.keys() <= {"type", "properties", "required"}
-        )
-        closed = {"additionalProperties": False} if bare and isinstance(top, dict) and not top.get("required") else {}
+        closed = {"additionalProperties": False} if _takes_no_arguments(document.definitions[0]) else {}
         root |= term_of(algebra.number({"type": ["object"], **closed}))
     whole_floats = not arguments and document.draft > 4
     for room in (math.inf, limits.MAX_RULE_DEPTH // 4, 2):
@@ -116,3 +93,9 @@ def _compile(
             break
     check = Validator(text)
     return CompiledSchema(grammar.root, grammar.rules, grammar.deferred, check, grammar.types, grammar.outline, mode)
+
+
+def _takes_no_arguments(root: dialect.Node) -> bool:
+    if not isinstance(root, dict) or root.get("required"):
+        return False
+    return root.get("properties") == {} and root.keys() <= {"type", "properties", "required"}

@@ -1,4 +1,26 @@
-"""Why a schema is refused."""
+"""Why a schema is refused, and why a value does not match one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One way in which a value is invalid."""
+
+    message: str
+    pointer: str = ""
+    """The JSON pointer of the part at fault. It is empty for the whole value."""
+    keyword: str = ""
+    """The schema's keyword that the part fails, such as `maximum`, if it is one."""
+
+    def __str__(self) -> str:
+        return f"at {self.pointer}: {self.message}" if self.pointer else self.message
+
+
+def describe(problems: Iterable[Problem]) -> str:
+    """Returns `problems` in words that a model can act on."""
+    return "; ".join(map(str, problems))
 
 
 class SchemaError(ValueError):
@@ -18,8 +40,10 @@ class Unsatisfiable(SchemaError):
 
 
 def child(pointer: str, step: str | int) -> str:
+    """Returns the JSON pointer of a key or index within `pointer`."""
     return f"{pointer}/{str(step).replace('~', '~0').replace('/', '~1')}"
 
 
 def shorten(text: str, most: int) -> str:
+    """Returns `text`, without its middle if it has more than `most` characters."""
     return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"

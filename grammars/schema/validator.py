@@ -4,13 +4,14 @@ import json
 import math
 import re
 from collections import Counter
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import jsonschema_rs
 
-from grammars.schema.errors import child, shorten
+from grammars.schema.errors import Problem, child, describe, shorten
 
 _MAX_PROBLEMS = 3
 _MAX_MESSAGE = 300
@@ -21,28 +22,38 @@ _UNBOUNDED = re.compile(r'"(\$ref|\$dynamicRef|pattern|patternProperties|regex|u
 """Without these, each part of a schema meets each part of a value at most once, and briefly."""
 
 
-def is_quick(schema: str, text: str) -> bool:
-    # Every normalized schema starts with one reference.
-    return len(schema) + len(text) <= _QUICK_CHARACTERS and len(_UNBOUNDED.findall(schema)) == 1
+@dataclass(frozen=True)
+class Validator:
+    """Checks JSON text against a schema. A hostile schema can make a check run for long, holding the GIL."""
+
+    schema: str
+    """The schema as draft 2020-12 JSON."""
+
+    def is_valid(self, text: str) -> bool:
+        try:
+            return _validator(self.schema).is_valid(_parse(text))
+        except (ValueError, RecursionError):
+            return False
+
+    def is_quick(self, text: str) -> bool:
+        """Whether `is_valid(text)` is sure to take no more than a few milliseconds."""
+        # Every normalized schema starts with one reference.
+        return len(self.schema) + len(text) <= _QUICK_CHARACTERS and len(_UNBOUNDED.findall(self.schema)) == 1
+
+    def problems(self, text: str) -> list[Problem]:
+        """Returns the first few problems of `text`. Under nested unions this can take exponential time and memory."""
+        try:
+            errors = list(islice(_validator(self.schema).iter_errors(_parse(text)), _MAX_PROBLEMS))
+        except (ValueError, RecursionError) as error:
+            return [Problem(str(error)[:_MAX_MESSAGE])]
+        return list(map(_problem, errors))
+
+    def explain(self, text: str) -> str:
+        """Returns why `text` is invalid, in words that a model can act on."""
+        return describe(self.problems(text))
 
 
-def is_valid(schema: str, text: str) -> bool:
-    try:
-        return _validator(schema).is_valid(_parse(text))
-    except (ValueError, RecursionError):
-        return False
-
-
-def explain(schema: str, text: str) -> str:
-    """Why `text` is invalid. Under nested unions this can take exponential time and memory."""
-    try:
-        errors = list(islice(_validator(schema).iter_errors(_parse(text)), _MAX_PROBLEMS))
-    except (ValueError, RecursionError) as error:
-        return str(error)[:_MAX_MESSAGE]
-    return "; ".join(map(_describe, errors))
-
-
-def _describe(error: jsonschema_rs.ValidationError) -> str:
+def _problem(error: jsonschema_rs.ValidationError) -> Problem:
     # A failed union says only that it failed; the branch with the fewest errors says why.
     while branches := [branch for branch in getattr(error.kind, "context", ()) if branch]:
         if len(branches) < len(error.kind.context):  # type: ignore[attr-defined]
@@ -51,9 +62,8 @@ def _describe(error: jsonschema_rs.ValidationError) -> str:
     message, half = error.message, _MAX_MESSAGE // 2
     if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.UniqueItems) and isinstance(error.instance, list):
         # Shown the whole array again, a small model copies it.
-        ((item, _),) = Counter(
-            json.dumps(item, ensure_ascii=False, sort_keys=True) for item in error.instance
-        ).most_common(1)
+        counts = Counter(json.dumps(item, ensure_ascii=False, sort_keys=True) for item in error.instance)
+        item = max(counts, key=counts.__getitem__)
         message = f"{item} is a duplicate; list each item only once"
     message = shorten(message, _MAX_MESSAGE)
     if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Enum):  # its own message names only two choices
@@ -62,7 +72,7 @@ def _describe(error: jsonschema_rs.ValidationError) -> str:
     elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Format) and error.kind.format in _FORMS:
         message += f" (the form is {_FORMS[error.kind.format]})"
     pointer = "".join(child("", step) for step in error.instance_path)
-    return f"at {pointer}: {message}" if pointer else message
+    return Problem(message, pointer, error.kind.name)
 
 
 @lru_cache(maxsize=256)

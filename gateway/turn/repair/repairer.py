@@ -1,7 +1,6 @@
 """Shows a model its invalid call or answer, and lets it try again, but not with other values in the user's place."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
@@ -15,9 +14,8 @@ from gateway.turn.plan import Plan
 from gateway.turn.repair.check import CheckedJson, check
 from gateway.turn.repair.user_values import Conversation
 from gateway.types import Call, Message, Repair, Request, ToolChoice
+from grammars.schema.errors import describe
 from grammars.turn.pieces import Prose, RawJson
-
-_FIELD = re.compile(r"at (/.*?): ")
 
 
 @dataclass(frozen=True)
@@ -45,15 +43,14 @@ class Repairer:
         self._conversation: Conversation | None = None
         self.tries = 0
 
-    async def mend(
+    async def repair(
         self, invalid: CheckedJson, others: Sequence[CheckedJson], pinned: str | None
     ) -> tuple[Repair, Result]:
         """`others` are the turn's valid calls. `pinned` is the schema that an answer must now be written under."""
-        assert invalid.problem
         before = self.tries
         # A name that is not among the tools is the model's own text.
         with spans.repair(invalid.tool if invalid.tool in dict(self._spec.tools) else None):
-            result, coerced = await self._mend(invalid, others, pinned)
+            result, coerced = await self._try_again(invalid, others, pinned)
         outcome: Literal["repaired", "coerced", "text", "refused", "cut"]
         match result:
             case CheckedJson(tool=None) if invalid.tool is not None:
@@ -66,36 +63,37 @@ class Repairer:
                 outcome = "refused"
             case OutOfTokens():
                 outcome = "cut"
-        field = _FIELD.match(invalid.problem)
-        return Repair(invalid.tool, invalid.problem, field and field[1], outcome, self.tries - before), result
+        field = invalid.problems[0].pointer or None
+        return Repair(invalid.tool, describe(invalid.problems), field, outcome, self.tries - before), result
 
-    async def _mend(
+    async def _try_again(
         self, invalid: CheckedJson, others: Sequence[CheckedJson], pinned: str | None
     ) -> tuple[Result, bool]:
         """The result, and whether a value in it may not be the one that was meant."""
         may_speak = invalid.tool is not None and not self._spec.required
         tries = max(self._model.repairs, 1) if self._coerce else self._model.repairs
-        first = _told(self._request, invalid, others, may_speak)
+        first = _with_feedback(self._request, invalid, others, may_speak)
         request, latest, replaced = first, invalid, None
         with suppress(ContextLengthExceeded):
             for attempt in range(1, tries + 1):
                 exact = self._coerce and attempt == tries
                 asked = replace(request, choice=self._choice(invalid, may_speak and not exact))
                 match await self._ask(asked, latest, pinned, exact):
-                    case CheckedJson(problem=None) as valid if valid not in others:
+                    case CheckedJson(problems=()) as valid if valid not in others:
                         replaced = await self._replaced(invalid, valid)
                         if replaced and not self._coerce:
                             break
                         return valid, exact or bool(replaced)
                     case CheckedJson() as again if again in (latest, *others) and not self._coerce:  # it repeats itself
                         break
-                    case CheckedJson(problem=str()) as latest:
-                        request = _told(request, latest, (), may_speak)
+                    case CheckedJson(problems=[_, *_]) as again:
+                        latest = again
+                        request = _with_feedback(request, latest, (), may_speak)
                     case TextInstead() | OutOfTokens() as result:
                         return result, False
             if may_speak and tries:
                 match await self._ask(replace(first, choice=ToolChoice("none")), invalid, None, exact=False):
-                    case CheckedJson(problem=None) | TextInstead() | OutOfTokens() as explained:
+                    case CheckedJson(problems=()) | TextInstead() | OutOfTokens() as explained:
                         return explained, False
         return Refused(failure(invalid, replaced)), False
 
@@ -138,7 +136,7 @@ class Repairer:
 
 
 def failure(invalid: CheckedJson, replaced: str | None = None) -> GatewayError:
-    why = f"{invalid.problem}."
+    why = f"{describe(invalid.problems)}."
     if replaced:
         why += f" The model's correction was refused, since it changed {replaced}, which the conversation gives."
     if invalid.tool is None:
@@ -146,14 +144,14 @@ def failure(invalid: CheckedJson, replaced: str | None = None) -> GatewayError:
     return ToolCallFailed(f"The model's call of {invalid.tool!r} does not match its schema: {why}", tool=invalid.tool)
 
 
-def _told(request: Request, invalid: CheckedJson, others: Sequence[CheckedJson], may_speak: bool) -> Request:
+def _with_feedback(request: Request, invalid: CheckedJson, others: Sequence[CheckedJson], may_speak: bool) -> Request:
     """`request`, followed by what the model wrote and what is wrong with it."""
     if invalid.tool is None:
-        advice = f"That answer is invalid: {invalid.problem}. Write it again, corrected, as JSON only."
+        advice = f"That answer is invalid: {describe(invalid.problems)}. Write it again, corrected, as JSON only."
         exchange = [Message("assistant", invalid.json), Message("user", advice)]
     else:
         # Told no more than this, even a small model explains the limit. Further advice confuses it.
-        advice = f"Error: the call was not run: {invalid.problem}."
+        advice = f"Error: the call was not run: {describe(invalid.problems)}."
         if not may_speak:
             advice += " Call again with corrected arguments."
         results = [*(("Accepted. Do not repeat this call.", other) for other in others), (advice, invalid)]

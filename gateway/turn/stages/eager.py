@@ -1,21 +1,29 @@
 """Sends a call's arguments as they are written, for clients that ask for it. Its closing brace waits for the check."""
 
-import secrets
-
 from gateway.errors import ToolCallFailed
-from gateway.turn.repair.check import CheckedJson
+from gateway.turn.model import Model
+from gateway.turn.repair.check import CheckedJson, call_id
 from gateway.turn.repair.repairer import failure
-from gateway.types import Arguments, Call
+from gateway.types import Arguments, Call, Request, Tool
 from grammars import CompiledSchema
 from grammars.turn.spelling import Speller
 
 
-def call_id() -> str:
-    return f"call_{secrets.token_hex(12)}"
+def eager_tools(model: Model, request: Request) -> set[str]:
+    """Returns the tools whose arguments are streamed. A header wins over a tool, and that over the model."""
+
+    def is_eager(tool: Tool) -> bool:
+        settings = (request.stream_arguments, tool.eager, model.stream_arguments)
+        return next(setting for setting in settings if setting is not None)
+
+    return {tool.name for tool in request.tools if request.streamed and tool.kind == "function" and is_eager(tool)}
 
 
 class EagerCall:
-    """What has been sent cannot be repaired. And clients complete partial JSON, so only an error can take it back."""
+    """A call whose arguments are sent as they are written.
+
+    What has been sent cannot be repaired. And clients complete partial JSON, so only an error can take it back.
+    """
 
     def __init__(self, tool: str, schema: CompiledSchema) -> None:
         self._id = call_id()
@@ -36,7 +44,7 @@ class EagerCall:
 
     def finish(self, checked: CheckedJson) -> Call:
         sent = "".join(self._sent)
-        if checked.problem:
+        if checked.problems:
             raise failure(checked)
         if not checked.json.startswith(sent):
             raise self.broken("can be read in another way than it was sent")

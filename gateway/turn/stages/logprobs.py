@@ -2,32 +2,29 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import aclosing
 
-from gateway.types import DecodedLogprobs, TokenLogprobs
-from grammars.vocabulary import Vocabulary
-
-
-@dataclass(frozen=True)
-class LogprobBatch:
-    """Tokens that the model wrote as text. They come before the text that they spell."""
-
-    logprobs: list[DecodedLogprobs]
+from gateway.turn.logprobs import LogprobBatch
+from gateway.turn.stages import Stream
+from gateway.types import DecodedLogprobs, Text
 
 
-def decode_logprobs(vocabulary: Vocabulary, token: int, logprobs: TokenLogprobs | None) -> DecodedLogprobs:
-    def spelled(id_: int) -> bytes:
-        return vocabulary.visible(vocabulary.decode([id_]))
-
-    if logprobs is None:
-        return DecodedLogprobs(spelled(token), None)
-    return DecodedLogprobs(
-        spelled(token), logprobs.logprob, tuple((spelled(id_), logprob) for id_, logprob in logprobs.top)
-    )
+async def attach_logprobs(stream: Stream) -> Stream:
+    """Gives each `Text` the log probabilities of its tokens."""
+    aligner = LogprobAligner()
+    async with aclosing(stream):
+        async for item in stream:
+            if isinstance(item, LogprobBatch):
+                aligner.add(item.logprobs)
+            else:
+                yield Text(item.text, aligner.take(item.text)) if isinstance(item, Text) else item
 
 
 class LogprobAligner:
-    """Text is sent later than it is written, and its end may never be, as after a stop string."""
+    """Matches log probabilities to pieces of text.
+
+    Text is sent later than it is written, and its end may never be, as after a stop string.
+    """
 
     def __init__(self) -> None:
         self._waiting: deque[DecodedLogprobs] = deque()
@@ -38,7 +35,7 @@ class LogprobAligner:
         self._waiting += logprobs
 
     def take(self, text: str) -> tuple[DecodedLogprobs, ...]:
-        """A value that was respelled is not found among the tokens, and gets all that wait."""
+        """Returns those of `text`. A value that was respelled is not among the tokens, and gets all that wait."""
         data, wanted = self._sent_ahead + b"".join(entry.token for entry in self._waiting), text.encode()
         end = data.find(wanted) + len(wanted) if wanted in data else len(data)
         taken, covered = [], len(self._sent_ahead)

@@ -2,9 +2,21 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 _MAX_REPEATS = 10
 """Calls in a row that only go round the same cycle again. A longer cycle may go round three times."""
+
+
+@dataclass(frozen=True)
+class StoppedAt:
+    """The turn's text reached one of the request's stop strings."""
+
+    stop_string: str
+
+
+class TooManyCalls:
+    """The turn was cut at a call past its limit, or at one that showed the model to be in a loop."""
 
 
 def one_too_many(calls: Sequence[object], limit: int) -> bool:

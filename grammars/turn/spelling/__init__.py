@@ -3,7 +3,7 @@
     {"count": 4.0, "share": .5, "unit": "Celsius", "path": "C:\\data",}      as the model wrote it
     {"count": 4, "share": 0.5, "unit": "celsius", "path": "C:\\\\data"}      for an integer, a number and an enum
 
-What has no sure spelling, such as `10k` or `2,500` for a number, is a problem for the model to mend.
+What has no sure spelling, such as `10k` or `2,500` for a number, is a problem that a repair must solve.
 """
 
 import json
@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, field
 from decimal import Context, Decimal
 
-from grammars.schema.errors import child, shorten
+from grammars.schema.errors import Problem, child, shorten
 from grammars.schema.limits import MAX_NUMBER
 from grammars.schema.outline import Outline, OutlineCursor
 from grammars.turn.read.partial_json import quoted
@@ -47,7 +47,7 @@ class Part:
 @dataclass
 class _Open:
     closer: str
-    place: OutlineCursor
+    cursor: OutlineCursor
     pointer: str
     keys: set[str] = field(default_factory=set)
     key: str | None = None
@@ -60,21 +60,23 @@ def needs_respelling(valid: str) -> bool:
 
 
 def respell(text: str, outline: Outline) -> tuple[str, str | None]:
-    """JSON for `text`, and the first problem that no spelling mends."""
+    """Returns JSON for `text`, and in words the first problem that is more than a spelling."""
     speller = Speller(outline)
-    return "".join(part.text for part in speller.feed(text, last=True)), speller.problem
+    return speller.whole(text), str(speller.problem) if speller.problem else None
 
 
 def quotient(fraction: re.Match[str]) -> Decimal:
-    """Of a match of `FRACTION`, to 20 significant digits."""
+    """Returns the value of a match of `FRACTION`, to 20 significant digits."""
     return Context(prec=20).divide(Decimal(fraction[1]), Decimal(fraction[2]))
 
 
 class Speller:
+    """Rewrites lenient JSON as real JSON, as it arrives. `problem` is the first fault beyond spelling."""
+
     def __init__(self, outline: Outline, eager: bool = False) -> None:
         """A string passes as it arrives if any string is valid there or, with `eager`, if none would be respelled."""
         self._eager = eager
-        self.problem: str | None = None
+        self.problem: Problem | None = None
         self._root = OutlineCursor(outline)
         self._open: list[_Open] = []
         self._text, self._at = "", 0
@@ -83,6 +85,10 @@ class Speller:
         """The string that is being read, unless it is `_passing` straight through."""
         self._passing = False
         self._parts: list[Part] = []
+
+    def whole(self, text: str) -> str:
+        """Returns JSON for a complete value."""
+        return "".join(part.text for part in self.feed(text, last=True))
 
     def feed(self, text: str, last: bool = False) -> list[Part]:
         self._text, self._at, self._parts = self._text[self._at :] + text, 0, []
@@ -105,11 +111,11 @@ class Speller:
                 self._next_item()
             case '"':
                 self._string = []
-                self._passing = not self._at_key() and self._passes(self._place())
+                self._passing = not self._at_key() and self._passes(self._cursor())
                 if self._passing:
                     self._emit('"', '""')
             case "{" | "[":
-                self._open.append(_Open("}" if mark == "{" else "]", self._place(), self._pointer()))
+                self._open.append(_Open("}" if mark == "{" else "]", self._cursor(), self._pointer()))
                 self._emit(mark, mark)
             case "}" | "]":
                 if self._plain_lead == ",":
@@ -122,8 +128,8 @@ class Speller:
                 self._plain_lead += mark
         return True
 
-    def _passes(self, place: OutlineCursor) -> bool:
-        return place.any_string or (self._eager and not (place.choices or place.format))
+    def _passes(self, cursor: OutlineCursor) -> bool:
+        return cursor.any_string or (self._eager and not (cursor.choices or cursor.format))
 
     def _read_string(self, pieces: list[str]) -> bool:
         found = _CONTENT.match(self._text, self._at)
@@ -156,7 +162,7 @@ class Speller:
             self._lead += text
             self._plain_lead += quoted(value)
             return
-        meant = respell_string(value, self._place())
+        meant = respell_string(value, self._cursor())
         self._emit(text if meant == value else quoted(meant), quoted(meant))
         self._next_item()
 
@@ -176,19 +182,19 @@ class Speller:
             return quoted(text), quoted(text)
         if value == value.to_integral_value():
             plain = str(int(value))
-            return plain if (decimals or exponent) and self._place().integers_only else text, plain
-        if self._place().integers_only and float(text).is_integer():  # the validator would round it
+            return plain if (decimals or exponent) and self._cursor().integers_only else text, plain
+        if self._cursor().integers_only and float(text).is_integer():  # the validator would round it
             self._refuse(f"{shorten(text, 60)} is not an integer")
         return text, f"{value:f}"
 
     def _at_key(self) -> bool:
         return bool(self._open) and self._open[-1].closer == "}" and self._open[-1].key is None
 
-    def _place(self) -> OutlineCursor:
+    def _cursor(self) -> OutlineCursor:
         if not self._open:
             return self._root
         inside = self._open[-1]
-        return inside.place.item(inside.items) if inside.key is None else inside.place.member(inside.key)
+        return inside.cursor.item(inside.items) if inside.key is None else inside.cursor.member(inside.key)
 
     def _pointer(self) -> str:
         if not self._open or self._at_key():
@@ -207,9 +213,8 @@ class Speller:
             self._open[-1].key = None
             self._open[-1].items += 1
 
-    def _refuse(self, problem: str) -> None:
-        pointer = self._pointer()
-        self.problem = self.problem or (f"at {pointer}: {problem}" if pointer else problem)
+    def _refuse(self, message: str) -> None:
+        self.problem = self.problem or Problem(message, self._pointer())
 
 
 def _escaped(found: re.Match[str]) -> str:

@@ -13,14 +13,14 @@ _DATE_NOISE = re.compile(r",|(?<=\d)(?:st|nd|rd|th)(?: of)?\b")
 _SPACE_BEFORE_TIME = re.compile(r"\A(\d{4}-\d\d-\d\d) (?=\d\d:)")
 
 
-def respell_string(value: str, place: OutlineCursor) -> str:
-    match place.format:
+def respell_string(value: str, cursor: OutlineCursor) -> str:
+    match cursor.format:
         case "date":
             return _date(value)
         case "date-time":
             return _SPACE_BEFORE_TIME.sub(r"\1T", value)
         case _:
-            return _choice(value, place.choices)
+            return _choice(value, cursor.choices)
 
 
 def _date(value: str) -> str:

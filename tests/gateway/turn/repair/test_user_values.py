@@ -12,7 +12,7 @@ from gateway.types import Message
 def replaced(said, old, new, tool="f"):
     old, new = (value if isinstance(value, dict) else {"v": value} for value in (old, new))
     conversation = Conversation([Message("user", said)])
-    return conversation.replaced(CheckedJson("f", json.dumps(old), "invalid"), CheckedJson(tool, json.dumps(new)))
+    return conversation.replaced(CheckedJson("f", json.dumps(old)), CheckedJson(tool, json.dumps(new)))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Streams a JSON answer without sending what may have to be taken back.
+"""The stage for a JSON answer, which it streams without sending what may have to be taken back.
 
 A value is sent once the exact grammar has taken it, which proves that a valid answer can still
 follow. From the first that it does not take, all is held. A repair then writes the whole answer
@@ -7,14 +7,20 @@ again with the sent values fixed, and only the rest of it is sent.
 
 import asyncio
 import json
+from contextlib import aclosing
 from functools import lru_cache
 from typing import Any
 
 from llguidance import LLMatcher
 
 from gateway.schemas.cache import Schemas
+from gateway.turn.repair.check import check
+from gateway.turn.stages import Stream
+from gateway.types import Text
 from grammars import CompiledSchema
 from grammars.schema.emit.scalars.terminals import byte_tokenizer
+from grammars.turn.grammar import TurnGrammar
+from grammars.turn.pieces import AnswerText, RawJson
 from grammars.turn.spelling import Part, Speller
 
 
@@ -23,6 +29,8 @@ class _Number(str):
 
 
 class AnswerStream:
+    """The part of an answer that has been sent, and the part that waits."""
+
     def __init__(self, schemas: Schemas, answer: CompiledSchema, streamed: bool) -> None:
         self._schemas = schemas
         self._answer = answer
@@ -81,6 +89,24 @@ class AnswerStream:
 
     def _so_far(self) -> Any:
         return json.loads("".join([*self._sent, *reversed(self._closers)]))
+
+
+async def send_answer(stream: Stream, answer: AnswerStream, schemas: Schemas, grammar: TurnGrammar) -> Stream:
+    """Sends the answer as `Text`. An invalid one is passed to the repair stage as `CheckedJson`."""
+    is_closed = False
+    async with aclosing(stream):
+        async for item in stream:
+            if isinstance(item, AnswerText):
+                if text := await answer.feed(item.text):
+                    yield Text(text)
+            elif isinstance(item, RawJson) and item.tool is None:
+                is_closed = True
+                checked = await check(schemas, grammar, item)
+                yield checked if checked.problems else Text(answer.rest(checked.json))
+            else:
+                yield item
+    if not is_closed and (text := await answer.flush()):
+        yield Text(text)
 
 
 @lru_cache(maxsize=64)

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from gateway.engines.embedded.engine import hardware
 from tests.support import wire
 from tests.support.models import EMBEDDER, RERANKER, TINY, image_part, picture, quick_seer
 from tests.support.processes import ROOT, gateway
@@ -82,18 +83,29 @@ def test_scores_agree_with_sentence_transformers(tmp_path, engine):
 
 @both_engines
 def test_log_probabilities_agree_with_the_models_own(tmp_path, engine):
+    """The reference is float32. An engine that computes in bfloat16 is allowed that type's rounding.
+
+    This model's logits reach 26, where bfloat16 has steps of 0.125. That alone puts transformers' own first logprob
+    off by 0.35, and the mean by 0.005. A temperature of only 0.9 would put them off by 1.4 and 0.02.
+    """
     prompt = "Norway's capital is Oslo. " * 45 + "Sweden's capital is"
+    request = {"model": "m", "prompt": prompt, "echo": True, "logprobs": 2, "max_tokens": 1}
+    # Both are greedy, and no logprob may depend on the temperature.
+    samplings = [{"temperature": 0}, {"temperature": 2, "top_k": 1}]
     with served(tmp_path, engine, TINY, task="complete", context_length=1024) as server:
-        reply = server.client().completions.create(
-            model="m", prompt=prompt, echo=True, logprobs=2, max_tokens=1, temperature=0
-        )
-    ids = torch.tensor(AutoTokenizer.from_pretrained(TINY).encode(reply.choices[0].text))
+        replies = [server.client().completions.create(**request, extra_body=sampling) for sampling in samplings]
+    ids = torch.tensor(AutoTokenizer.from_pretrained(TINY).encode(f"{prompt} Stockholm"))
     with torch.no_grad():
         own = AutoModelForCausalLM.from_pretrained(TINY, dtype="float32")(ids[None]).logits[0, :-1].log_softmax(-1)
-    assert reply.choices[0].text == f"{prompt} Stockholm"
-    assert reply.choices[0].logprobs.token_logprobs[1:] == pytest.approx(
-        own[range(len(own)), ids[1:]].tolist(), abs=0.25
-    )
+    expected = own[range(len(own)), ids[1:]].numpy()
+    in_float32 = hardware(torch.bfloat16)[1] == torch.float32  # `local_vllm` chooses alike
+    largest = {"embedded": 0.002, "vllm": 0.25}[engine] if in_float32 else 0.5
+    for (choice,) in (reply.choices for reply in replies):
+        assert choice.text == f"{prompt} Stockholm"
+        errors = abs(numpy.array(choice.logprobs.token_logprobs[1:]) - expected)
+        assert errors.max() < largest
+        assert errors.mean() < 0.01
+        assert errors[-1] < 0.05  # the sampler gives this one, and it is only 0.1 from certainty
 
 
 @pytest.mark.vllm

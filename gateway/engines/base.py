@@ -20,7 +20,7 @@ S_co = TypeVar("S_co", covariant=True)
 
 @dataclass(frozen=True)
 class ModelSource:
-    """Where a model's files are."""
+    """The place of a model's files: a hub id or a folder."""
 
     name: str
     revision: str | None = None
@@ -28,7 +28,7 @@ class ModelSource:
 
     @property
     def options(self) -> dict[str, Any]:
-        """For `from_pretrained`."""
+        """The keyword arguments for `from_pretrained`."""
         return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
 
 
@@ -47,42 +47,47 @@ class ModelSpec:
     source: ModelSource
     vocabulary: Vocabulary
     context_length: int | None = None
-    """None leaves it to the engine."""
+    """The context length that the operator asks for. None leaves it to the engine."""
     vision: VisionSpec | None = None
     adapters: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Job:
+    """One sequence for an engine to generate, under a Lark grammar if it has one."""
+
     prompt: list[int]
     grammar: str | None
     max_tokens: int
     sampling: Sampling
     stop_tokens: frozenset[int] = frozenset()
-    """These end the job as the model's end tokens do."""
+    """The tokens that end the job as the model's end tokens do."""
     client: str = ""
-    """A secret: jobs share cached prefixes only if it is the same."""
+    """The client's secret. Jobs share cached prefixes only if it is the same."""
     hints: Hints | None = None
-    """What an engine may draft the job's tokens from."""
+    """The hints that an engine may draft the job's tokens from."""
     images: Sequence[DecodedImage] = ()
-    """One for each time that the prompt holds `VisionSpec.markup`."""
+    """The images, one for each time that the prompt holds `VisionSpec.markup`."""
     adapter: str | None = None
     logprobs: int | None = None
     """How many alternatives to give in each token's logprobs. None asks for no logprobs."""
     scores_prompt: bool = False
+    """Whether to give the logprobs of the prompt's own tokens too."""
 
 
 @dataclass(frozen=True)
 class Step:
+    """The tokens that a job has gained since its previous step."""
+
     tokens: Sequence[int]
     finish: Finish | None = None
     cached: int | None = None
-    """Prompt tokens that came from the prefix cache, once the engine has said so."""
+    """The number of prompt tokens that came from the prefix cache, once the engine has said so."""
     logprobs: Sequence[TokenLogprobs] = ()
     prompt_logprobs: Sequence[TokenLogprobs] = ()
-    """In the first step, those of the prompt from its second token on."""
+    """The logprobs of the prompt from its second token on. Only the first step has them."""
     drafted: int = 0
-    """In the last step, how many of the job's tokens were drafts that the model accepted."""
+    """How many of the job's tokens were drafts that the model accepted. Only the last step says."""
 
 
 @dataclass(frozen=True)
@@ -99,13 +104,13 @@ Pooled = NDArray[np.float32]
 
 
 class Engine(Protocol[J_contra, S_co]):
-    """A language model takes a `Job` and gives `Step`s. A pooling model takes a `Batch`, and gives `Pooled` once."""
+    """A running model. A language model turns a `Job` into `Step`s, and a pooling model a `Batch` into `Pooled`."""
 
     context_length: int
     supports_images: bool
 
     def generate(self, job: J_contra) -> AsyncGenerator[S_co]:
-        """Results as they come, batched with other jobs. The last `Step` has `finish`.
+        """Yields the job's results as they come, batched with other jobs. The last `Step` has `finish`.
 
         Any failure raises a `GatewayError`. Closing the generator cancels the job.
         """

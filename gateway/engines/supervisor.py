@@ -39,55 +39,60 @@ class _Waiting:
 
 
 class Supervisor(Generic[J, S]):
+    """An engine that is watched, and started again with a growing delay when it dies or hangs."""
+
     def __init__(self, name: str, start: Callable[[], AbstractAsyncContextManager[Engine[J, S]]], stall: float) -> None:
         self.context_length = 0
         self.supports_images = False
         self._name = name
         self._start = start
         self.stall = stall
+        """The seconds without a token after which a job or the engine counts as hung."""
         self.is_shared = False
         """Whether clients take turns. With a single key that would only keep jobs from the engine's own scheduler."""
-        self._shares = FairQueue()
+        self._queue = FairQueue()
         self._engine: Engine[J, S] | None = None
         self._jobs: set[_Waiting] = set()
         self._last_step = 0.0
         self._first_start: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._keeping = asyncio.create_task(self._keep())
+        self._task = asyncio.create_task(self._keep_running())
 
     @property
     def up(self) -> bool:
         return self._engine is not None
 
     async def started(self) -> None:
-        """Raises if the first start fails, which is then not tried again."""
+        """Waits for the first start. Raises if that fails, and it is then not tried again."""
         await self._first_start
 
     def interrupt(self, reason: str) -> None:
+        """Marks the engine as down, and fails its jobs. `reason` completes "The model's engine ..."."""
         self._engine = None
         for waiting in self._jobs:
             waiting.fail(reason)
 
     async def aclose(self) -> None:
-        if not self._keeping.cancelling():  # a second cancellation would cut the engine's own shutdown short
-            self._keeping.cancel()
-        await asyncio.wait([self._keeping])
+        if not self._task.cancelling():  # a second cancellation would cut the engine's own shutdown short
+            self._task.cancel()
+        await asyncio.wait([self._task])
 
     async def generate(self, job: J) -> AsyncGenerator[S]:
+        """Yields the engine's results for `job`, and raises `EngineUnavailable` if the engine is or goes down."""
         if self._engine is None:
             raise EngineUnavailable("The model's engine is down and is being started again.")
         self._jobs.add(waiting := _Waiting(time.monotonic()))
-        place = Ticket(job.client)
+        ticket = Ticket(job.client)
         try:
             async with aclosing(self._engine.generate(job)) as steps:
                 if self.is_shared:
                     waiting.task = asyncio.current_task()
-                    await self._shares.enter(place)
+                    await self._queue.enter(ticket)
                 while not waiting.failure:
                     waiting.task, waiting.since = asyncio.current_task(), time.monotonic()
                     step = await anext(steps, None)
                     waiting.task, waiting.started, self._last_step = None, True, time.monotonic()
-                    if place.entered and not place.started:
-                        self._shares.start(place)
+                    if ticket.entered and not ticket.started:
+                        self._queue.start(ticket)
                     if step is None:
                         return
                     yield step
@@ -96,10 +101,10 @@ class Supervisor(Generic[J, S]):
                 raise
         finally:
             self._jobs.discard(waiting)
-            self._shares.leave(place)
+            self._queue.leave(ticket)
         raise EngineUnavailable(f"The model's engine {waiting.failure}. Try again shortly.")
 
-    async def _keep(self) -> None:
+    async def _keep_running(self) -> None:
         back_off = 1
         while True:
             try:
@@ -131,6 +136,7 @@ class Supervisor(Generic[J, S]):
             self.interrupt(reason)
 
     async def _watch(self, engine: Engine[J, S]) -> str:
+        """Waits until the engine dies or hangs, and returns which."""
         failed = 0
         while failed < _FAILED_CHECKS:
             await asyncio.sleep(_CHECK_SECONDS / (1 + 4 * failed))

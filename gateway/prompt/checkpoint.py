@@ -21,11 +21,13 @@ _GENERATION = "generation_config.json"
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's tokenizer, with the contents of its `config.json` and `generation_config.json`."""
+
     tokenizer: Any
     config: dict[str, Any]
     generation: dict[str, Any]
     processor: Any = None
-    """Only a model that can see has one."""
+    """The processor that prepares images. Only a vision model has one."""
 
     @classmethod
     def load(cls, source: ModelSource) -> Self:
@@ -44,9 +46,10 @@ class Checkpoint:
         tokenizer.backend_tokenizer.no_padding()
         processor = _processor(source) if "vision_config" in config else None
         tokenizer.chat_template = getattr(processor, "chat_template", None) or tokenizer.chat_template
-        return cls(tokenizer, config, generation, processor)
+        return cls(tokenizer=tokenizer, config=config, generation=generation, processor=processor)
 
     def vocabulary(self) -> Vocabulary:
+        """Returns a new vocabulary, whose end tokens are only those that the model's files state."""
         import llguidance.hf  # it imports transformers, which reads its settings from the environment
 
         return Vocabulary(llguidance.hf.from_tokenizer(self.tokenizer), self.added_tokens, self.eos_ids)
@@ -57,7 +60,7 @@ class Checkpoint:
 
     @property
     def sampling(self) -> Sampling:
-        """The model's own defaults. As in transformers, it is greedy unless it asks to sample."""
+        """The model's default sampling settings. As in transformers, a model is greedy unless it asks to sample."""
         stated = {key: value for key, value in self.generation.items() if key in Sampling.model_fields}
         if not self.generation.get("do_sample", "temperature" in stated):
             stated["temperature"] = 0
@@ -75,12 +78,12 @@ class Checkpoint:
 
     @cached_property
     def vocabulary_size(self) -> int:
-        """A tokenizer may have tokens that the model has not."""
+        """The number of token ids that the model takes. A tokenizer may have tokens that the model lacks."""
         return min(len(self.tokenizer), int(self.config.get("vocab_size") or len(self.tokenizer)))
 
 
 def read_config(source: ModelSource) -> dict[str, Any]:
-    """The model's `config.json`, with the settings of its text model at the top."""
+    """Returns the model's `config.json`, with the settings of its text model at the top."""
     from transformers import PreTrainedConfig
 
     with _loading(source.name):
@@ -89,7 +92,7 @@ def read_config(source: ModelSource) -> dict[str, Any]:
 
 
 def read_adapter(source: ModelSource) -> tuple[str, int]:
-    """A LoRA adapter's folder, downloaded if need be, and its rank."""
+    """Returns a LoRA adapter's folder, downloaded if need be, and its rank."""
     from huggingface_hub import snapshot_download
 
     with _loading(source.name):

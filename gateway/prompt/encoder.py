@@ -9,18 +9,22 @@ from gateway.prompt.fitting import fit
 from gateway.prompt.prompter import Prompt, Prompter
 from gateway.types import Message, Omission, Request, Tool
 
-_SAMPLE = 8
-"""Characters for each token of context. If that much of a text overflows the context, the rest is only estimated."""
+_SAMPLE_CHARACTERS = 8
+"""The characters to tokenize first, for each token of context. If they overflow it, the rest is only estimated."""
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """A rendered prompt, its token ids, and what was left out to make it fit."""
+
     prompt: Prompt
     ids: list[int]
     omissions: Sequence[Omission] = ()
 
 
 class PromptEncoder:
+    """An encoder of one client's requests, for a context of `length` tokens."""
+
     def __init__(self, prompter: Prompter, length: int, client: str) -> None:
         self._prompter = prompter
         self._tokenizer = prompter.tokenizer
@@ -28,6 +32,7 @@ class PromptEncoder:
         self._client = client
 
     def encode(self, request: Request, tools: Sequence[Tool]) -> Encoded:
+        """Returns the request's prompt, shortened if `request.fit` allows, or raises `ContextLengthExceeded`."""
         prompt = self._prompter.render(request, tools)
         ids, count = self._tokens(prompt.rendered)
         count += prompt.image_tokens
@@ -54,8 +59,8 @@ class PromptEncoder:
         return None
 
     def _tokens(self, text: str) -> tuple[list[int], int]:
-        """The ids and their number; for a hopelessly long text, no ids and an estimate."""
-        sample = text[: max(_SAMPLE * self._length, 100_000)]
+        """Returns the ids and their number. A hopelessly long text gets no ids, and an estimate."""
+        sample = text[: max(_SAMPLE_CHARACTERS * self._length, 100_000)]
         ids = self._tokenizer.encode(sample, self._client)
         if len(sample) < len(text):
             if len(ids) > 1.1 * self._length:

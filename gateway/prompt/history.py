@@ -8,27 +8,29 @@ from itertools import count, groupby
 from typing import Any, Literal
 
 from gateway.prompt.images import MARK
-from gateway.prompt.pairing import paired
-from gateway.prompt.template import Template, TemplateRefusal
+from gateway.prompt.pairing import pair_results
+from gateway.prompt.template import Entry, Template, TemplateRefusal
 from gateway.prompt.tools import function, tool_prompt
 from gateway.types import Call, ImageRef, Message, Tool
 from grammars.formats import NAME, CallFormat
 from grammars.formats.known import NAMED_ID
 from grammars.formats.writing import fill, write_calls
 
-Entry = dict[str, Any]
 _ASIDE = "surecall_aside"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TemplateQuirks:
-    """What a template needs done for it. `probing` finds out."""
+    """The workarounds that a chat template needs to show a whole conversation. `probing` finds them."""
 
     tools: Literal["argument", "flat", "system field", "written"] = "argument"
+    """Where the tools go: in `tools` with or without their `function` wrapper, or in the system message."""
     shown_keywords: frozenset[str] | None = None
-    """Those of a schema that it shows. None stands for all."""
+    """The schema keywords that the template shows. None stands for all."""
     image: str = ""
-    """The markup that it writes for an image."""
+    """The markup that the template writes for an image."""
+    reply_open: str = ""
+    """The markup that starts every reply, and that the template leaves for `Prompter` to end the prompt with."""
     content_parts: bool = False
     needs_system: bool = False
     needs_reasoning: bool = False
@@ -38,15 +40,16 @@ class TemplateQuirks:
     one_call_each: bool = False
     text_beside_calls: Literal["kept", "aside", "apart", "written"] = "kept"
     written_calls: bool = False
+    """Whether the gateway writes calls into a message's text. `written_results` says the same of results."""
     written_results: bool = False
     no_system: bool = False
     no_late_system: bool = False
     alternating: bool = False
 
     def plainest(self) -> "TemplateQuirks":
-        """Only user and assistant text in turn, which every template takes."""
+        """Returns the quirks that leave only user and assistant text in turn, which every template takes."""
         return TemplateQuirks(
-            "written",
+            tools="written",
             written_calls=True,
             written_results=True,
             image=self.image,
@@ -58,15 +61,15 @@ class TemplateQuirks:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Arranged:
-    """The template's `messages` and `tools`."""
+    """A conversation as a template's `messages` and `tools`."""
 
     chat: list[Entry]
     tools: list[Entry]
     format: CallFormat
-    pictures: list[ImageRef]
-    """In the order of the prompt."""
+    images: list[ImageRef]
+    """The images, in the order of the prompt."""
 
     def render(self, template: Template, generate: bool = True, /, **variables: Any) -> str:
         rendered = template.render(self.chat, self.tools, generate, **variables)
@@ -87,109 +90,110 @@ class Arranged:
 def arrange(
     messages: Sequence[Message],
     tools: Sequence[Tool],
-    style: TemplateQuirks,
+    quirks: TemplateQuirks,
     format_: CallFormat,
     protect: Callable[[Any], Any],
 ) -> Arranged:
-    """All client text passes `protect`; the markup written here does not."""
-    if style.text_beside_calls == "written" and any(message.text and message.calls for message in messages):
-        style = replace(style, written_calls=True, written_results=True)
-    offer = protect([function(tool, None if style.tools == "written" else style.shown_keywords) for tool in tools])
+    """Returns the conversation in the form that a template with these quirks takes.
+
+    All client text passes `protect`. The markup that is written here does not.
+    """
+    if quirks.text_beside_calls == "written" and any(message.text and message.calls for message in messages):
+        quirks = replace(quirks, written_calls=True, written_results=True)
+    offer = protect([function(tool, None if quirks.tools == "written" else quirks.shown_keywords) for tool in tools])
     chat: list[Entry] = []
     earlier = 0
-    for message in _exchanges(messages, style):
-        chat += _entries(message, style, format_, protect, earlier)
+    for message in _in_call_order(messages, quirks):
+        chat += _entries(message, quirks, format_, protect, earlier)
         earlier += len(message.calls)
     leading = next((index for index, entry in enumerate(chat) if entry["role"] != "system"), len(chat))
     rules = [entry["content"] for entry in chat[:leading]]
-    if offer and style.tools == "written":
+    if offer and quirks.tools == "written":
         rules.append(tool_prompt(offer, format_))
-    system: Entry = {"role": "user" if style.no_system else "system", "content": "\n\n".join(filter(None, rules))}
-    if offer and style.tools == "system field":
+    system: Entry = {"role": "user" if quirks.no_system else "system", "content": "\n\n".join(filter(None, rules))}
+    if offer and quirks.tools == "system field":
         system["tools"] = json.dumps(offer, ensure_ascii=False)
-    late = "user" if style.no_system or style.no_late_system else "system"
+    late = "user" if quirks.no_system or quirks.no_late_system else "system"
     chat = [entry | {"role": late} if entry["role"] == "system" else entry for entry in chat[leading:]]
-    if style.alternating and not style.no_system and (not chat or chat[0]["role"] != "user"):
+    opens_with_user = bool(chat) and chat[0]["role"] == "user"
+    if quirks.alternating and not quirks.no_system and not opens_with_user:
         chat.insert(0, {"role": "user", "content": ""})
-    if (
-        system["content"]
-        or "tools" in system
-        or (offer and style.needs_system)
-        or not chat
-        or (style.no_system and chat[0]["role"] != "user")
-    ):
+    needed_if_empty = not chat or (offer and quirks.needs_system) or (quirks.no_system and not opens_with_user)
+    if system["content"] or "tools" in system or needed_if_empty:
         chat.insert(0, system)
-    if style.tools != "flat":
-        offer = [{"type": "function", "function": tool} for tool in offer if style.tools == "argument"]
-    chat = _alternate(chat) if style.alternating else chat
-    pictures = {picture.mark: picture for message in messages for picture in message.pictures}
-    if not (pictures or style.content_parts):
-        return Arranged(chat, offer, format_, [])
-    shown = [pictures[mark] for entry in chat for mark in MARK.findall(entry["content"] or "") if mark in pictures]
-    return Arranged([_with_parts(entry, pictures, style) for entry in chat], offer, format_, shown)
+    if quirks.tools != "flat":
+        offer = [{"type": "function", "function": tool} for tool in offer if quirks.tools == "argument"]
+    chat = _alternate(chat) if quirks.alternating else chat
+    images = {image.mark: image for message in messages for image in message.pictures}
+    shown = []
+    if images or quirks.content_parts:
+        shown = [images[mark] for entry in chat for mark in MARK.findall(entry["content"] or "") if mark in images]
+        chat = [_with_parts(entry, images, quirks) for entry in chat]
+    return Arranged(chat=chat, tools=offer, format=format_, images=shown)
 
 
-def _with_parts(entry: Entry, marks: Container[str], style: TemplateQuirks) -> Entry:
-    """Most templates take images only from the user. Elsewhere, as in a tool's result, we write their markup."""
+def _with_parts(entry: Entry, marks: Container[str], quirks: TemplateQuirks) -> Entry:
+    """Returns `entry` with its images' marks as content parts, or else as the template's markup.
+
+    Most templates take images only from the user, and not in a tool's result.
+    """
     pieces = list(filter(None, MARK.split(entry["content"] or "")))
     has_images = any(piece in marks for piece in pieces)
-    if style.content_parts or (has_images and entry["role"] == "user"):
+    if quirks.content_parts or (has_images and entry["role"] == "user"):
         # The line ends that join a message's parts are ours, and the template spaces an image as it was trained.
         texts = (piece.strip("\n") if has_images else piece for piece in pieces)
-        return entry | {
-            "content": [{"type": "image"} if t in marks else {"type": "text", "text": t} for t in texts if t]
-        }
-    return entry | {"content": "".join(style.image if p in marks else p for p in pieces)} if has_images else entry
+        parts = [{"type": "image"} if text in marks else {"type": "text", "text": text} for text in texts if text]
+        return entry | {"content": parts}
+    return entry | {"content": "".join(quirks.image if p in marks else p for p in pieces)} if has_images else entry
 
 
-def _exchanges(messages: Sequence[Message], style: TemplateQuirks) -> Iterator[Message]:
-    """Each message, and then the results of its calls in their order."""
+def _in_call_order(messages: Sequence[Message], quirks: TemplateQuirks) -> Iterator[Message]:
+    """Yields each message, and then the results of its calls in their order."""
     numbers = count()
-    for message, results in paired(messages):
+    for index, results in pair_results(messages).items():
+        message = messages[index]
         if not message.calls:
             yield message
             continue
-        calls = [replace(call, id=_id(call, next(numbers), style)) for call in message.calls]
-        answers = [
-            [replace(r, call_id=call.id, name=call.name) for r in rs] for call, rs in zip(calls, results, strict=True)
-        ]
-        if style.one_call_each and len(calls) > 1:
-            for index, (call, own) in enumerate(zip(calls, answers, strict=True)):
-                yield replace(message, calls=(call,)) if index == 0 else Message("assistant", "", (call,))
-                yield from own
-        else:
-            yield replace(message, calls=tuple(calls))
-            yield from (result for own in answers for result in own)
+        calls = tuple(replace(call, id=_id(call, next(numbers), quirks)) for call in message.calls)
+        size = 1 if quirks.one_call_each else len(calls)
+        for start in range(0, len(calls), size):
+            group = slice(start, start + size)
+            yield replace(message, calls=calls[group]) if start == 0 else Message("assistant", "", calls[group])
+            for call, own in zip(calls[group], results[group], strict=True):
+                for at in own:
+                    yield replace(messages[at], call_id=call.id, name=call.name)
 
 
-def _id(call: Call, number: int, style: TemplateQuirks) -> str:
-    if style.ids == "named":
+def _id(call: Call, number: int, quirks: TemplateQuirks) -> str:
+    if quirks.ids == "named":
         return fill(NAMED_ID, call.name, number)
-    return call.id if call.id and style.ids == "client" else hashlib.sha256(b"%d" % number).hexdigest()[:9]
+    return call.id if call.id and quirks.ids == "client" else hashlib.sha256(b"%d" % number).hexdigest()[:9]
 
 
 def _entries(
-    message: Message, style: TemplateQuirks, format_: CallFormat, protect: Callable[[Any], Any], earlier: int
+    message: Message, quirks: TemplateQuirks, format_: CallFormat, protect: Callable[[Any], Any], earlier: int
 ) -> Iterator[Entry]:
+    """Yields a message as the template takes it. `earlier` is the number of calls before it."""
     reasoning = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), message.reasoning)
     optional = {"tool_call_id": message.call_id, "name": message.name, **reasoning}
     entry: Entry = protect({"role": message.role, "content": message.text} | {k: v for k, v in optional.items() if v})
-    if message.role == "assistant" and style.needs_reasoning:
+    if message.role == "assistant" and quirks.needs_reasoning:
         entry.setdefault("reasoning_content", "")
-    if message.role == "tool" and style.written_results:
+    if message.role == "tool" and quirks.written_results:
         entry = {"role": "user", "content": f"<tool_response>\n{entry['content']}\n</tool_response>"}
     calls = [(protect(call.id), protect(call.name), protect(_arguments(call))) for call in message.calls]
-    if calls and style.written_calls:
+    if calls and quirks.written_calls:
         written = write_calls(format_, [(name, arguments) for _, name, arguments in calls], earlier)
         entry["content"] = f"{entry['content']}\n{written.lstrip()}" if entry["content"] else written
     elif calls:
-        if style.text_beside_calls == "apart" and entry["content"]:
+        if quirks.text_beside_calls == "apart" and entry["content"]:
             yield {"role": "assistant", "content": entry["content"]}
             entry["content"] = ""
-        elif style.text_beside_calls == "aside" and entry["content"]:
+        elif quirks.text_beside_calls == "aside" and entry["content"]:
             entry |= {_ASIDE: entry["content"], "content": ""}
-        entry["content"] = entry["content"] or (None if style.null_content else "")
-        dump = (lambda value: json.dumps(value, ensure_ascii=False)) if style.string_arguments else dict
+        entry["content"] = entry["content"] or (None if quirks.null_content else "")
+        dump = (lambda value: json.dumps(value, ensure_ascii=False)) if quirks.string_arguments else dict
         entry["tool_calls"] = [
             {"id": id_, "type": "function", "function": {"name": name, "arguments": dump(arguments)}}
             for id_, name, arguments in calls
@@ -198,17 +202,18 @@ def _entries(
 
 
 def _alternate(chat: list[Entry]) -> list[Entry]:
-    merged = []
-    for _, run in groupby(chat, lambda e: id(e) if e["role"] == "tool" or "tool_calls" in e else e["role"]):
-        first, *others = entries = list(run)
-        merged.append(
-            first | {"content": "\n\n".join(filter(None, (e["content"] for e in entries)))} if others else first
-        )
+    """Returns `chat` with each run of texts from one role joined. Calls and results stay apart."""
+    merged: list[Entry] = []
+    for role, run in groupby(chat, lambda entry: "tool" if "tool_calls" in entry else entry["role"]):
+        entries = list(run)
+        if role != "tool" and len(entries) > 1:
+            entries = [entries[0] | {"content": "\n\n".join(entry["content"] for entry in entries if entry["content"])}]
+        merged += entries
     return merged
 
 
 def _arguments(call: Call) -> dict[str, Any]:
-    """Templates need an object. Anything else that a client kept in its history is shown inside one."""
+    """Returns a call's arguments as the object that templates need. Anything else is shown inside one."""
     try:
         value = json.loads(call.arguments.strip() or "{}")
         json.dumps(value, ensure_ascii=False).encode()  # refuses half a surrogate pair

@@ -1,4 +1,4 @@
-"""Pictures in a conversation: their marks in its text, and what becomes of them for a model that cannot see."""
+"""Images in a conversation: their marks in its text, and what becomes of them for a model without vision."""
 
 import re
 import secrets
@@ -17,43 +17,46 @@ MARK = re.compile("(\ufffc[a-z]{12}\ufffc)")
 
 
 def new_image_ref(source: str, param: str) -> ImageRef:
-    """Its mark is random, so that no text can spell it."""
+    """Returns a reference to the image at `source`. Its mark is random, so that no text can spell it."""
     return ImageRef(f"\ufffc{''.join(secrets.choice(string.ascii_lowercase) for _ in range(12))}\ufffc", source, param)
 
 
 def placeholder(kind: OmissionKind) -> str:
+    """Returns the text that the model reads in place of omitted media."""
     return f"[{MEDIA[kind]} omitted: it cannot be read here]"
 
 
 def without_images(message: Message) -> Message:
-    """`message` with a placeholder for each picture."""
+    """Returns `message` with a placeholder and an omission for each image."""
     if not message.pictures:
         return message
-    marks = {picture.mark for picture in message.pictures}
+    marks = {image.mark for image in message.pictures}
     text = MARK.sub(lambda found: placeholder("images") if found[0] in marks else found[0], message.text)
-    omitted = (*message.omitted, *(Omission("images", param=picture.param) for picture in message.pictures))
+    omitted = (*message.omitted, *(Omission("images", param=image.param) for image in message.pictures))
     return replace(message, text=text, omitted=omitted, pictures=())
 
 
-def refuse_media_in_question(messages: Sequence[Message], seeing: Sequence[str]) -> None:
-    """An answer to it would be made up. But clients also move a tool's picture into a user message after its result.
+def refuse_media_in_question(messages: Sequence[Message], vision_models: Sequence[str]) -> None:
+    """Raises `Unsupported` if the user's last message lost media, since an answer about it would be made up.
 
-    `seeing` names the models that the client could ask about an image.
+    A message that follows a tool's result passes, since clients move a tool's image there. `vision_models` names the
+    models that the client could ask about an image.
     """
-    spoken = (message for message in reversed(messages) if message.role != "system")
-    last = next(spoken, None)
+    latest_first = (message for message in reversed(messages) if message.role != "system")
+    last = next(latest_first, None)
     media = [omission for omission in last.omitted if omission.kind in MEDIA] if last and last.role == "user" else []
     if not media:
         return
-    before = next((message for message in spoken if message.role != "user" or not message.omitted), None)
+    before = next((message for message in latest_first if message.role != "user" or not message.omitted), None)
     if not (before and before.role == "tool"):
         kind, param = MEDIA[media[0].kind], media[0].param
-        others = f" These models take images, as data: {', '.join(seeing)}." if seeing and kind == "image" else ""
+        names = ", ".join(vision_models) if kind == "image" else ""
+        others = f" These models take images, as data: {names}." if names else ""
         raise Unsupported(f"{param}: this model cannot read this {kind}, and so cannot answer about it.{others}", param)
 
 
 def data_of(source: str) -> bytes | None:
-    """The bytes of a data URL, or of bare base64 in either alphabet."""
+    """Returns the bytes of a data URL, or of bare base64 in either alphabet, or None if they do not decode."""
     head, _, body = source.partition(",") if source[:5].lower() == "data:" else (";base64", "", source)
     if not head.lower().endswith(";base64"):
         return unquote_to_bytes(body)

@@ -3,67 +3,73 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from gateway.engines.base import VisionSpec
 from gateway.errors import InvalidRequest
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.history import arrange
 from gateway.prompt.probing.formats import probe
-from gateway.prompt.probing.round_trip import thinking_state
+from gateway.prompt.probing.round_trip import ThinkingState, thinking_state
 from gateway.prompt.template import RESERVED, Template, TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.prompt.vision import ImageTokens, image_markup
-from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, DecodedImage, Effort, ImageRef, Message, Request, Tool
+from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, DecodedImage, ImageRef, Message, Request, Tool
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A rendered request, before it is tokenized."""
+
     rendered: str
-    """With the client's text protected for `PromptTokenizer.encode`."""
-    thinking: Literal["optional", "open", "closed"] | None
+    """The prompt's text, with the client's own protected for `PromptTokenizer.encode`."""
+    thinking: ThinkingState | None
+    """Where the prompt leaves the thinking block. With None, the reply may hold no thought."""
     images: tuple[DecodedImage, ...] = ()
     image_tokens: int = 0
-    """What the images add to the tokens of `rendered`."""
+    """The tokens that the images add to those of `rendered`."""
 
 
 class Prompter:
-    """Knows one model's template, tokenizer and language. `format_name` and `template` override the model's own."""
+    """One model's template, tokenizer and syntax, which render its prompts.
+
+    `format_name` and `template` override the model's own.
+    """
 
     def __init__(self, checkpoint: Checkpoint, format_name: str | None = None, template: str | None = None) -> None:
         hf, added = checkpoint.tokenizer, checkpoint.added_tokens
         self._template = Template(hf, template)
-        self.vocabulary = checkpoint.vocabulary()
         self.vocabulary_size = checkpoint.vocabulary_size
-        findings = probe(self._template, self.vocabulary, format_name)
+        findings = probe(self._template, checkpoint.vocabulary(), format_name)
+        self.syntax, self.vocabulary = findings.syntax, findings.syntax.vocabulary
         image = image_markup(self._template, self.vocabulary) if checkpoint.processor else ""
         self.vision = VisionSpec(checkpoint.processor, image) if image else None
         self._image_tokens = self.vision and ImageTokens(self.vision, self.vocabulary)
-        self.syntax, self._reply_open = findings.syntax, findings.reply_open
-        self._style = replace(findings.style, image=image)
+        self._quirks = replace(findings.quirks, image=image)
         self.summary = f"{self.syntax.format.name} ({findings.reason})"
         self.failures = findings.failures
         markup = "".join(self.syntax.format.markup)
         markers = {text: id_ for text, id_ in added.items() if len(text.strip()) > 3 and text in markup}
         self.tokenizer = PromptTokenizer(hf.backend_tokenizer, self.vocabulary.controls | markers)
-        self._efforts = [effort for effort in EFFORTS if self._takes(effort)]
+        self._efforts = [effort for effort in EFFORTS if self._template.takes_effort(effort)]
 
     def render(self, request: Request, tools: Sequence[Tool] = ()) -> Prompt:
+        """Returns the prompt that offers `tools`, or raises `InvalidRequest` if the template refuses the request."""
         messages = [*_answer_instruction(request.answer, bool(tools)), *request.messages]
         variables = self._variables(request)
         # What the template refuses of a real conversation, it still takes as plain turns.
-        for style in (self._style, self._style.plainest()):
+        for quirks in (self._quirks, self._quirks.plainest()):
             try:
-                arranged = arrange(messages, tools, style, self.syntax.format, self.tokenizer.protect)
-                prompt = self._steer(arranged.render(self._template, True, **variables), request)
+                arranged = arrange(messages, tools, quirks, self.syntax.format, self.tokenizer.protect)
+                prompt = self._with_thinking(arranged.render(self._template, True, **variables), request)
                 prompt = self._prefilled(prompt, request) if request.prefill else prompt
-                return self._with_images(prompt, arranged.pictures) if arranged.pictures else prompt
+                return self._with_images(prompt, arranged.images) if arranged.images else prompt
             except (TemplateRefusal, RecursionError) as error:
                 problem = self.tokenizer.plain(str(error))
         raise InvalidRequest(f"The model's chat template refused the request: {problem}", "messages")
 
     def unseen_thoughts(self, messages: Sequence[Message], prompt: Prompt) -> int:
-        """How many messages' reasoning the template left out. Most keep none, or only that of the latest turn."""
+        """Returns how many messages' reasoning the template left out. Most keep none, or only the latest turn's."""
         thoughts = [message.reasoning.strip() for message in messages if message.reasoning.strip()]
         text = self.tokenizer.plain(prompt.rendered) if thoughts else ""
         end = len(text)
@@ -71,26 +77,26 @@ class Prompter:
             thoughts.pop()
         return len(thoughts)
 
-    def _with_images(self, prompt: Prompt, pictures: Sequence[ImageRef]) -> Prompt:
+    def _with_images(self, prompt: Prompt, refs: Sequence[ImageRef]) -> Prompt:
         assert self._image_tokens
-        if prompt.rendered.count(self._style.image) != len(pictures):
+        if prompt.rendered.count(self._quirks.image) != len(refs):
             raise TemplateRefusal("it does not show every image")
-        images = tuple(picture.image for picture in pictures if picture.image)
-        return replace(prompt, images=images, image_tokens=sum(map(self._image_tokens.count, pictures)))
+        images = tuple(ref.image for ref in refs if ref.image)
+        return replace(prompt, images=images, image_tokens=sum(map(self._image_tokens.count, refs)))
 
-    def _steer(self, rendered: str, request: Request) -> Prompt:
-        """Sees where the template left the thinking block, and closes it if the request allows no thinking."""
+    def _with_thinking(self, rendered: str, request: Request) -> Prompt:
+        """Returns the prompt with the state of its thinking block, which is closed if the request allows none."""
         thinking, state = self.syntax.thinking, thinking_state(rendered, self.syntax)
-        if self._reply_open:
-            return Prompt(rendered + self._reply_open, None)
+        if self._quirks.reply_open:
+            return Prompt(rendered + self._quirks.reply_open, None)
         if state == "closed":
             return Prompt(rendered, "closed")
-        opened = state == "open"
-        if request.effort != "none" and request.thinking_budget != 0 and not request.prefill:
+        may_think = request.effort != "none" and request.thinking_budget != 0 and not request.prefill
+        if state == "open":
+            return Prompt(rendered, "open") if may_think else Prompt(rendered + thinking.close, "closed")
+        if may_think:
             free_text = request.answer is None and request.choice.mode in ("auto", "none")
-            return Prompt(rendered, "open" if opened else "optional" if thinking.expected or free_text else None)
-        if opened:
-            return Prompt(rendered + thinking.close, "closed")
+            return Prompt(rendered, "optional" if thinking.expected or free_text else None)
         if thinking.expected:
             return Prompt(rendered + thinking.open + thinking.close, "closed")
         return Prompt(rendered, None)
@@ -110,18 +116,10 @@ class Prompter:
         if effort := request.effort:
             variables = dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
             alike = [level for level in self._efforts if (level == "none") == (effort == "none")]
-            if alike:  # templates know different levels, and raise on the others
-                variables["reasoning_effort"] = min(
-                    alike, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(effort))
-                )
+            if alike:
+                asked = EFFORTS.index(effort)
+                variables["reasoning_effort"] = min(alike, key=lambda level: abs(EFFORTS.index(level) - asked))
         return variables | dict(self.tokenizer.protect(dict(request.template_variables)))
-
-    def _takes(self, effort: Effort) -> bool:
-        try:
-            self._template.render([{"role": "user", "content": "Hi"}], [], reasoning_effort=effort)
-        except TemplateRefusal:
-            return False
-        return True
 
 
 def _answer_instruction(answer: AnswerFormat | None, with_tools: bool) -> list[Message]:

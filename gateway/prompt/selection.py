@@ -25,10 +25,11 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]")
 
 
 Encode = Callable[[list[str]], NDArray[np.float32]]
-"""Gives a vector for each text."""
+"""A function that gives a vector for each text."""
 
 
 def load_encoder(source: ModelSource) -> Encode:
+    """Loads a sentence-transformers model, and returns the function that embeds texts with it."""
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:
@@ -42,6 +43,8 @@ def load_encoder(source: ModelSource) -> Encode:
 
 
 class Selector:
+    """A ranker of tools against the user's messages, by embeddings and by BM25."""
+
     def __init__(self, config: SelectionConfig, encode: Encode) -> None:
         self._encode = encode
         self._config = config
@@ -49,16 +52,16 @@ class Selector:
         self._lock = threading.Lock()
 
     def select(self, request: Request, tools: Sequence[Tool]) -> list[Tool]:
-        """The best `keep` of `tools`, with any that is forced or was called, in the client's order.
+        """Returns the best `keep` of `tools`, with any that is forced or was called, in the client's order.
 
         Only users' messages decide, so the choice holds through all the rounds of a turn.
         """
         if len(tools) <= max(self._config.keep, self._config.above or 0):
             return list(tools)
-        said = [message.text for message in request.messages if message.role == "user" and message.text.strip()]
+        user_texts = [message.text for message in request.messages if message.role == "user" and message.text.strip()]
         documents = [_describe(tool) for tool in tools]
         scores = np.zeros(len(tools))
-        for weight, text in zip((1, _EARLIER_WEIGHT), reversed(said), strict=False):
+        for weight, text in zip((1, _EARLIER_WEIGHT), reversed(user_texts), strict=False):
             scores = np.maximum(scores, weight * self._scores(text, documents))
         kept = {tools[index].name for index in np.argsort(-scores, kind="stable")[: self._config.keep]}
         kept |= {call.name for message in request.messages for call in message.calls}
@@ -66,7 +69,7 @@ class Selector:
         return [tool for tool in tools if tool.name in kept]
 
     def _scores(self, text: str, documents: list[str]) -> NDArray[Any]:
-        """A message may ask for several things, so each sentence counts alone too."""
+        """Returns each document's relevance to `text`, which may ask for several things: each sentence counts too."""
         half = _MAX_CHARACTERS // 2
         text = text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}\n{text[-half:]}"
         sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]

@@ -6,19 +6,21 @@ from typing import Any
 
 from gateway.errors import StartupError
 
+Entry = dict[str, Any]
+"""A message or a tool, as a template takes it."""
 RESERVED = frozenset(
     {"messages", "conversations", "tools", "chat_template", "add_generation_prompt", "continue_final_message"}
     | {"documents", "return_assistant_tokens_mask", "bos_token", "eos_token"}
 )
-"""Variables that a client's `chat_template_kwargs` may not set."""
+"""The variables that a client's `chat_template_kwargs` may not set."""
 
 
 class TemplateRefusal(Exception):
-    """The template raised, on purpose or not."""
+    """An error that the template raised, on purpose or not."""
 
 
 class Template:
-    """A model may have one template for tools and another for plain chat. `source` holds the text of both."""
+    """A model's Jinja chat template, or its two for tools and for plain chat. `source` holds the text of both."""
 
     def __init__(self, tokenizer: Any, source: str | None = None) -> None:
         if not (own := source or tokenizer.chat_template):
@@ -32,31 +34,29 @@ class Template:
         self._special_tokens = tokenizer.special_tokens_map
         self._no_tools: list[Any] | None = None
         self._older_variables = False
-        if not self._renders():  # some loop over their tools, or count them, even where there are none
+        if not self._renders(self._for_tools):  # some loop over their tools, or count them, even where there are none
             self._no_tools = []
-        self._older_variables = not self._renders()
+        self._older_variables = not self._renders(self._for_tools)
 
-    def _renders(self) -> bool:
+    def takes_effort(self, effort: str) -> bool:
+        """Returns whether the template renders with this `reasoning_effort`. Templates raise on unknown levels."""
+        return self._renders(self._plain, reasoning_effort=effort)
+
+    def _renders(self, source: str, **variables: Any) -> bool:
         try:
-            self._render(self._for_tools, [{"role": "user", "content": "Hi"}], [], True, {})
+            self._render(source, [{"role": "user", "content": "Hi"}], [], True, variables)
         except TemplateRefusal:
             return False
         return True
 
-    def render(
-        self, chat: list[dict[str, Any]], tools: list[dict[str, Any]], generate: bool = True, /, **variables: Any
-    ) -> str:
+    def render(self, chat: list[Entry], tools: list[Entry], generate: bool = True, /, **variables: Any) -> str:
+        """Returns the prompt's text, or raises `TemplateRefusal`. `generate` is `add_generation_prompt`."""
         # A template for plain chat would leave earlier calls out.
         uses_tools = tools or (self._plain != self._for_tools and any("tool_calls" in entry for entry in chat))
         return self._render(self._for_tools if uses_tools else self._plain, chat, tools, generate, variables)
 
     def _render(
-        self,
-        source: str,
-        chat: list[dict[str, Any]],
-        tools: list[dict[str, Any]],
-        generate: bool,
-        variables: dict[str, Any],
+        self, source: str, chat: list[Entry], tools: list[Entry], generate: bool, variables: dict[str, Any]
     ) -> str:
         # The public function first copies all its data into plain JSON types. Ours are, and that doubles its time.
         from transformers.utils.chat_template_utils import _compile_jinja_template

@@ -17,14 +17,15 @@ from grammars.vocabulary import any_of
 
 _CACHE_TOKENS = 8 * 2**20
 _ENTRY_TOKENS = 128
-"""What an entry's fixed memory counts for."""
+"""The tokens that a cache entry's fixed memory counts for."""
 _SHORTEST_PART = 256
 _NO_NORMALIZER = (None, {"type": "Sequence", "normalizers": []})
 
 
 class PromptTokenizer:
-    """Client text goes through `protect` before the template, and the rendered prompt through `encode`.
+    """A tokenizer for which no client's text can spell a control token.
 
+    Client text goes through `protect` before the template, and the rendered prompt through `encode`.
     transformers' own sanitizing misses dict keys and the tokens that a template never writes. Here a
     copy of the tokenizer knows the control tokens only under secret names, so no text can spell one,
     and the text between two of them is still tokenized in one piece, as it was in training.
@@ -53,7 +54,7 @@ class PromptTokenizer:
         self._cached = cached(cache, _digest, threading.Lock())(lambda part, client: self._tokenize(part))
 
     def protect(self, value: Any) -> Any:
-        """Breaks up each control token in the strings and keys of a JSON value, until `encode` mends it as text."""
+        """Returns a JSON value with each control token in its strings and keys broken up, so that it stays text."""
         # marshal writes strings as plain UTF-8. Searching that is many times faster than walking a schema.
         return self._protect(value) if self._control_bytes.search(marshal.dumps(value)) else value
 
@@ -65,10 +66,14 @@ class PromptTokenizer:
         return [self._protect(item) for item in value] if isinstance(value, list) else value
 
     def plain(self, rendered: str) -> str:
+        """Returns `rendered` without the breaks that `protect` put in."""
         return rendered.replace(self._guard, "")
 
     def encode(self, rendered: str, client: str = "") -> list[int]:
-        """Parts that `client` has sent before come from a cache. A shared one would tell what others sent."""
+        """Returns the token ids of a rendered prompt.
+
+        Parts that `client` has sent before come from a cache. A shared one would tell what others sent.
+        """
         ids = array("I")
         for part in self._parts(rendered):
             ids += self._cached(part, client)

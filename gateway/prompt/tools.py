@@ -22,16 +22,20 @@ KEYWORD_PROBES: dict[str, dict[str, Any]] = {
 }
 """A parameter for each keyword. If the prompt holds `probeneedle`, the template shows that keyword."""
 _PLAIN = frozenset({"type", "required", "title", "$schema", "strict"})
-"""Every template shows these, or they tell a model nothing."""
+"""The keywords that every template shows, or that tell a model nothing."""
 
 
 def probe_schema(keyword: str) -> dict[str, Any]:
+    """Returns a tool's parameters that test whether a template shows `keyword`."""
     definitions = {"$defs": {"record": _RECORD}} if keyword == "$ref" else {}
     return {"type": "object", "properties": {"keyone": KEYWORD_PROBES[keyword]}, **definitions}
 
 
 def function(tool: Tool, shown: Collection[str] | None) -> dict[str, Any]:
-    """`shown` holds the keywords that the template shows. With None it shows all."""
+    """Returns a tool's definition, whose description holds what the template would drop of its schema.
+
+    `shown` holds the keywords that the template shows. With None it shows all.
+    """
     parameters, about = tool.parameters or {"type": "object", "properties": {}}, tool.description or ""
     if shown is not None and isinstance(parameters, dict) and (dropped := _dropped(parameters, shown)):
         about = f"{about} More on its parameters, as JSON Schema: {json.dumps(dropped, ensure_ascii=False)}".lstrip()
@@ -39,6 +43,7 @@ def function(tool: Tool, shown: Collection[str] | None) -> dict[str, Any]:
 
 
 def tool_prompt(functions: list[dict[str, Any]], format_: CallFormat) -> str:
+    """Returns the system prompt that lists the tools and shows a call, for a template that takes no tools."""
     listing = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
     example = write_calls(format_, [("tool_name", {"argument": "value"})]).strip()
     return (
@@ -48,11 +53,11 @@ def tool_prompt(functions: list[dict[str, Any]], format_: CallFormat) -> str:
 
 
 def _dropped(schema: dict[str, Any], shown: Collection[str]) -> dict[str, Any]:
-    """The parameters that the template would not show whole, and all that stands beside them, such as `$defs`."""
+    """Returns the parameters that the template would not show whole, and all beside them, such as `$defs`."""
     properties = schema.get("properties")
     members = properties if isinstance(properties, dict) else {}
     unseen = {name: member for name, member in members.items() if not _is_shown(member, shown)}
-    beside = {key: value for key, value in schema.items() if key != "properties" and not _says_nothing(key, value)}
+    beside = {key: value for key, value in schema.items() if key != "properties" and not _is_plain(key, value)}
     return ({"properties": unseen} if unseen else {}) | beside
 
 
@@ -60,14 +65,14 @@ def _is_shown(schema: Any, shown: Collection[str]) -> bool:
     if not isinstance(schema, dict):
         return True
     for key, value in schema.items():
-        if _says_nothing(key, value) or (key == "items" and value in ({"type": "string"}, {"type": "number"})):
+        if _is_plain(key, value) or (key == "items" and value in ({"type": "string"}, {"type": "number"})):
             continue
-        if key not in shown or not all(_is_shown(part, shown) for part in _parts(key, value)):
+        if key not in shown or not all(_is_shown(part, shown) for part in _subschemas(key, value)):
             return False
     return True
 
 
-def _parts(key: str, value: Any) -> Iterable[Any]:
+def _subschemas(key: str, value: Any) -> Iterable[Any]:
     match key, value:
         case "properties", dict():
             return list(value.values())
@@ -78,5 +83,5 @@ def _parts(key: str, value: Any) -> Iterable[Any]:
     return []
 
 
-def _says_nothing(key: str, value: Any) -> bool:
+def _is_plain(key: str, value: Any) -> bool:
     return key in _PLAIN or (key == "additionalProperties" and value is False)

@@ -1,4 +1,4 @@
-"""How a model that can see takes an image: the markup that its template writes, and the tokens that this becomes."""
+"""How a vision model takes an image: the markup that its template writes, and the tokens that this becomes."""
 
 import threading
 from os.path import commonprefix
@@ -15,7 +15,7 @@ from grammars.vocabulary import Vocabulary
 
 
 def image_markup(template: Template, vocabulary: Vocabulary) -> str:
-    """Empty if the template writes no control token for an image."""
+    """Returns the markup that the template writes for an image, or "" if that holds no control token."""
     before, after = ({"type": "text", "text": text} for text in ("before", "after"))
     try:
         contents = ([before, {"type": "image"}, after], [before, after])
@@ -31,29 +31,32 @@ def image_markup(template: Template, vocabulary: Vocabulary) -> str:
 
 
 class ImageTokens:
-    """Counts the tokens that an image adds to its markup."""
+    """A counter of the tokens that an image adds to its markup."""
 
     def __init__(self, vision: VisionSpec, vocabulary: Vocabulary) -> None:
-        self._sight = vision
+        self._processor, self._markup = vision.processor, vision.markup
         self._markup_tokens = len(vocabulary.encode(vision.markup))
         self._counts: LRUCache[object, int] = LRUCache(4096)
         self._lock = threading.Lock()
 
-    def count(self, picture: ImageRef) -> int:
-        assert picture.image
-        width, height = picture.image.width, picture.image.height
+    def count(self, ref: ImageRef) -> int:
+        assert ref.image
+        width, height = ref.image.width, ref.image.height
         try:
             with self._lock:
                 if (layout := self._layout(width, height)) not in self._counts:
                     blank = PIL.Image.new("RGB", (width, height))
-                    made = self._sight.processor(text=[self._sight.markup], images=[[blank]], add_special_tokens=False)
+                    made = self._processor(text=[self._markup], images=[[blank]], add_special_tokens=False)
                     self._counts[layout] = len(made["input_ids"][0]) - self._markup_tokens
                 return self._counts[layout]
         except (ValueError, ZeroDivisionError) as error:
-            raise InvalidRequest(f"{picture.param}: the model cannot take this image: {error}", picture.param) from None
+            raise InvalidRequest(f"{ref.param}: the model cannot take this image: {error}", ref.param) from None
 
     def _layout(self, width: int, height: int) -> Any:
-        """The processor's quick count leaves out the markers between tiles, but tells which sizes are tiled alike."""
-        if quick := getattr(self._sight.processor, "_get_num_multimodal_tokens", None):
+        """Returns a key that is equal for sizes that are tiled alike.
+
+        The processor's quick count tells that, but cannot be the answer: it leaves out the markers between tiles.
+        """
+        if quick := getattr(self._processor, "_get_num_multimodal_tokens", None):
             return quick(image_sizes=[(height, width)]).num_image_tokens[0], width > height
         return width, height

@@ -20,18 +20,16 @@ def by_request(
     attention_mask: torch.Tensor | None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Stands in for `sdpa_attention_forward`, for every model in the process."""
+    """Returns the attention's output. It stands in for `sdpa_attention_forward`, for every model in the process."""
     batched = options.get("write_index") and options.get("position_bias") is None
     if not batched or attention_mask is None or not query.is_cpu:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     rows, columns = (
         [slice(*span) for span in pairwise(options[name].tolist())] for name in ("cu_seq_lens_q", "cu_seq_lens_k")
     )
-    parts = [
-        sdpa_attention_forward(
-            module, query[:, :, own], key[:, :, seen], value[:, :, seen], attention_mask[..., own, seen], **options
-        )[0]
-        for own, seen in zip(rows, columns, strict=True)
-        if own.start < own.stop
-    ]
+    parts = []
+    for row, column in zip(rows, columns, strict=True):
+        if row.start < row.stop:
+            own = query[:, :, row], key[:, :, column], value[:, :, column], attention_mask[..., row, column]
+            parts.append(sdpa_attention_forward(module, *own, **options)[0])
     return torch.cat(parts, dim=1), None

@@ -14,11 +14,12 @@ from gateway.types import DecodedImage, TokenLogprobs
 from grammars.vocabulary import Vocabulary
 
 _CHUNK = 256
-"""Tokens whose logits are held at once."""
+"""The number of tokens whose logits are held at once."""
 
 
 @torch.inference_mode()
 def prompt_logprobs(model: Any, prompt: list[int], count: int) -> list[TokenLogprobs]:
+    """Returns the logprobs of the prompt from its second token on, each with `count` alternatives."""
     found, cache = [], None
     for start in range(0, len(prompt) - 1, _CHUNK):
         following = prompt[start + 1 : start + 1 + _CHUNK]
@@ -29,17 +30,17 @@ def prompt_logprobs(model: Any, prompt: list[int], count: int) -> list[TokenLogp
     return found
 
 
-class Seeing:
-    """Runs one job with images at a time, by the model's own `generate`. It has no prefix cache."""
+class VisionRunner:
+    """A runner of jobs with images, one at a time, by the model's own `generate`. It has no prefix cache."""
 
     def __init__(self, model: Any, vision: VisionSpec, vocabulary: Vocabulary) -> None:
         self._model = model
-        self._sight = vision
+        self._vision = vision
         self._vocabulary = vocabulary
         self._sampler = BatchSampler(vocabulary.tokenizer)
 
     def run(self, job: Job, row: RowSampler, send: Callable[[int], bool]) -> None:
-        """`send` takes each token, and says whether the job is still wanted."""
+        """Generates the job's tokens. `send` takes each one, and says whether the job is still wanted."""
 
         def sample(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             return self._sampler.sample([row], scores)
@@ -59,16 +60,19 @@ class Seeing:
         )
 
     def _inputs(self, job: Job) -> dict[str, torch.Tensor]:
-        """The processor gets only the images' markup, since it would read markers in the client's text as its own."""
-        processor, markup = self._sight.processor, self._sight.markup
+        """Returns the model's inputs: the job's prompt, with each image's markup expanded.
+
+        The processor gets only that markup, since it would read markers in the client's text as its own.
+        """
+        processor, markup = self._vision.processor, self._vision.markup
         text = processor.tokenizer.eos_token.join([markup] * len(job.images))
         images = [list(map(_opened, job.images))]
         inputs = dict(processor(text=[text], images=images, add_special_tokens=False, return_tensors="pt"))
-        shape = inputs["input_ids"].shape
+        ids_shape = inputs["input_ids"].shape
         spans = _split(inputs["input_ids"][0].tolist(), [processor.tokenizer.eos_token_id])
         texts = [job.prompt[span] for span in _split(job.prompt, self._vocabulary.encode(markup))]
         for name, value in inputs.items():
-            if value.shape == shape:  # it has an entry for each token
+            if value.shape == ids_shape:  # it has an entry for each token
                 filler = 1 if name == "attention_mask" else 0
                 parts = [ids if name == "input_ids" else [filler] * len(ids) for ids in texts]
                 for index, span in enumerate(spans):
@@ -79,7 +83,7 @@ class Seeing:
 
 
 def _opened(image: DecodedImage) -> PIL.Image.Image:
-    """As vLLM shows it: upright, and on white where it is transparent."""
+    """Returns the image as vLLM shows it: upright, and on white where it is transparent."""
     upright = PIL.ImageOps.exif_transpose(PIL.Image.open(BytesIO(image.data))).convert("RGBA")
     return PIL.Image.alpha_composite(PIL.Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
 

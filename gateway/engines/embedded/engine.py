@@ -33,7 +33,7 @@ logging.getLogger("ContinuousBatchingLogger").disabled = True
 AttentionInterface.register("sdpa", attention.by_request)
 
 DEFAULT_CONTEXT = 32768
-"""The cache is allocated up front, so a model's longer context must be asked for."""
+"""The longest context unless the operator asks for more, since the cache is allocated up front."""
 
 _PAGE_SIZE = 32
 _BATCH_TOKENS = 512
@@ -41,6 +41,8 @@ _BATCH_REQUESTS = 64
 
 
 class EmbeddedEngine:
+    """An `Engine` that runs a language model with transformers, in the gateway's own process."""
+
     def __init__(self, spec: ModelSpec) -> None:
         source = spec.source
         device, dtype = hardware(AutoConfig.from_pretrained(source.name, **source.options).dtype)
@@ -48,7 +50,7 @@ class EmbeddedEngine:
         kind = AutoModelForImageTextToText if spec.vision else AutoModelForCausalLM
         model: Any = kind.from_pretrained(source.name, dtype=dtype, **source.options)
         self._model = model
-        self._seeing = spec.vision and direct.Seeing(model, spec.vision, spec.vocabulary)
+        self._vision = spec.vision and direct.VisionRunner(model, spec.vision, spec.vocabulary)
         self.supports_images = spec.vision is not None
         self._direct = ThreadPoolExecutor(1)
         longest = getattr(model.config.get_text_config(), "max_position_embeddings", None)
@@ -75,18 +77,21 @@ class EmbeddedEngine:
         job = replace(job, stop_tokens=job.stop_tokens | self._vocabulary.ends)
         row, sent, prompt_logprobs = RowSampler(job, self._vocabulary.tokenizer), 0, []
         if job.scores_prompt:
-            scoring = self._direct.submit(direct.prompt_logprobs, self._model, job.prompt, job.logprobs or 0)
-            prompt_logprobs = await asyncio.wrap_future(scoring)
-        async with aclosing(self._alone(job, row) if job.images else self._batched(job, row)) as steps:
+            computing = self._direct.submit(direct.prompt_logprobs, self._model, job.prompt, job.logprobs or 0)
+            prompt_logprobs = await asyncio.wrap_future(computing)
+        async with aclosing(self._with_images(job, row) if job.images else self._batched(job, row)) as steps:
             async for tokens, is_last in steps:
                 if row.failure:
                     raise EngineError(f"The embedded engine failed: {row.failure}")
-                finish: Finish | None = None if not is_last else "stop" if tokens[-1] in job.stop_tokens else "length"
-                yield Step(tokens, finish, row.cached, row.logprobs[sent : sent + len(tokens)], prompt_logprobs)
+                finish: Finish | None = None
+                if is_last:
+                    finish = "stop" if tokens[-1] in job.stop_tokens else "length"
+                logprobs = row.logprobs[sent : sent + len(tokens)]
+                yield Step(tokens, finish, cached=row.cached, logprobs=logprobs, prompt_logprobs=prompt_logprobs)
                 sent, prompt_logprobs = sent + len(tokens), []
 
-    async def _alone(self, job: Job, row: RowSampler) -> AsyncGenerator[tuple[list[int], bool]]:
-        assert self._seeing
+    async def _with_images(self, job: Job, row: RowSampler) -> AsyncGenerator[tuple[list[int], bool]]:
+        assert self._vision
         loop, left = asyncio.get_running_loop(), threading.Event()
         tokens: asyncio.Queue[int | None] = asyncio.Queue()
 
@@ -94,13 +99,14 @@ class EmbeddedEngine:
             loop.call_soon_threadsafe(tokens.put_nowait, token)
             return not left.is_set()
 
-        running = loop.run_in_executor(self._direct, self._seeing.run, job, row, send)
+        running = loop.run_in_executor(self._direct, self._vision.run, job, row, send)
         running.add_done_callback(lambda _: tokens.put_nowait(None))
         try:
             for count in range(1, job.max_tokens + 1):
                 if (token := await tokens.get()) is None:
                     raise EngineError(f"The embedded engine failed on an image: {running.exception()!r:.300}")
-                yield [token], (is_last := token in job.stop_tokens or count == job.max_tokens)
+                is_last = token in job.stop_tokens or count == job.max_tokens
+                yield [token], is_last
                 if is_last:
                     return
         finally:
@@ -141,14 +147,15 @@ class EmbeddedEngine:
 
 
 def context_length(longest: int | None, asked: int | None) -> int:
+    """Returns the context length to serve, given the model's longest and the one that the operator asked for."""
     return min(longest or DEFAULT_CONTEXT, asked or DEFAULT_CONTEXT)
 
 
 def hardware(trained: torch.dtype | None) -> tuple[str, torch.dtype]:
-    """The best device here, and a dtype that it computes natively. Emulated bfloat16 is many times slower."""
+    """Returns the best device here, and a dtype that it computes natively. Emulated bfloat16 is many times slower."""
     if torch.cuda.is_available():
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return "cuda", torch.bfloat16 if native else torch.float16 if trained == torch.float16 else torch.float32
+        fallback = torch.float16 if trained == torch.float16 else torch.float32
+        return "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else fallback
     if torch.backends.mps.is_available():
         return "mps", torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float32
     features = torch.cpu.get_capabilities()
@@ -157,6 +164,7 @@ def hardware(trained: torch.dtype | None) -> tuple[str, torch.dtype]:
 
 @asynccontextmanager
 async def load(spec: ModelSpec) -> AsyncIterator[EmbeddedEngine]:
+    """Runs the embedded engine for the length of the context, once a first job has shown that it works."""
     if spec.adapters:
         raise StartupError("LoRA adapters need vLLM; set `engine: vllm`")
     try:
@@ -166,7 +174,7 @@ async def load(spec: ModelSpec) -> AsyncIterator[EmbeddedEngine]:
     engine.start()
     try:
         # The cache is built on the first step, so only a real job shows that this model runs.
-        async for _ in engine.generate(Job([0], 'start: "a"', 2, Sampling())):
+        async for _ in engine.generate(Job(prompt=[0], grammar='start: "a"', max_tokens=2, sampling=Sampling())):
             pass
         yield engine
     finally:

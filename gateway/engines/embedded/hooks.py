@@ -18,11 +18,11 @@ def install(manager: Any, sampler: BatchSampler) -> None:
     cache = manager.batch_processor.cache
 
     def salted(original: Callable[..., Any]) -> Callable[..., Any]:
-        """Blocks are found by a hash chained over their tokens, so changing the first two sets a client apart."""
+        """Wraps a cache method to salt the first two tokens by client. Every block's hash is chained from them."""
 
         def call(request_id: str, tokens: list[int], *rest: Any) -> Any:
             row = sampler.rows.get(request_id)
-            salt = hashlib.sha256(f"{row.client if row else request_id}{tokens[:2]}".encode()).digest()
+            salt = hashlib.sha256(f"{row.job.client if row else request_id}{tokens[:2]}".encode()).digest()
             return original(request_id, [*memoryview(salt[:8]).cast("i"), *tokens[2:]], *rest)
 
         return call
@@ -41,7 +41,7 @@ def install(manager: Any, sampler: BatchSampler) -> None:
 
 
 def skip_forced(manager: Any, sampler: BatchSampler) -> None:
-    """Tokens that the grammar fixes go in with the sampled one before them, and so take no step of their own."""
+    """Makes the tokens that the grammar fixes go in with the sampled one before them, so they take no step."""
     processor = manager.batch_processor
     update = processor.update_batch
     # The scheduler cannot split a decoding request's tokens, so those of a full batch must fit its budget.
@@ -60,7 +60,7 @@ def skip_forced(manager: Any, sampler: BatchSampler) -> None:
 
 
 def cancel(manager: Any, request_id: str) -> None:
-    """transformers would keep a cancelled request's handler, and the steps that arrive without one, for ever."""
+    """Cancels a request, and drops its handler and its late steps, which transformers would keep for ever."""
     manager.cancel_request(request_id)
     manager.output_router.result_handlers.pop(request_id, None)
     while manager.get_result(timeout=0):

@@ -5,8 +5,7 @@ import sys
 from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,18 +15,19 @@ from gateway.engines.base import Batch, ModelSource, Pooled
 from gateway.errors import EngineError, StartupError
 
 _ROUND = 256
-"""Inputs that are sorted by length together. Between two rounds, other requests get their turn."""
+"""The most inputs that are sorted by length together. Between two rounds, other requests get their turn."""
 
 
-@dataclass
-class _Round:
-    """Inputs of several requests, which run together once the model is free."""
+class _Round(NamedTuple):
+    """The inputs of several requests, which run together once the model is free."""
 
-    inputs: list[Any] = field(default_factory=list)
-    done: "asyncio.Future[Pooled] | None" = None
+    inputs: list[Any]
+    done: asyncio.Task[Pooled]
 
 
 class EmbeddedPooler:
+    """An `Engine` that embeds or reranks with sentence-transformers, and batches concurrent requests."""
+
     supports_images = False
 
     def __init__(self, source: ModelSource, reranks: bool, context_length: int | None) -> None:
@@ -44,21 +44,21 @@ class EmbeddedPooler:
         yield np.concatenate([await self._join(inputs[at : at + _ROUND]) for at in range(0, len(inputs), _ROUND)])
 
     async def _join(self, inputs: list[Any]) -> Pooled:
+        """Adds `inputs` to the open round of their kind, and returns their results once it has run."""
         round_ = self._open.get(kind := type(inputs[0]))
         if round_ is None or len(round_.inputs) + len(inputs) > _ROUND:
-            round_ = self._open[kind] = _Round()
-            round_.done = asyncio.ensure_future(self._run(round_, kind))
+            shared: list[Any] = []
+            round_ = self._open[kind] = _Round(shared, asyncio.create_task(self._run(shared, kind)))
         start = len(round_.inputs)
-        round_.inputs += inputs
-        assert round_.done
+        round_.inputs.extend(inputs)
         return (await asyncio.shield(round_.done))[start : start + len(inputs)]
 
-    async def _run(self, round_: _Round, kind: type) -> Pooled:
+    async def _run(self, inputs: list[Any], kind: type) -> Pooled:
         async with self._busy:
-            if self._open.get(kind) is round_:
+            if kind in self._open and self._open[kind].inputs is inputs:
                 del self._open[kind]
             try:
-                return await asyncio.wrap_future(self._thread.submit(self._compute, round_.inputs))
+                return await asyncio.wrap_future(self._thread.submit(self._compute, inputs))
             except Exception as error:
                 raise EngineError(f"The embedded engine failed ({type(error).__name__}).") from None
 
@@ -83,6 +83,7 @@ class EmbeddedPooler:
 
 @asynccontextmanager
 async def load(source: ModelSource, reranks: bool, context_length: int | None) -> AsyncIterator[EmbeddedPooler]:
+    """Runs an embedding or reranking model for the length of the context."""
     try:
         engine = await asyncio.to_thread(EmbeddedPooler, source, reranks, context_length)
     except Exception as error:

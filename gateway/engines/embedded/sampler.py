@@ -23,7 +23,7 @@ warnings.filterwarnings("ignore", "Error in LLMatcher")  # it quotes tokens; `ch
 
 
 class _Constraint(LLGuidanceLogitsProcessor):
-    """Outlines' processor follows the tokens. The masking is left to `BatchSampler`, which does all rows at once."""
+    """An Outlines processor that only follows the tokens. `BatchSampler` masks all rows at once."""
 
     def _setup(self, batch_size: int) -> None:
         # Outlines' own matcher would print the generated text with any error.
@@ -33,26 +33,23 @@ class _Constraint(LLGuidanceLogitsProcessor):
 
 
 class RowSampler:
-    """One request's state. `failure` is set once the grammar can no longer be enforced."""
+    """The sampler of one request. `failure` is set once its grammar can no longer be enforced."""
 
     def __init__(self, job: Job, tokenizer: LLTokenizer) -> None:
         self.failure: str | None = None
-        self.client = job.client
+        self.job = job
         self.cached: int | None = None
-        self._sampling = job.sampling
         self._prompt = np.unique(job.prompt)
         self.logprobs: list[TokenLogprobs] = []
-        self._top_logprobs = job.logprobs
         self._constraint = _Constraint(job.grammar, tokenizer, "numpy") if job.grammar else None
         self._random = np.random.default_rng(None if job.sampling.seed is None else job.sampling.seed % 2**63)
         self._counts: Counter[int] = Counter()
         self._unread = job.prompt[-1:]
-        """Outlines starts its matcher on the first token that it is shown, and reads each later one."""
-        self._stops = job.stop_tokens
+        """The tokens that Outlines has yet to see. It starts its matcher on the first, and reads each later one."""
         self._room = job.max_tokens
 
     def advance(self) -> LLMatcher | None:
-        """The request's matcher, past the latest token."""
+        """Returns the request's matcher, past the latest token, or None if it has no grammar."""
         if self._constraint is None:
             return None
         for token in self._unread:
@@ -63,21 +60,21 @@ class RowSampler:
 
     def forced(self, most: int) -> list[int]:
         """Takes the tokens that the grammar fixes next, short of any that would end the request."""
-        if self._top_logprobs is not None or (matcher := self.advance()) is None:
+        if self.job.logprobs is not None or (matcher := self.advance()) is None:
             return []
         fixed = matcher.compute_ff_tokens()[: min(most, self._room - 1)]
-        return self._take(list(takewhile(lambda token: token not in self._stops, fixed)))
+        return self._take(list(takewhile(lambda token: token not in self.job.stop_tokens, fixed)))
 
     def choose(self, logits: Logits) -> int:
-        """`logits` are masked already."""
+        """Returns the next token, drawn from masked `logits`. Logprobs are taken before penalties and temperature."""
         # Outlines only warns of a failed matcher, and then lets the turn end as if it were complete.
         if self._constraint and self._constraint.ll_matchers[0].is_error():
             raise ValueError("the grammar exceeded llguidance's limits")
-        own = None if self._top_logprobs is None else torch.from_numpy(logits).log_softmax(0)
+        logprobs = None if self.job.logprobs is None else torch.from_numpy(logits).log_softmax(0)
         self._penalize(logits)
-        token = draw(logits, self._sampling, self._random)
-        if own is not None:
-            self.logprobs += token_logprobs(own[None], [token], self._top_logprobs or 0)
+        token = draw(logits, self.job.sampling, self._random)
+        if logprobs is not None:
+            self.logprobs += token_logprobs(logprobs[None], [token], self.job.logprobs or 0)
         return self._take([token])[0]
 
     def _take(self, tokens: list[int]) -> list[int]:
@@ -87,7 +84,7 @@ class RowSampler:
         return tokens
 
     def _penalize(self, logits: Logits) -> None:
-        sampling = self._sampling
+        sampling = self.job.sampling
         for token, bias in sampling.logit_bias.items():
             logits[token] += bias
         if sampling.repetition_penalty != 1:
@@ -99,16 +96,16 @@ class RowSampler:
 
 
 def token_logprobs(logprobs: torch.Tensor, tokens: list[int], count: int) -> list[TokenLogprobs]:
-    """Those of each of `tokens` in its own row, with the `count` likeliest that the mask allows."""
+    """Returns the logprobs of each of `tokens` in its own row, with the `count` likeliest that the mask allows."""
     values, ids = (part.tolist() for part in logprobs.topk(count))
     chosen = logprobs[range(len(tokens)), tokens].tolist()
-    tops = (
-        tuple(pair for pair in zip(*row, strict=True) if pair[1] > -np.inf) for row in zip(ids, values, strict=True)
-    )
+    rows = (zip(row_ids, row_values, strict=True) for row_ids, row_values in zip(ids, values, strict=True))
+    tops = (tuple((id_, value) for id_, value in row if value > -np.inf) for row in rows)
     return list(map(TokenLogprobs, chosen, tops))
 
 
 def draw(logits: Logits, sampling: Sampling, random: np.random.Generator) -> int:
+    """Returns a token drawn under the temperature, `min_p`, `top_k` and `top_p`."""
     best = int(logits.argmax())
     if not np.isfinite(logits[best]):
         raise ValueError("the model gave no allowed token a finite score")
@@ -125,7 +122,7 @@ def draw(logits: Logits, sampling: Sampling, random: np.random.Generator) -> int
 
 
 class BatchSampler(ContinuousBatchingLogitsProcessor):
-    """Leaves one token open in each row, for transformers' argmax to take."""
+    """A logits processor that leaves one token open in each row, for transformers' argmax to take."""
 
     def __init__(self, tokenizer: LLTokenizer) -> None:
         self.supported_kwargs = {}
@@ -147,11 +144,13 @@ class BatchSampler(ContinuousBatchingLogitsProcessor):
         return self.sample(self._batch, scores)
 
     def sample(self, rows: Sequence[RowSampler | None], scores: torch.Tensor) -> torch.Tensor:
+        """Chooses a token for each row, and returns `scores` with all others masked. A cancelled row is None."""
         logits = scores[: len(rows), : self._size].cpu().numpy()
         mask = llguidance.numpy.allocate_token_bitmask(len(logits), self._size)
         if matchers := [(matcher, index) for index, row in enumerate(rows) if row and (matcher := row.advance())]:
             llguidance.numpy.fill_next_token_bitmask_par(self._executor, matchers, mask)
-        logits[np.unpackbits(mask.view(np.uint8), axis=1, count=logits.shape[1], bitorder="little") == 0] = -np.inf
+        allowed = np.unpackbits(mask.view(np.uint8), axis=1, count=logits.shape[1], bitorder="little")
+        logits[allowed == 0] = -np.inf
         chosen = [self._choose(row, row_logits) for row, row_logits in zip(rows, logits, strict=False)]
         scores.fill_(-torch.inf)
         scores[range(len(chosen)), chosen] = 0

@@ -19,11 +19,11 @@ _STEP_BYTES = 2**16
 _CACHED = re.compile(rb'"cached_tokens": ?(\d+)')
 _DRAFTED = re.compile(rb'"num_accepted_draft_tokens": ?(\d+)')
 _MASKED = -9999
-"""What vLLM gives as the log probability of a token that cannot come."""
+"""The logprob that vLLM gives a token that cannot come."""
 
 
 class VllmEngine:
-    """`proof.prove` finds out whether it `drafts` and `supports_images`."""
+    """An `Engine` that sends jobs to a vLLM. `self_check` finds out whether it `drafts` and `supports_images`."""
 
     def __init__(self, connection: Connection, ends: frozenset[int]) -> None:
         self.connection = connection
@@ -41,14 +41,12 @@ class VllmEngine:
                 step = _read(data, job)
                 if step.finish:  # the usage follows; reading to the end also keeps the connection
                     rest = data + await response.content.read()
-                    cached, drafted = _CACHED.search(rest), _DRAFTED.search(rest)
-                    yield replace(
-                        step, cached=int(cached[1]) if cached else None, drafted=int(drafted[1]) if drafted else 0
-                    )
+                    yield replace(step, cached=_number(_CACHED, rest), drafted=_number(_DRAFTED, rest) or 0)
                 elif step.tokens:
                     yield step
 
     def _request(self, job: Job) -> tuple[str, dict[str, Any]]:
+        """Returns the path and the body of the request for `job`."""
         # Every sampling field is sent, or the server's own defaults would apply.
         sampling = job.sampling.model_dump() | {
             "structured_outputs": {"grammar": job.grammar} if job.grammar else None,
@@ -79,8 +77,12 @@ class VllmEngine:
         return await self.connection.healthy("v1/completions", {"prompt": "a", "max_tokens": 1})
 
 
+def _number(pattern: re.Pattern[bytes], data: bytes) -> int | None:
+    return int(found[1]) if (found := pattern.search(data)) else None
+
+
 def _read(data: bytes, job: Job) -> Step:
-    """All the lines that have arrived make one step, so that a gateway that falls behind catches up."""
+    """Returns one step for all the lines that have arrived, so that a gateway that falls behind catches up."""
     tokens: list[int] = []
     logprobs: list[TokenLogprobs] = []
     finish = None
@@ -98,16 +100,20 @@ def _read(data: bytes, job: Job) -> Step:
         raise EngineError("vLLM sent a chunk that is cut short or has no token ids.") from None
     if finish not in (None, "stop", "length"):
         raise EngineError(f"vLLM ended the turn with {finish!r}.")
+    if not logprobs:
+        return Step(tokens, finish)
     echoed = len(logprobs) - len(tokens)
-    return Step(tokens, finish, None, logprobs[echoed:], logprobs[:echoed]) if logprobs else Step(tokens, finish)
+    return Step(tokens, finish, logprobs=logprobs[echoed:], prompt_logprobs=logprobs[:echoed])
 
 
 def _read_logprobs(logprobs: dict[str, Any], count: int) -> list[TokenLogprobs]:
-    """Each route has its own shape for them. Both list the chosen token among the likeliest, whatever its rank."""
+    """Returns each token's logprobs, with at most `count` alternatives.
+
+    Each route has its own form for them. Both list the chosen token among the likeliest, whatever its rank.
+    """
     if "content" in logprobs:
-        rows = [
-            (e["logprob"], {top["token_id"]: top["logprob"] for top in e["top_logprobs"]}) for e in logprobs["content"]
-        ]
+        entries = logprobs["content"]
+        rows = [(e["logprob"], {top["token_id"]: top["logprob"] for top in e["top_logprobs"]}) for e in entries]
     else:
         pairs = zip(logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True)
         rows = [(own, {int(k.removeprefix("token_id:")): v for k, v in top.items()}) for own, top in pairs if top]

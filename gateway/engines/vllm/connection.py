@@ -21,26 +21,28 @@ from gateway.errors import EngineAbsent, EngineError, EngineUnavailable, Gateway
 log = logging.getLogger(__name__)
 
 ATTACH_PATIENCE = 900
-"""Seconds to wait for an attached vLLM, which may be starting beside the gateway."""
+"""The seconds to wait for an attached vLLM, which may be starting beside the gateway."""
 
 _RETRY_SECONDS = 5
 _JSON = {"Content-Type": "application/json"}
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Connection:
+    """An HTTP session with a vLLM that serves the model. `child` is its process, if the gateway started it."""
+
     session: aiohttp.ClientSession
     child: Child | None
     served: str
     """vLLM's name for the model."""
     context_length: int
     names: frozenset[str]
-    """All that it serves, its adapters too."""
+    """The names of all the models that vLLM serves, adapters included."""
     _worked_at: float = -math.inf
 
     @asynccontextmanager
     async def post(self, path: str, body: dict[str, Any]) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Gives a reply of status 200. Any failure, also while that is read, is a `GatewayError`."""
+        """Posts `body`, and yields a reply of status 200. Any failure, also while that is read, is a `GatewayError`."""
         data = to_json({"model": self.served} | body)
         try:
             async with self.session.post(path, data=data, headers=_JSON | spans.passed_on()) as response:
@@ -51,11 +53,15 @@ class Connection:
             raise EngineUnavailable(f"The connection to vLLM failed ({type(error).__name__}).") from None
 
     def mark_ready(self) -> None:
+        """Stops relaying the child's output, which from now on can quote generated text."""
         if self.child:
             self.child.ready = True
 
     async def healthy(self, path: str, short_job: dict[str, Any]) -> bool:
-        """A router says 503 once any one replica is down. Whether `short_job` succeeds then tells if others serve."""
+        """Returns whether vLLM can serve.
+
+        A router says 503 once any one replica is down. Whether `short_job` succeeds then tells if others serve.
+        """
         if self.child and self.child.relay.done():
             return False
         try:
@@ -78,6 +84,7 @@ class Connection:
 
 
 def refusal(status: int, body: str) -> GatewayError:
+    """Returns the gateway's error for an error reply of vLLM's."""
     try:
         message = str(json.loads(body)["error"]["message"])
     except (ValueError, LookupError, TypeError):
@@ -110,11 +117,11 @@ async def connect(name: str, context_length: int | None, server: Child | str) ->
         card = (matching or cards)[0]
         if not (context := card.get("max_model_len") or context_length):
             raise StartupError("the server does not report its context length; set `context_length`")
-        yield Connection(session, child, card["id"], context, names)
+        yield Connection(session=session, child=child, served=card["id"], context_length=context, names=names)
 
 
 async def _wait_for_models(session: aiohttp.ClientSession, name: str, child: Child | None) -> list[dict[str, Any]]:
-    deadline, told = time.monotonic() + ATTACH_PATIENCE, False
+    deadline, warned = time.monotonic() + ATTACH_PATIENCE, False
     while True:
         try:
             async with session.get("v1/models", timeout=aiohttp.ClientTimeout(total=10)) as response:
@@ -131,7 +138,7 @@ async def _wait_for_models(session: aiohttp.ClientSession, name: str, child: Chi
             child.check()
         elif time.monotonic() > deadline:
             raise EngineAbsent(f"no vLLM answers at `url`: {cause}")
-        elif not told:
+        elif not warned:
             log.warning("Waiting up to %d s for the vLLM of %s: %s", ATTACH_PATIENCE, name, cause)
-            told = True
+            warned = True
         await asyncio.sleep(0.5)

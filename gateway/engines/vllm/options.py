@@ -18,13 +18,14 @@ from gateway.types import KEY_VARIABLE
 STRUCTURED_OUTPUTS = json.dumps({"backend": "guidance", "enable_in_reasoning": True})
 SHARED_GPU_MEMORY = 0.9
 DRAFT_SCHEDULE = ((1, 8, 32), (9, 32, 16), (33, 64, 8), (65, 65536, 0))
-"""From and to how many requests in a step, and the longest draft that each may then get."""
+"""Rows of the fewest and the most requests in a step, and the longest draft that each may then get."""
 
+_LONGEST_DRAFT = max(tokens for _, _, tokens in DRAFT_SCHEDULE)
 _RECURRENT_LAYERS = ("mamba", "linear", "conv", "recurrent", "hybrid")
 _RECURRENT_KEYS = ("mamba", "ssm_", "state_size", "linear_attn", "linear_conv", "conv_L_cache", "hybrid_override")
 _MISTRAL = ("mistral", "ministral", "mixtral", "pixtral")
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512, sys.maxsize)
-"""Those that vLLM takes. It names the fault in a larger one itself."""
+"""The LoRA ranks that vLLM takes. It names the fault in a larger one itself."""
 _LORAS_A_STEP, _SEQUENCES = 8, 256
 _PLUGIN = Path(__file__).with_name("plugin")
 _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
@@ -33,6 +34,8 @@ _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
 
 
 class Adapter(NamedTuple):
+    """A LoRA adapter for vLLM to load."""
+
     name: str
     folder: str
     rank: int
@@ -40,23 +43,23 @@ class Adapter(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """What the operator asks of one vLLM."""
+    """The operator's settings for one vLLM."""
 
     model: str
     args: Sequence[str] = ()
     command: str | None = None
     context_length: int | None = None
     gpus: Sequence[int] = ()
-    """With none named, it may use any."""
+    """The GPUs that vLLM may use. With none named, it may use any."""
     speculate: bool = True
     trust_remote_code: bool = False
     revision: str | None = None
     pools: bool = False
-    """It is a model for embeddings or reranking."""
+    """Whether the model is for embeddings or reranking."""
     adapters: Sequence[Adapter] = ()
 
     def option(self, *names: str) -> str | None:
-        """The value that `args` give an option, in any of the spellings that vLLM reads."""
+        """Returns the value that `args` give an option, in any of the spellings that vLLM reads, or None."""
         args = [*self.args, *_from_file(_value(self.args, ["--config"]))]
         return _value(args, names)
 
@@ -65,14 +68,14 @@ def _value(args: Sequence[str], names: Sequence[str]) -> str | None:
     for arg, following in zip(args, [*args[1:], ""], strict=False):
         given, equals, value = arg.partition("=")
         given = given.partition(".")[0].replace("_", "-")
-        abbreviates = len(given) > len("--") and any(name.startswith(given) for name in names)
-        if given in names or (given.startswith("--") and abbreviates):
+        is_long = given.startswith("--") and given != "--"
+        if given in names or (is_long and any(name.startswith(given) for name in names)):  # a long one may be cut short
             return value if equals else following
     return None
 
 
 def _from_file(path: str | None) -> list[str]:
-    """The options in vLLM's own YAML file. What is wrong with that file is for vLLM to say."""
+    """Returns the options in vLLM's own YAML file. What is wrong with that file is for vLLM to say."""
     with suppress(OSError, ValueError, yaml.YAMLError):
         if path and isinstance(settings := yaml.safe_load(Path(path).read_bytes()), dict):
             return [f"--{name}={value}" for name, value in settings.items() if value not in (False, None)]
@@ -80,9 +83,9 @@ def _from_file(path: str | None) -> list[str]:
 
 
 def flags(launch: Launch, managed: Sequence[Launch], config: Mapping[str, Any], gpu: bool = True) -> list[str]:
-    """vLLM's options for `launch`, one of the `managed` ones. The operator's own come last, and so win.
+    """Returns vLLM's options for `launch`, one of the `managed` ones. The operator's own come last, and so win.
 
-    `config` is the model's own.
+    `config` is the model's `config.json`.
     """
     ours = ["--runner", "pooling"] if launch.pools else _generating(launch, config, gpu)
     if launch.context_length or not launch.pools:
@@ -121,15 +124,15 @@ def _has_adapters(launch: Launch) -> bool:
 
 
 def _room_for_drafts(launch: Launch) -> list[str]:
-    """With adapters, vLLM wants room in each step for every draft slot of every sequence."""
+    """Returns the options that leave room in a step for every draft slot, which vLLM wants with adapters."""
     given = launch.option("--max-num-seqs") or ""
     sequences = int(given) if given.isdigit() else _SEQUENCES
-    tokens = max(sequences, _SEQUENCES) * (1 + max(tokens for _, _, tokens in DRAFT_SCHEDULE))
+    tokens = max(sequences, _SEQUENCES) * (1 + _LONGEST_DRAFT)
     return ["--max-num-seqs", str(sequences), "--max-num-batched-tokens", str(tokens)]
 
 
 def _is_recurrent(config: Mapping[str, Any]) -> bool:
-    """Whether some layers keep a running state in place of a KV cache. Speculation is reported to corrupt it."""
+    """Returns whether some layers keep a running state and no KV cache. Speculation is reported to corrupt it."""
     if layers := config.get("layer_types") or config.get("layers_block_type"):
         return any(kind in layer for layer in layers for kind in _RECURRENT_LAYERS)
     return any(key.startswith(_RECURRENT_KEYS) for key in config)
@@ -144,7 +147,7 @@ def _rules_out_speculation(launch: Launch) -> bool:
 
 
 def _can_draft(launch: Launch) -> bool:
-    """Our scheduler drafts from a step's tokens, so it must have them before it plans the next step."""
+    """Returns whether our scheduler can draft. It must have a step's tokens before it plans the next step."""
     overlaps = launch.option("--pipeline-parallel-size", "-pp") not in (None, "1")
     return not overlaps and launch.option("--async-scheduling", "--scheduler-cls") is None
 
@@ -153,14 +156,14 @@ def _drafting() -> list[str]:
     # The method only makes vLLM check drafts. Its own lookup is never run.
     settings = {
         "method": "ngram",
-        "num_speculative_tokens": max(tokens for _, _, tokens in DRAFT_SCHEDULE),
+        "num_speculative_tokens": _LONGEST_DRAFT,
         "num_speculative_tokens_per_batch_size": DRAFT_SCHEDULE,
     }
     return ["--scheduler-cls", SCHEDULER, "--no-async-scheduling", "--speculative-config", json.dumps(settings)]
 
 
 def lookup(gpu: bool) -> str:
-    """vLLM's own speculation, at its best."""
+    """Returns the best `--speculative-config` for vLLM's own prompt lookup."""
     settings = {
         "method": "ngram",
         "num_speculative_tokens": 8,
@@ -175,6 +178,7 @@ def lookup(gpu: bool) -> str:
 
 
 def environment(launch: Launch) -> dict[str, str]:
+    """Returns vLLM's environment: the gateway's own without the clients' keys, and with the plug-in on its path."""
     one_machine = (
         launch.option("--nnodes", "-n") in (None, "1")
         and launch.option("--distributed-executor-backend") != "ray"
@@ -190,7 +194,7 @@ def environment(launch: Launch) -> dict[str, str]:
 
 
 def _memory_share(launch: Launch, managed: Sequence[Launch]) -> float | None:
-    """Its part of a GPU that it shares with others, unless the operator has set that."""
+    """Returns this model's part of a GPU that it shares, or None if it shares none or the operator has set that."""
     neighbours = [other for other in managed if not (launch.gpus and other.gpus) or {*launch.gpus} & {*other.gpus}]
     if len(neighbours) < 2 or launch.option("--gpu-memory-utilization"):
         return None

@@ -13,6 +13,8 @@ from gateway.offload import Work, offload
 
 
 class VllmPooler:
+    """An `Engine` that embeds or reranks on a vLLM."""
+
     supports_images = False
 
     def __init__(self, connection: Connection, reranks: bool, context_length: int | None) -> None:

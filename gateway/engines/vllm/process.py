@@ -25,6 +25,7 @@ _EXCEPTION = re.compile(r"([\w.]*(?:Error|Exception)|error): .*")
 
 
 def installed() -> str | None:
+    """Returns the path of the `vllm` command, preferring the gateway's own environment, or None."""
     return shutil.which("vllm", path=sysconfig.get_path("scripts")) or shutil.which("vllm")
 
 
@@ -40,6 +41,7 @@ class Child:
         self.relay = asyncio.create_task(self._relay(output))
 
     def check(self) -> None:
+        """Raises `StartupError`, with the last errors that vLLM logged, if it has exited."""
         if self.relay.done():
             raise StartupError("\n  ".join([f"vLLM {self._exit}.", *dict.fromkeys(self._errors)]))
 
@@ -66,6 +68,7 @@ def become(launch: Launch, flags: Sequence[str]) -> NoReturn:
 
 
 def find_command(launch: Launch) -> str:
+    """Returns the path of the program that starts vLLM, or raises `StartupError`."""
     if command := shutil.which(os.path.expanduser(launch.command)) if launch.command else installed():
         return command
     raise StartupError(
@@ -77,6 +80,7 @@ def find_command(launch: Launch) -> str:
 
 @asynccontextmanager
 async def spawn(launch: Launch, flags: Sequence[str]) -> AsyncIterator[Child]:
+    """Runs vLLM under `guard.py`, on a private Unix socket, for the length of the context."""
     command = find_command(launch)
     # vLLM does not restrict its socket; the folder's mode, 0700, does.
     socket = Path(tempfile.mkdtemp(prefix="surecall-")) / "vllm.sock"

@@ -14,7 +14,7 @@ from gateway.engines.base import Job, ModelSpec
 from gateway.engines.vllm.client import VllmEngine
 from gateway.engines.vllm.connection import Connection
 from gateway.engines.vllm.options import STRUCTURED_OUTPUTS
-from gateway.engines.vllm.plugin.surecall_vllm import DRAFTING, MENDED
+from gateway.engines.vllm.plugin.surecall_vllm import DRAFTING, PATCHED
 from gateway.errors import EngineError, StartupError, Unsupported
 from gateway.types import DecodedImage, Sampling
 from grammars import lark
@@ -27,7 +27,7 @@ SAMPLE_TEXT = 'Grüße, 世界! {"total": 12345.67}\n\n\tdef f(x): return x_1  #
 
 @dataclass(frozen=True)
 class Sample:
-    """What a vLLM is tried on: a prompt that holds `SAMPLE_TEXT`, the gateway's ids for it, and the start of a call."""
+    """A test input: a prompt that holds `SAMPLE_TEXT`, the gateway's ids for it, and the start of a call."""
 
     prompt: str
     ids: list[int]
@@ -35,13 +35,13 @@ class Sample:
 
 
 async def proven(connection: Connection, spec: ModelSpec, sample: Sample) -> VllmEngine:
+    """Returns an engine for `connection`, or raises `StartupError` if its tokenizer, grammars or adapters are wrong."""
     if missing := [name for name in spec.adapters if name not in connection.names]:
         raise StartupError(f"vLLM lacks an adapter; start it with `--enable-lora --lora-modules {missing[0]}=FOLDER`")
     engine = VllmEngine(connection, spec.vocabulary.ends)
     body = {"prompt": sample.prompt, "max_tokens": 1}
-    async with connection.post(
-        "v1/completions", body | {"add_special_tokens": False, "return_token_ids": True}
-    ) as sent:
+    prompt_ids = {"add_special_tokens": False, "return_token_ids": True}
+    async with connection.post("v1/completions", body | prompt_ids) as sent:
         reply = await sent.json()
     if reply["choices"][0].get("prompt_token_ids") != sample.ids:
         raise StartupError(
@@ -50,7 +50,7 @@ async def proven(connection: Connection, spec: ModelSpec, sample: Sample) -> Vll
         )
     engine.drafts = await _drafts(connection, reply.get("system_fingerprint") or "", body)
     await _check_grammar(engine, spec.vocabulary, sample)
-    engine.supports_images = await _sees(engine, spec, sample)
+    engine.supports_images = await _supports_images(engine, spec, sample)
     return engine
 
 
@@ -59,7 +59,7 @@ async def _check_grammar(engine: VllmEngine, vocabulary: Vocabulary, sample: Sam
     # xgrammar reads plain Lark too, but not the intersections that real grammars hold.
     expected, rules = head + "y", {"LAST": "/[xy]/ & /[yz]/"}
     grammar = lark.program(f"{vocabulary.lark(head)} LAST {lark.tokens(vocabulary.ends)}?", rules)
-    job = Job(sample.ids, grammar, len(expected) + 1, Sampling(temperature=0))
+    job = Job(prompt=sample.ids, grammar=grammar, max_tokens=len(expected) + 1, sampling=Sampling(temperature=0))
     try:
         written = [id_ async for step in engine.generate(job) for id_ in step.tokens if id_ not in vocabulary.ends]
         problem = "" if vocabulary.decode(written) == vocabulary.spell(expected) else "It ignored a test grammar."
@@ -73,9 +73,10 @@ async def _check_grammar(engine: VllmEngine, vocabulary: Vocabulary, sample: Sam
 
 
 async def _drafts(connection: Connection, fingerprint: str, body: dict[str, Any]) -> bool:
+    """Returns whether vLLM drafts with our plug-in, and raises if it speculates without the plug-in."""
     if fingerprint.endswith(DRAFTING):
         log.info("The vLLM of %s has Surecall's plug-in, and drafts calls from their schemas", connection.served)
-    elif fingerprint.endswith(MENDED):
+    elif fingerprint.endswith(PATCHED):
         log.info("The vLLM of %s has Surecall's plug-in, and does not draft calls", connection.served)
     elif await _speculates(connection, body):
         raise StartupError(
@@ -92,7 +93,7 @@ async def _drafts(connection: Connection, fingerprint: str, body: dict[str, Any]
 
 
 async def _speculates(connection: Connection, body: dict[str, Any]) -> bool:
-    """vLLM's metrics tell. A router hides those, but 0.32 also refuses `min_p` while it speculates."""
+    """Returns whether vLLM speculates. Its metrics tell. A router hides those, but 0.32 then refuses `min_p`."""
     with suppress(aiohttp.ClientError):
         async with connection.session.get("metrics") as response:
             if b"vllm:spec_decode_num_drafts" in await response.read():
@@ -104,15 +105,15 @@ async def _speculates(connection: Connection, body: dict[str, Any]) -> bool:
         return "speculative" in str(error)
 
 
-async def _sees(engine: VllmEngine, spec: ModelSpec, sample: Sample) -> bool:
+async def _supports_images(engine: VllmEngine, spec: ModelSpec, sample: Sample) -> bool:
     if spec.vision is None:
         return False
     PIL.Image.new("RGB", (256, 64)).save(file := BytesIO(), "PNG")
     prompt = spec.vocabulary.encode(spec.vision.markup) + sample.ids
+    image = DecodedImage(data=file.getvalue(), media_type="image/png", width=256, height=64)
+    job = Job(prompt=prompt, grammar=None, max_tokens=1, sampling=Sampling(), images=[image])
     try:
-        async for _ in engine.generate(
-            Job(prompt, None, 1, Sampling(), images=[DecodedImage(file.getvalue(), "image/png", 256, 64)])
-        ):
+        async for _ in engine.generate(job):
             pass
     except EngineError as error:
         log.warning("The vLLM of %s takes no images. `surecall vllm` starts one that does. %s", spec.source.name, error)

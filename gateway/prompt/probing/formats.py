@@ -8,9 +8,9 @@ from itertools import product
 
 from gateway.errors import StartupError
 from gateway.prompt.history import TemplateQuirks
-from gateway.prompt.probing import quirks
 from gateway.prompt.probing.probes import ASK, OFFER, Probes, calling
-from gateway.prompt.probing.round_trip import TRIAL, Proof
+from gateway.prompt.probing.quirks import learn_history, learn_opening
+from gateway.prompt.probing.round_trip import TRIAL, RoundTrip
 from gateway.prompt.template import Template, TemplateRefusal
 from gateway.types import Message
 from grammars.formats import ANY_HOLE, CallFormat, Thinking, learning
@@ -21,53 +21,57 @@ from grammars.turn.syntax import ModelSyntax
 from grammars.vocabulary import Vocabulary
 
 _WRAPPERS = (("<answer>", "</answer>"), ("<response>", "</response>"))
-"""Some models write these around a reply, although their templates only mention them."""
+"""The tags that some models write around a reply, although their templates only mention them."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Findings:
+    """What probing has learned of a model. `syntax.vocabulary` has the template's end tokens too."""
+
     syntax: ModelSyntax
-    style: TemplateQuirks
-    reply_open: str
-    """Markup that starts every reply, for the prompt to end with."""
+    quirks: TemplateQuirks
     reason: str
-    """Why this format, for the start-up log."""
+    """Why this format was chosen, for the start-up log."""
     failures: tuple[str, ...]
     """The formats that were passed over, each with the turn that it could not carry."""
 
 
 @dataclass(frozen=True)
 class _Choice:
+    """A format to try, with the quirks that it needs and the reason to try it."""
+
     format: CallFormat
-    style: TemplateQuirks
+    quirks: TemplateQuirks
     reason: str
 
 
 def probe(template: Template, vocabulary: Vocabulary, forced: str | None) -> Findings:
-    """`forced` names a format to try first. Adds the template's end markers to `vocabulary`."""
+    """Returns the findings for the first format that survives a round trip. `forced` names one to try first."""
     try:
         template.render([{"role": "user", "content": ASK.text}], [])
     except TemplateRefusal as refusal:
         raise StartupError(f"its chat template fails on a plain message: {refusal}") from None
     probes = Probes(template, vocabulary, TemplateQuirks())
-    quirks.learn_opening(probes)
+    learn_opening(probes)
     probes.learn_turn()
     failures: list[str] = []
-    choices = list(_choices(probes, forced))
+    choices = list(_choices(probes, forced))  # this finds the last of the end tokens
     for thinking, choice in product((probes.thinking, Thinking(expected=False)), choices):
-        probes.format, probes.style = _completed(probes, choice.format), choice.style
-        quirks.learn_history(probes)
-        syntax = ModelSyntax(vocabulary, probes.format, thinking)
-        if not (failure := Proof(probes, syntax).failure()):
+        probes.format, probes.quirks = _completed(probes, choice.format), choice.quirks
+        learn_history(probes)
+        syntax = ModelSyntax(probes.vocabulary, probes.format, thinking)
+        if not (failure := RoundTrip(probes, syntax).failure()):
             is_header = probes.text_open.strip() and not (probes.format.has_message_headers or _own_wrapper(probes))
-            return Findings(syntax, probes.style, probes.text_open if is_header else "", choice.reason, (*failures,))
+            quirks = replace(probes.quirks, reply_open=probes.text_open if is_header else "")
+            return Findings(syntax=syntax, quirks=quirks, reason=choice.reason, failures=tuple(failures))
         failures.append(f"{choice.format.name}, {choice.reason}, failed on {failure}")
     raise StartupError(f"no call format can carry its turns ({failures[-1]}); set `chat_template`")
 
 
 def _choices(probes: Probes, forced: str | None) -> Iterator[_Choice]:
+    """Yields the formats to try, the best first."""
     native = list(_native(probes))
-    ours = replace(probes.style, tools="written", written_calls=True)
+    ours = replace(probes.quirks, tools="written", written_calls=True)
     if forced:
         own = [replace(choice, reason="set in the configuration") for choice in native if choice.format.name == forced]
         yield from own or [_Choice(FORMATS[forced], ours, "set in the configuration")]
@@ -76,17 +80,18 @@ def _choices(probes: Probes, forced: str | None) -> Iterator[_Choice]:
 
 
 def _native(probes: Probes) -> Iterator[_Choice]:
-    styles = [
-        replace(style, null_content=null, string_arguments=strings)
-        for style in (probes.style, replace(probes.style, ids="named"))
+    """Yields the formats that the template itself writes or points to."""
+    variants = [
+        replace(quirks, null_content=null, string_arguments=strings)
+        for quirks in (probes.quirks, replace(probes.quirks, ids="named"))
         for strings, null in product((False, True), repeat=2)
     ]
-    written = replace(probes.style, written_calls=True)
-    for style in styles:
-        probes.learn_calls_end(TRIAL, style)
-    texts = [_calls_text(probes, style, [(TOOLS[0], {"keyone": "valueone"})]) for style in styles]
+    written = replace(probes.quirks, written_calls=True)
+    for quirks in variants:
+        probes.learn_calls_end(TRIAL, quirks)
+    texts = [_calls_text(probes, quirks, [(TOOLS[0], {"keyone": "valueone"})]) for quirks in variants]
     known = next(filter(None, (misspelled(text, TOOLS[0]) for text in texts)), None)
-    learned = _learned(probes, styles)
+    learned = _learned(probes, variants)
     if learned and learned.format.name in FORMATS:
         known = learned.format
     # Where calls have no marker, only the named format knows what else the model puts before them.
@@ -94,38 +99,37 @@ def _native(probes: Probes) -> Iterator[_Choice]:
         yield learned
     if known:
         yield _Choice(known, written, "which its template misspells")
-    elif not any("valueone" in text for text in texts) and probes.style.tools != "written":
-        yield from (
-            _Choice(hint, written, "its template takes tools, and it has this format's markers")
-            for hint in _hinted(probes)
-        )
+    elif not any("valueone" in text for text in texts) and probes.quirks.tools != "written":
+        for hint in _hinted(probes):
+            yield _Choice(hint, written, "its template takes tools, and it has this format's markers")
 
 
-def _calls_text(probes: Probes, style: TemplateQuirks, calls: Sequence[ProbeCall]) -> str:
-    text = probes.written(calling(calls), style)
+def _calls_text(probes: Probes, quirks: TemplateQuirks, calls: Sequence[ProbeCall]) -> str:
+    text = probes.written(calling(calls), quirks)
     for opener, closer in _own_wrapper(probes):
         text = text.strip().removeprefix(opener).removesuffix(closer).strip()
     return text
 
 
-def _learned(probes: Probes, styles: Sequence[TemplateQuirks]) -> _Choice | None:
-    """A template that wants its arguments as text prints an object as Python does. That is not the model's way."""
+def _learned(probes: Probes, variants: Sequence[TemplateQuirks]) -> _Choice | None:
+    """Returns the format that is read from the template's own calls, under any of the `variants` of its quirks."""
     found = [
-        (candidate, style) for style in styles for candidate in learning.candidates(partial(_calls_text, probes, style))
+        (each, quirks) for quirks in variants for each in learning.candidates(partial(_calls_text, probes, quirks))
     ]
-    for candidate, style in sorted(found, key=lambda entry: "{'" in "".join(entry[0].argument_markup)):
+    # A template that wants its arguments as text prints an object as Python does. That is not the model's way.
+    for candidate, quirks in sorted(found, key=lambda entry: "{'" in "".join(entry[0].argument_markup)):
         if probes.text_open.strip() and not _own_wrapper(probes):
             candidate = replace(candidate, text_open=probes.text_open, text_close=probes.text_close)
         calls = TRIAL[: 2 if candidate.next else 1]
         empty_text = candidate.has_message_headers and candidate.first[0].startswith(candidate.text_open)
-        proof = Proof(probes, ModelSyntax(probes.vocabulary, candidate, probes.thinking))
-        if not empty_text and proof.reads_calls(_calls_text(probes, style, calls), calls):
-            return _Choice(recognise(candidate), style, "read back from its template")
+        round_trip = RoundTrip(probes, ModelSyntax(probes.vocabulary, candidate, probes.thinking))
+        if not empty_text and round_trip.reads_calls(_calls_text(probes, quirks, calls), calls):
+            return _Choice(recognise(candidate), quirks, "read back from its template")
     return None
 
 
 def _hinted(probes: Probes) -> list[CallFormat]:
-    """For a template that takes tools but writes no calls: the format that its prompt or tokenizer points to."""
+    """Returns the format, if any, that the prompt or tokenizer points to, for a template that writes no calls."""
     prompt, controls = probes.render([ASK], OFFER, True), probes.vocabulary.controls.keys()
     marked = [known for known in FORMATS.values() if known.follows_text]
     stems = {known: "".join(ANY_HOLE.split(known.first[0])[0].split()).removesuffix('"') for known in marked}
@@ -136,12 +140,13 @@ def _hinted(probes: Probes) -> list[CallFormat]:
 
 
 def _own_wrapper(probes: Probes) -> list[tuple[str, str]]:
-    """A pair of tags that the template writes around a text. Unlike a header, a model may leave it out."""
+    """Returns the pair of tags, if any, that the template writes around a text. Unlike a header, it is optional."""
     tag = re.fullmatch(r"<(\w+)>", probes.text_open.strip())
     return [(tag[0], probes.text_close)] if tag and probes.text_close == f"</{tag[1]}>" else []
 
 
 def _completed(probes: Probes, format_: CallFormat) -> CallFormat:
+    """Returns `format_` with the markup that this template puts around a text, and with its known departures."""
     if format_.has_message_headers:
         return with_departures(format_)
     result = probes.after_ask(calling(TRIAL[:1]), Message("tool", "done", call_id=IDS[0]), tools=OFFER)

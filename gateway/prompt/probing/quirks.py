@@ -1,7 +1,6 @@
-"""Finds what a template drops or refuses of a conversation, and the style that makes up for it."""
+"""Finds what a template drops or refuses of a conversation, and the workarounds that make up for it."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,66 +11,64 @@ from gateway.types import Call, Message, Tool
 from grammars.formats.known import NAMED_ID
 from grammars.formats.learning import IDS, SAID, THOUGHT, TOOLS
 
-_RULE, _LATE, _SAID = Message("system", "proberule"), Message("system", "probelate"), Message("assistant", SAID)
+_RULE, _LATE, _REPLY = Message("system", "proberule"), Message("system", "probelate"), Message("assistant", SAID)
 _WRITTEN = {"written_calls": True, "written_results": True}
+_NO_LATE_SYSTEM = {"no_late_system": True}
 _NO_SYSTEM = {"no_system": True, "alternating": True}
 
 
 def learn_opening(probes: Probes) -> None:
-    """How it takes a system prompt, tools and a reply."""
-    _mend(probes, [ASK], [], {"content_parts": True})
-    _mend(probes, [_RULE, ASK], [], _NO_SYSTEM)
-    ways: list[dict[str, Any]] = [
-        {"needs_system": True},
-        *({"tools": way} for way in ("flat", "system field", "written")),
-    ]
-    _mend(probes, [ASK], OFFER, *ways)
-    _mend(probes, [ASK, _SAID, AGAIN], [], {"needs_reasoning": True})
+    """Learns how the template takes a system prompt, tools and a reply."""
+    _choose_workaround(probes, [ASK], [], {"content_parts": True})
+    _choose_workaround(probes, [_RULE, ASK], [], _NO_SYSTEM)
+    tool_places = ({"tools": place} for place in ("flat", "system field", "written"))
+    _choose_workaround(probes, [ASK], OFFER, {"needs_system": True}, *tool_places)
+    _choose_workaround(probes, [ASK, _REPLY, AGAIN], [], {"needs_reasoning": True})
     tools = {keyword: [replace(OFFER[0], parameters=probe_schema(keyword))] for keyword in KEYWORD_PROBES}
     shown = frozenset(keyword for keyword in tools if "probeneedle" in probes.render([ASK], tools[keyword], True))
-    probes.style = replace(probes.style, shown_keywords=None if len(shown) == len(tools) else shown)
+    probes.quirks = replace(probes.quirks, shown_keywords=None if len(shown) == len(tools) else shown)
 
 
 def learn_history(probes: Probes) -> None:
+    """Learns how the template takes earlier calls, their results, and roles in an unusual order."""
     if NAMED_ID in probes.format.first[0]:
-        probes.style = replace(probes.style, ids="named")
-    _mend(probes, [ASK, AGAIN], [], {"alternating": True})
-    _mend(
-        probes, [ASK, _SAID, _LATE, AGAIN], [], {"no_late_system": True}, {"no_late_system": True, "alternating": True}
-    )
-    _mend(probes, [ASK, *_exchange("1st")], OFFER, {"written_results": True}, _WRITTEN)
+        probes.quirks = replace(probes.quirks, ids="named")
+    _choose_workaround(probes, [ASK, AGAIN], [], {"alternating": True})
+    late = [ASK, _REPLY, _LATE, AGAIN]
+    _choose_workaround(probes, late, [], _NO_LATE_SYSTEM, _NO_LATE_SYSTEM | {"alternating": True})
+    _choose_workaround(probes, [ASK, *_exchange("1st")], OFFER, {"written_results": True}, _WRITTEN)
     calling, result = _exchange("1st")
     if probes.after_ask(calling, result) == probes.after_ask(calling, Message("user", result.text)):
-        probes.style = replace(probes.style, written_results=True)  # or the model takes a result for a new question
-    _mend(probes, [ASK, *_exchange("1st", long_ids=True)], OFFER, {"ids": "short"})
-    _mend(probes, [ASK, *_exchange("1st", "2nd")], OFFER, {"one_call_each": True}, _WRITTEN)
+        probes.quirks = replace(probes.quirks, written_results=True)  # or the model takes a result for a new question
+    _choose_workaround(probes, [ASK, *_exchange("1st", long_ids=True)], OFFER, {"ids": "short"})
+    _choose_workaround(probes, [ASK, *_exchange("1st", "2nd")], OFFER, {"one_call_each": True}, _WRITTEN)
     ways = ["aside", "apart", "written"] if probes.format.aside else ["apart", "written"]
-    beside = [ASK, *_exchange("1st", text="probetext"), _SAID, AGAIN]
-    _mend(probes, beside, OFFER, *({"text_beside_calls": way} for way in ways))
-    _mend(probes, [_RULE, ASK, *_exchange("1st")], OFFER, _NO_SYSTEM)
+    beside = [ASK, *_exchange("1st", text="probetext"), _REPLY, AGAIN]
+    _choose_workaround(probes, beside, OFFER, *({"text_beside_calls": way} for way in ways))
+    _choose_workaround(probes, [_RULE, ASK, *_exchange("1st")], OFFER, _NO_SYSTEM)
     # These are rare, and a template that refuses them gets plain turns for that request alone.
     for messages in ([_RULE, ASK, *_exchange("1st", "2nd"), _LATE], [ASK, *_exchange("1st"), AGAIN]):
         if probes.render(messages, OFFER, True):
-            _mend(probes, messages, OFFER, {"no_late_system": True}, _WRITTEN)
+            _choose_workaround(probes, messages, OFFER, _NO_LATE_SYSTEM, _WRITTEN)
 
 
-def _mend(probes: Probes, messages: Sequence[Message], tools: Sequence[Tool], *remedies: dict[str, Any]) -> None:
-    """Keeps the style if the prompt holds all of `messages` and `tools`, else takes the first remedy that helps."""
+def _choose_workaround(probes: Probes, messages: list[Message], tools: list[Tool], *ways: dict[str, Any]) -> None:
+    """Keeps the quirks if the prompt holds all of `messages` and `tools`, or else adds the first way that helps."""
     wanted = [message.text for message in messages]
     if tools:
         wanted.append("probedescription")
     wanted += [value for m in messages for call in m.calls for value in json.loads(call.arguments).values()]
-    for style in [probes.style, *(replace(probes.style, **remedy) for remedy in remedies), probes.style.plainest()]:
-        rendered = probes.render(messages, tools, True, style)
+    for quirks in [probes.quirks, *(replace(probes.quirks, **way) for way in ways), probes.quirks.plainest()]:
+        rendered = probes.render(messages, tools, True, quirks)
         if all(text in rendered for text in wanted):
-            probes.style = style
+            probes.quirks = quirks
             return
     raise StartupError("its chat template drops part of a plain conversation; set `chat_template`")
 
 
 def _exchange(*values: str, text: str = "", long_ids: bool = False) -> list[Message]:
-    calls = tuple(
-        Call(IDS[n] * 2 if long_ids else IDS[n], TOOLS[n], json.dumps({"keyone": v})) for n, v in enumerate(values)
-    )
+    """Returns a message with a call for each of `values`, and the results of those calls."""
+    ids = [id_ * 2 for id_ in IDS] if long_ids else IDS
+    calls = tuple(Call(ids[n], TOOLS[n], json.dumps({"keyone": value})) for n, value in enumerate(values))
     results = [Message("tool", f"result {v[::-1]}", call_id=call.id) for call, v in zip(calls, values, strict=True)]
     return [Message("assistant", text, calls, reasoning=THOUGHT), *results]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from llguidance import LLMatcher
 
-from gateway.engines.vllm.plugin.surecall_patches import expand_to_tokens, forgetting_drafts
+from gateway.engines.vllm.plugin.surecall_patches import expand_to_tokens, restore_matcher_after_drafts
 from gateway.engines.vllm.plugin.surecall_worker import trimmed
 from grammars import compile_arguments
 from tests.support.templates import prompter
@@ -55,7 +55,7 @@ def wrong_masks(fill, turns):
 
 def test_no_mask_of_an_abandoned_draft_is_used():
     assert wrong_masks(fill_as_vllm_does, 500) > 0
-    assert wrong_masks(forgetting_drafts(fill_as_vllm_does), 3000) == 0
+    assert wrong_masks(restore_matcher_after_drafts(fill_as_vllm_does), 3000) == 0
 
 
 def test_each_draft_token_gets_its_own_requests_temperature():

@@ -89,9 +89,9 @@ def arguments(random, texts):
 
 def written_by_template(model, message):
     """The template's own text for an assistant turn, from where a model would start to its end marker."""
-    probes = Probes(model._template, model.vocabulary, model._style)
+    probes = Probes(model._template, model.vocabulary, model._quirks)
     probes.learn_turn()
-    if model._style.written_calls:
+    if model._quirks.written_calls:
         return write_calls(model.syntax.format, [(call.name, json.loads(call.arguments)) for call in message.calls])
     return probes.written(message)
 
@@ -135,7 +135,7 @@ def test_what_a_template_writes_is_read_back_at_any_split(name):
     texts = [text for text in TEXTS if name not in UNESCAPED or not set(text) & set("'\"\\")]
     turn = grammar(model, thinking="closed")
     for _ in range(8):
-        count = 1 if model._style.one_call_each else random.randint(1, min(3, turn.max_calls))
+        count = 1 if model._quirks.one_call_each else random.randint(1, min(3, turn.max_calls))
         calls = [(random.choice(TOOLS).name, arguments(random, texts)) for _ in range(count)]
         message = Message(
             "assistant", "", tuple(Call(f"abcdefgh{n}", t, json.dumps(a)) for n, (t, a) in enumerate(calls))

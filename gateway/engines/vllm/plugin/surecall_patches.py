@@ -1,4 +1,4 @@
-"""Mends the faults by which vLLM would change what a model writes, die of a request, or repeat its work."""
+"""Patches the faults by which vLLM would change what a model writes, die of a request, or repeat its work."""
 
 import json
 from collections.abc import Callable
@@ -9,10 +9,11 @@ from llguidance import LLTokenizer
 CPU_BLOCK_SIZE = 32
 
 
-def forgetting_drafts(fill_masks: Callable[..., Any]) -> Callable[..., Any]:
-    """vLLM walks a draft on the request's matcher and rolls it back, but llguidance keeps the draft's last mask.
+def restore_matcher_after_drafts(fill_masks: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps vLLM's `grammar_bitmask`, so that a request goes on with a copy of its matcher from before its draft.
 
-    It may later give that mask for another place. So the request goes on with a copy from before the walk.
+    vLLM walks a draft on the request's matcher and rolls it back. But llguidance keeps the draft's last mask, and may
+    later give that mask for another position.
     """
 
     def fill(manager: Any, requests: dict[str, Any], request_ids: list[str], drafts: dict[str, list[int]]) -> Any:
@@ -37,24 +38,28 @@ def expand_to_tokens(values: Any, ends: Any, num_tokens: int, replace_from: int 
 
 
 def keep_seeds(runner: Any) -> None:
-    """When a prompt takes several steps, vLLM 0.32 throws their samples away and winds the request's generator back.
+    """Patches a CPU model runner to seed a request's generator anew, where it would wind the generator back.
 
-    A CPU's generator cannot do that, and the error ends the engine. So it is started again from its seed.
+    vLLM 0.32 does that when a prompt takes several steps, whose samples it throws away. A CPU's generator cannot be
+    wound back, and the error ends the engine.
     """
-    keep_books = runner._bookkeeping_sync
+    bookkeeping = runner._bookkeeping_sync
 
-    def keep_books_without_seeds(*args: Any, **kwargs: Any) -> Any:
+    def bookkeeping_without_seeds(*args: Any, **kwargs: Any) -> Any:
         generators = runner.input_batch.generators
         unfinished = {index: generators.pop(index) for index in [*generators] if runner.discard_request_mask.np[index]}
-        books = keep_books(*args, **kwargs)
+        result = bookkeeping(*args, **kwargs)
         generators.update({index: it.manual_seed(it.initial_seed()) for index, it in unfinished.items()})
-        return books
+        return result
 
-    runner._bookkeeping_sync = keep_books_without_seeds
+    runner._bookkeeping_sync = bookkeeping_without_seeds
 
 
 def with_small_blocks(configure: Callable[[Any], None]) -> Callable[[Any], None]:
-    """Only whole blocks of a prompt are cached, and on a CPU they hold 128 tokens. The rest is computed again."""
+    """Wraps the CPU platform's configuration step, so that cache blocks hold `CPU_BLOCK_SIZE` tokens and not 128.
+
+    Only whole blocks of a prompt are cached. The rest is computed again.
+    """
 
     def configure_with_small_blocks(config: Any) -> None:
         configure(config)
@@ -66,7 +71,10 @@ def with_small_blocks(configure: Callable[[Any], None]) -> Callable[[Any], None]
 
 
 def within_vocabulary(tokenizer: Any, size: int) -> Any:
-    """llguidance's view of `tokenizer`, without the added tokens that the model lacks. vLLM 0.36 fails on those."""
+    """Returns llguidance's view of `tokenizer`, without the added tokens that the model lacks.
+
+    vLLM 0.36 fails on those.
+    """
     state = json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
     state["added_tokens"] = [token for token in state["added_tokens"] if token["id"] < size]
     if isinstance(words := state["model"]["vocab"], dict):

@@ -23,10 +23,12 @@ from grammars.drafting import batch  # noqa: E402
 from grammars.drafting.hints import FIELD  # noqa: E402
 
 _PATIENCE = 0.02
-"""Seconds. Most grammars compile in a few milliseconds."""
+"""The seconds that an idle engine waits for a grammar. Most compile in a few milliseconds."""
 
 
 class DraftingScheduler(Scheduler):  # type: ignore[misc, unused-ignore]
+    """A vLLM scheduler that drafts each request's next tokens from its hints and its grammar."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._batch = batch.Batch()
@@ -55,7 +57,7 @@ class DraftingScheduler(Scheduler):  # type: ignore[misc, unused-ignore]
         return output
 
     def update_draft_token_ids(self, draft_token_ids: Any) -> None:
-        """The workers were asked for none."""
+        """Ignores the workers' drafts, since they were asked for none."""
 
     def get_grammar_bitmask(self, scheduled: Any) -> Any:
         if grammars := super().get_grammar_bitmask(scheduled):

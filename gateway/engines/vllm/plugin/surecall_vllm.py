@@ -5,11 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 SCHEDULER = "surecall_scheduler.DraftingScheduler"
-MENDED, DRAFTING = "+surecall", "+surecall-drafts"
-"""The `system_fingerprint` of a reply ends in one of these. Unlike a route of our own, that passes any router."""
+PATCHED, DRAFTING = "+surecall", "+surecall-drafts"
+"""The suffixes of a reply's `system_fingerprint` that show the plug-in. Unlike a new route, they pass any router."""
 
 
 def register() -> None:
+    """Applies Surecall's patches to the vLLM in this process."""
     import surecall_patches as patches
     import surecall_worker as worker
     from vllm.entrypoints.serve.utils import fingerprint
@@ -30,7 +31,8 @@ def register() -> None:
             patches.keep_seeds(runner)
 
     WorkerWrapperBase.init_device = init_worker
-    StructuredOutputManager.grammar_bitmask = patches.forgetting_drafts(StructuredOutputManager.grammar_bitmask)
+    fill_masks = StructuredOutputManager.grammar_bitmask
+    StructuredOutputManager.grammar_bitmask = patches.restore_matcher_after_drafts(fill_masks)
     build = GuidanceBackend._build_ll_tokenizer
     GuidanceBackend._build_ll_tokenizer = staticmethod(
         lambda tokenizer, size: (patches.within_vocabulary if len(tokenizer) > size else build)(tokenizer, size)
@@ -46,7 +48,7 @@ def register() -> None:
 
 
 def _signing(fingerprint: Callable[[Any], str | None]) -> Callable[[Any], str]:
-    return lambda config: (fingerprint(config) or "") + (DRAFTING if _drafts(config) else MENDED)
+    return lambda config: (fingerprint(config) or "") + (DRAFTING if _drafts(config) else PATCHED)
 
 
 def _drafts(config: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 
 def take_drafts(runner: Any) -> None:
+    """Patches the newer model runner to check the scheduler's drafts, under masks that may be `trimmed`."""
     update, sample = runner.update_requests, runner.sample_tokens
 
     def update_with_drafts(scheduled: Any) -> None:
@@ -30,9 +31,9 @@ def take_drafts(runner: Any) -> None:
 
 
 def trimmed(masks: Any, draft_lengths: Sequence[int]) -> Any:
-    """vLLM 0.36 gives each request a mask for every draft slot, used or not, and copies them all in each step.
+    """Returns only the masks that the longest draft needs, rounded up, since each width compiles its own kernel.
 
-    This keeps those that the longest draft needs, rounded up, since each width compiles a kernel of its own.
+    vLLM 0.36 gives each request a mask for every draft slot, used or not, and copies them all in each step.
     """
     if len(masks) == sum(length + 1 for length in draft_lengths):
         return masks

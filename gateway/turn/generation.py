@@ -6,15 +6,14 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
 from gateway import spans
-from gateway.turn.attempt import Attempt, Ending
-from gateway.turn.logprobs import LogprobBatch
+from gateway.turn.attempt import Attempt, Output
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.types import Sampling, Started, Usage
+from gateway.types import Sampling, Usage
 from grammars.formats.departures import in_own_markup
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import Piece, Prose, RawJson, Stray
-from grammars.turn.read.turn import GrammarViolation, Reader
+from grammars.turn.read.turn import Ending, GrammarViolation, Reader
 from grammars.turn.spec import TurnSpec
 
 
@@ -33,22 +32,26 @@ class Generation:
         self._budget = budget
         self.usage = Usage()
 
-    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Started | LogprobBatch | Piece | OutOfTokens]:
-        """One attempt, as a rule. Another follows a thought that had to be closed, or a turn that lacks its reply."""
+    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Output | OutOfTokens]:
+        """Yields what the model writes, and then `OutOfTokens` if it reached the token limit.
+
+        One attempt is the rule. Another follows a thought that had to be closed, or a turn that lacks its reply.
+        """
         if self.usage.completion < self._budget:
             self.usage.prompt += plan.length
         while (budget := min(plan.max_tokens, self._budget - self.usage.completion)) > 0:
             attempt = Attempt(plan, sampling, self._client, budget, self._model.adapter)
             with spans.inference("chat", self._model.name, max_tokens=budget, temperature=sampling.temperature) as span:
                 try:
-                    async with aclosing(attempt.pieces(self._model.engine)) as pieces:
-                        async for piece in pieces:
-                            yield piece
+                    async with aclosing(attempt.run(self._model.engine)) as items:
+                        async for item in items:
+                            if not isinstance(item, (Ending, Stray)):
+                                yield item
                 finally:  # a stop string ends the turn from outside
                     self._count(attempt)
                     spans.record_usage(span, plan.length, attempt.spent, attempt.finish)
             spec, reader = plan.grammar.spec, attempt.reader
-            match attempt.ending:
+            match item:  # the last one is the ending
                 case Ending.REPLIED:
                     return
                 case Ending.OUT_OF_TOKENS:
@@ -62,15 +65,12 @@ class Generation:
                     for piece in reader.leave_thought():
                         yield piece
                     plan = await self._planner.resume(plan, spec, reader.thought)
-                case Ending.ENDED_IN_THOUGHT:
-                    plan = await self._ask_for_reply(plan, reader.thought)
-                case Ending.ENDED_IN_STRAY:
-                    assert reader.stray
-                    if read := await self._read_stray(spec, reader.stray):
+                case Stray() as stray:
+                    if read := await self._read_stray(spec, stray):
                         for piece in read:
                             yield piece
                         return
-                    plan = await self._ask_for_call(plan, reader.stray, reader.tokens[: reader.stray.start])
+                    plan = await self._ask_for_call(plan, stray, reader.tokens[: stray.start])
         yield OutOfTokens()
 
     def _count(self, attempt: Attempt) -> None:
@@ -81,7 +81,7 @@ class Generation:
         self.usage.reasoning += len(attempt.reader.thought or ())
 
     async def _ask_for_reply(self, plan: Plan, thought: list[int] | None) -> Plan:
-        """For a model that answered in its thought, or in prose where it owes JSON."""
+        """Returns the next plan for a model that answered in its thought, or in prose where it owes JSON."""
         spec, syntax = plan.grammar.spec, plan.grammar.syntax
         if spec.required:
             return await self._planner.resume(plan, spec, thought)
@@ -93,14 +93,14 @@ class Generation:
         return await self._planner.resume(plan, reply, thought)
 
     async def _read_stray(self, spec: TurnSpec, stray: Stray) -> list[Piece]:
-        """Its calls, if the grammar would have allowed them in the format's own markup."""
+        """Returns the calls in `stray`, if the grammar would have allowed them in the format's own markup."""
         grammar = await self._planner.grammar(TurnSpec(spec.tools, max_calls=self._model.max_calls + 1))
         if calls := await asyncio.to_thread(_calls, grammar, stray.text):
             return calls[: spec.max_calls]
         return [Prose(stray.text)] if stray.place == "code" else []
 
     async def _ask_for_call(self, plan: Plan, stray: Stray, before: list[int]) -> Plan:
-        """The model meant to call, so it writes its calls again under the grammar."""
+        """Returns the plan under which a model that meant to call writes its calls again, after the tokens `before`."""
         syntax, forced = plan.grammar.syntax, replace(plan.grammar.spec, required=True, answer=None)
         if stray.place == "thought":
             return await self._planner.resume(plan, forced, before)

@@ -13,14 +13,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Code:
+    """One way to mark code in Markdown: an inline span, or else a fence."""
+
     opener: str
     closers: tuple[str, ...]
     is_span: bool
 
 
 def _fence(mark: str) -> Code:
-    """Code itself may hold the mark, as in `split("```")`, so only one that ends a word closes a fence.
+    """Returns the fence that `mark` opens.
 
+    Code itself may hold the mark, as in `split("```")`, so only one that ends a word closes a fence.
     To ask that it start a line would change the lexer's state on every line, and each change costs a new mask.
     """
     return Code(mark, tuple(mark + after for after in " \r\n.,"), is_span=False)
@@ -28,4 +31,4 @@ def _fence(mark: str) -> Code:
 
 CODES = (Code("`", ("`",), True), Code("``", ("``",), True), _fence("```"), _fence("````"), _fence("~~~"))
 OPENINGS = ("`", "~~~")
-"""Every opener starts with one of these."""
+"""The marks with which every opener starts."""

@@ -11,6 +11,7 @@ _MAX_CHOICES = 200
 
 
 def sketch(spec: TurnSpec, syntax: ModelSyntax) -> str:
+    """Returns the `SchemaSummary` of a turn's tools and answer, as JSON."""
     nodes: list[Node] = []
 
     def add(schema: CompiledSchema) -> int:
@@ -23,13 +24,12 @@ def sketch(spec: TurnSpec, syntax: ModelSyntax) -> str:
     format_ = syntax.format
     markup = " ".join([*format_.markup, *format_.argument_markup])
     controls = {text: id_ for text, id_ in syntax.vocabulary.controls.items() if text in markup}
-    return SKETCH.dump_json(
-        SchemaSummary(format_, controls, tuple(nodes), tools, answer), exclude_defaults=True
-    ).decode()
+    summary = SchemaSummary(format=format_, controls=controls, nodes=tuple(nodes), tools=tools, answer=answer)
+    return SKETCH.dump_json(summary, exclude_defaults=True).decode()
 
 
 def _node(slot: Slot, root: int) -> Node:
-    """Of a union's cases it takes the richest. Most unions only add null."""
+    """Returns the node for the richest of a union's cases. Most unions only add null."""
     numbers = slot.integers or slot.fractions
     if slot.objects and slot.arrays and numbers:
         return UNKNOWN

@@ -10,10 +10,11 @@ from grammars.formats.writing import fill
 from grammars.turn.draft_hints import sketch
 from grammars.turn.spec import TurnSpec
 from grammars.turn.syntax import ModelSyntax
-from grammars.turn.write.turn import Writer, answers_directly, call_limit, odd_names
+from grammars.turn.write.base import answers_directly, call_limit, odd_names
+from grammars.turn.write.replies import write_turn
 
 _MAX_STOP_TOKENS = 32
-"""vLLM limits them. The lowest ids are the commonest tokens."""
+"""The most stop tokens to give a job, since vLLM limits them. The lowest ids are the commonest tokens."""
 
 
 class GrammarError(ValueError):
@@ -31,22 +32,22 @@ class TurnGrammar:
         self.direct_answer = answers_directly(spec, syntax)
         self.odd_names = odd_names(spec)
         self.stray_starts = self._stray_starts()
-        self.lark = Writer(spec, syntax).write()
+        self.lark = write_turn(spec, syntax)
         self.head, rest = self._forced_head()
-        self.after_head = Writer(spec, syntax, rest).write() if self.head else self.lark
+        self.after_head = write_turn(spec, syntax, rest) if self.head else self.lark
         """The grammar of what follows the tokens `head`, which the prompt can hold in the model's place."""
         self.last_tokens = self._last_tokens()
         """A token that only ever ends the turn's one call. An engine that stops on it saves the step for EOS."""
         self.next_to_last = self._next_to_last()
-        """Tokens after which, as a rule, only that last token can come. Stopping on them saves its step too."""
+        """The tokens after which, as a rule, only that last token can come. Stopping on them saves its step too."""
         self.sketch = sketch(spec, syntax)
-        """What an engine drafts from, as JSON."""
+        """The summary of the schemas that an engine drafts tokens from, as JSON."""
         self._matcher = self._started(self.lark)
         if spec.text or any(tool.reader_grammar for _, tool in spec.tools):
             # llguidance holds the GIL as it takes a token, and under a client's own grammar that can take seconds.
             tools = tuple((name, tool.reader_grammar or tool) for name, tool in spec.tools)
             cheap = replace(spec, tools=tools, text=spec.text and spec.text.reader_grammar)
-            self._matcher = self._started(Writer(cheap, syntax).write())
+            self._matcher = self._started(write_turn(cheap, syntax))
 
     def _started(self, lark: str) -> LLMatcher:
         limits = LLParserLimits(verbose_errors=False)
@@ -57,10 +58,11 @@ class TurnGrammar:
         return matcher
 
     def matcher(self) -> LLMatcher:
+        """Returns a new matcher at the start of the turn, for a reader."""
         return self._matcher.deep_copy()
 
     def _stray_starts(self) -> frozenset[bytes]:
-        """Where a stray has no marker, only its whole head with an offered name tells it from text."""
+        """Returns what starts a stray call: its marker, or where it has none its whole head with an offered name."""
         heads = self.syntax.format.strays
         starts = {marker_of(head) or fill(head, name, 0) for head in heads for name in self.tools}
         return frozenset(map(self.syntax.vocabulary.spell, starts))
@@ -82,7 +84,7 @@ class TurnGrammar:
         return frozenset()
 
     def _forced_head(self) -> tuple[list[int], str]:
-        """The tokens with which every forced call starts, split as the model would, and the head's other markup."""
+        """Returns the tokens that start every forced call, split as the model would, and the head's other markup."""
         format_, vocabulary = self.syntax.format, self.syntax.vocabulary
         if not self.spec.required or self.spec.thinking in ("open", "optional") or len(format_.first) > 1:
             return [], ""
@@ -90,12 +92,11 @@ class TurnGrammar:
         if len(self.tools) == 1 and re.fullmatch(r"[\w.-]+", name := next(iter(self.tools)), re.ASCII):
             head = head.replace(NAME, name)
         fixed = ANY_HOLE.split(head)[0]
-        last = vocabulary.pieces(fixed)[-1:]
-        text = last[0] if last and isinstance(last[0], str) else ""
+        text = self.syntax.trailing_text(fixed)
         # The text's end could join what follows in one token, so it is left to the model.
         tokens, undecided = vocabulary.tokenizer.tokenize_partial(text.encode())
         skipped = fixed.removesuffix(text) + text.encode().removesuffix(undecided).decode(errors="ignore")
         tokens = vocabulary.encode(fixed.removesuffix(text)) + tokens
-        return (
-            (tokens, head.removeprefix(skipped)) if vocabulary.decode(tokens) == vocabulary.spell(skipped) else ([], "")
-        )
+        if vocabulary.decode(tokens) != vocabulary.spell(skipped):
+            return [], ""
+        return tokens, head.removeprefix(skipped)

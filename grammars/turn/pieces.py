@@ -1,4 +1,4 @@
-"""What a turn is read as."""
+"""The pieces that a turn is read as."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,21 +6,25 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Doubt:
-    """Why a call's text can be read in two ways, in words for the model."""
+    """The reason why a call's text can be read in two ways, in words for the model."""
 
     reason: str
     quoted: str | None = None
-    """Markup that the value holds on this reading. The reading stands only if the conversation holds such markup
-    too, and the model, told of the doubt, writes the same again. With None it never does."""
+    """The markup that the value holds on this reading. The reading stands only if the conversation holds such markup
+    too, and the model, shown the doubt, writes the same again. With None it never does."""
 
 
 @dataclass(frozen=True)
 class Thought:
+    """The next part of the model's reasoning."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Prose:
+    """The next part of the model's text for the user."""
+
     text: str
 
 
@@ -41,12 +45,12 @@ class ArgumentText:
 
 @dataclass(frozen=True)
 class RawJson:
-    """JSON as the model wrote it, not yet validated: the arguments of `tool`, or without one the answer."""
+    """The JSON as the model wrote it, not yet validated: the arguments of `tool`, or without one the answer."""
 
     tool: str | None
     json: str
     alternatives: tuple[str, ...] = ()
-    """Other ways to read the same raw arguments."""
+    """The other ways to read the same raw arguments."""
     doubt: Doubt | None = None
 
 
@@ -60,4 +64,4 @@ class Stray:
     start: int
     text: str
     place: Literal["thought", "text", "code"]
-    """In code that was never closed, it is text unless it proves to be calls."""
+    """The part of the turn that holds it. In code that was never closed, it is text unless it proves to be calls."""

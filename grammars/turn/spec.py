@@ -8,17 +8,25 @@ from grammars.schema import CompiledSchema
 
 @dataclass(frozen=True)
 class TurnSpec:
-    """What the model may write: up to `max_calls` calls of `tools`, or else text, or `answer` in place of text."""
+    """The content of a turn: up to `max_calls` calls of `tools`, or else text, or `answer` in place of text."""
 
     tools: tuple[tuple[str, CompiledSchema], ...] = ()
     required: bool = False
     max_calls: int = 1
     answer: CompiledSchema | None = None
     thinking: Literal["optional", "open", "closed"] | None = None
-    """Where the prompt leaves the thinking block. None says that there is none to come."""
+    """The state in which the prompt leaves the thinking block. None says that there is none to come."""
     prefilled: bool = False
-    """The prompt ends inside the reply's text."""
+    """Whether the prompt ends inside the reply's text."""
     text: CompiledSchema | None = None
     """A client's own grammar, in place of free text."""
     resumed: bool = False
-    """The gateway has closed the model's thought, or asks again. The model may not start another thought."""
+    """Whether the gateway has closed the model's thought, or asks again. The model may not start another thought."""
+
+    @property
+    def allows_prose(self) -> bool:
+        """Whether the model may write free text.
+
+        One that has tools and owes JSON may too: with prose masked, it often calls again, for ever.
+        """
+        return not (self.required or self.text or (self.answer and not self.tools))

@@ -21,13 +21,15 @@ from grammars.vocabulary import Vocabulary
 
 @dataclass(frozen=True, eq=False)
 class ModelSyntax:
+    """The tokens, call format and thinking markup of one model, with what follows from them."""
+
     vocabulary: Vocabulary
     format: CallFormat
     thinking: Thinking
 
     @cached_property
     def notation(self) -> Notation:
-        """How `compile_arguments` must spell this model's arguments. A listing includes the call's closing markup."""
+        """The notation in which `compile_arguments` spells arguments. Its listing includes a call's closing markup."""
         keyed, lark = self.format.keyed, self.vocabulary.lark
         if keyed is None:
             return JSON
@@ -50,12 +52,12 @@ class ModelSyntax:
 
     @cached_property
     def any_arguments(self) -> CompiledSchema:
-        """For a call of a tool that was not offered."""
+        """The schema for a call of a tool that was not offered."""
         return compile_arguments({"type": "object"}, self.notation, mode="lenient")
 
     @cached_property
     def markers(self) -> frozenset[str]:
-        """What text may hold only as code."""
+        """The markers that text may hold only as code."""
         thinks = self.thinking.expected and not self.format.has_message_headers
         return self.format.markers | ({self.thinking.open, self.thinking.close} if thinks else set())
 
@@ -77,15 +79,20 @@ class ModelSyntax:
         return format_.text_close or (format_.between if marker_of(format_.between) else "")
 
     def is_markup(self, wrapper: str) -> bool:
-        """Whether text cannot hold it, so that it needs a place of its own in the grammar."""
+        """Returns whether text cannot hold `wrapper`, so that it needs a place of its own in the grammar."""
         return bool(self.vocabulary.split_text(wrapper)[1]) or wrapper in self.markers
+
+    def trailing_text(self, markup: str) -> str:
+        """Returns the plain text after the last control token of `markup`."""
+        last = self.vocabulary.pieces(markup)[-1:]
+        return last[0] if last and isinstance(last[0], str) else ""
 
     def _controls(self, *markups: str) -> frozenset[int]:
         pieces = (piece for markup in markups for piece in self.vocabulary.pieces(markup))
         return frozenset(piece for piece in pieces if isinstance(piece, int)) - self.vocabulary.ends
 
     def _tags(self, keyed: Keyed) -> Tags | None:
-        """Markup that holds a control token needs none of this: no raw text can run over it."""
+        """Returns the plain-text tags around values. Markup with a control token has none: no text runs over it."""
         vocabulary, close = self.vocabulary, self.format.close[0]
         parts = (keyed.separator, keyed.before_value, keyed.before_string or "", keyed.after_value)
         if not all(part.strip() and not vocabulary.split_text(part)[1] for part in parts) or not close.strip():

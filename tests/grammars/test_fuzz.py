@@ -68,8 +68,8 @@ def test_the_reader_reads_whatever_the_grammar_allows(name, tokens, effort):
             continue
         # Given a choice of names, a random walk nearly always runs on past them.
         tools = (("f", compiled), ("f2", compiled))[: random.choice([1, 1, 1, 2])]
-        shape = TurnSpec(tools, random.random() < 0.6, 2, None, random.choice([None, "optional"]))
-        grammar = TurnGrammar(shape, syntax)
+        spec = TurnSpec(tools, random.random() < 0.6, 2, None, random.choice([None, "optional"]))
+        grammar = TurnGrammar(spec, syntax)
         reader, matcher, pieces, cut = Reader(grammar), grammar.matcher(), [], True
         for _ in range(400):
             allowed = numpy.flatnonzero(numpy.frombuffer(matcher.compute_logit_bias(), numpy.uint8)).tolist()

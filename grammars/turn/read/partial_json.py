@@ -9,7 +9,7 @@ _LONGEST_ESCAPE = 12
 
 @dataclass
 class OpenString:
-    """An argument's text, which is sure up to the last `margin` bytes: those may be the markup that ends it."""
+    """An argument's text, which is stable up to the last `margin` bytes: those may be the markup that ends it."""
 
     key: str
     at: int
@@ -17,38 +17,40 @@ class OpenString:
     unescape: Callable[[str], str] | None = None
 
 
-class Progress:
-    """For arguments that are written one by one. All that it gives, joined, is the start of the call's JSON."""
+class PartialJson:
+    """The JSON of arguments that are written one by one. Its deltas, joined, are the start of the call's JSON."""
 
     def __init__(self) -> None:
         self.open: OpenString | None = None
-        self._told = 0
-        self._partly = 0
-        """How much has been given of the next member."""
+        self._emitted = 0
+        """The number of members that have been given whole."""
+        self._emitted_of_next = 0
+        """The number of characters that have been given of the next member."""
 
-    def news(self, members: Sequence[Sequence[str]], data: bytearray, end: int) -> str:
-        """`members` holds the readings of each finished argument. `data` has been read up to `end`."""
+    def take_delta(self, members: Sequence[Sequence[str]], data: bytearray, end: int) -> str:
+        """Returns the JSON that has become stable since it was last called.
+
+        `members` holds the readings of each finished argument. `data` has been read up to `end`.
+        """
         pieces = []
-        while self._told < len(members) and len(members[self._told]) == 1:
-            pieces.append((self._lead() + members[self._told][0])[self._partly :])
-            self._told, self._partly = self._told + 1, 0
-        if self.open and self._told == len(members):
-            head = "" if self._partly else f'{self._lead()}{quoted(self.open.key)}: "'
-            pieces.append(head + quoted(_sure(self.open, data, end))[1:-1])
-            self._partly += len(pieces[-1])
+        while self._emitted < len(members) and len(members[self._emitted]) == 1:
+            pieces.append((self._lead() + members[self._emitted][0])[self._emitted_of_next :])
+            self._emitted, self._emitted_of_next = self._emitted + 1, 0
+        if self.open and self._emitted == len(members):
+            head = "" if self._emitted_of_next else f'{self._lead()}{quoted(self.open.key)}: "'
+            pieces.append(head + quoted(_stable_prefix(self.open, data, end))[1:-1])
+            self._emitted_of_next += len(pieces[-1])
         return "".join(pieces)
 
     def _lead(self) -> str:
-        return ", " if self._told else "{"
+        return ", " if self._emitted else "{"
 
 
-def _sure(string: OpenString, data: bytearray, end: int) -> str:
+def _stable_prefix(string: OpenString, data: bytearray, end: int) -> str:
     """Takes the text up to a place that lies in no character, escape or run of spaces."""
     start = string.at
-    end = min(end, len(data) - 1)
-    while end > start and data[end - 1 : end].isspace():
-        end -= 1
-    end -= string.margin
+    unsent = data[start : min(end, len(data) - 1)]
+    end = start + len(unsent.rstrip()) - string.margin
     while end > start and (
         data[end] & 0xC0 == 0x80
         or data[end - 1 : end].isspace()
@@ -61,4 +63,5 @@ def _sure(string: OpenString, data: bytearray, end: int) -> str:
 
 
 def quoted(text: str) -> str:
+    """Returns `text` as a JSON string that keeps its non-ASCII characters."""
     return json.dumps(text, ensure_ascii=False)

@@ -15,16 +15,25 @@ class Unreadable(Exception):
 
 
 class Scanner:
+    """A cursor, `at`, in bytes that grow until they have `ended`."""
+
     def __init__(self, data: bytes = b"", ended: bool = False) -> None:
         self.data = bytearray(data)
         self.at = 0
         self.ended = ended
 
     def peek(self) -> Reading[bytes]:
-        """The next byte, or nothing at the end."""
+        """Returns the next byte, or nothing at the end."""
         while self.at == len(self.data) and not self.ended:
             yield
         return bytes(self.data[self.at : self.at + 1])
+
+    def only_space_follows(self) -> Reading[bool]:
+        """Returns whether all the rest is space, without taking it."""
+        start = self.at
+        yield from self.run(SPACE)
+        end, self.at = self.at, start
+        return end == len(self.data)
 
     def choose(self, options: Collection[bytes]) -> Reading[bytes | None]:
         """Takes the longest of `options` that comes next."""
@@ -39,6 +48,7 @@ class Scanner:
             yield
 
     def expect(self, *options: bytes) -> Reading[bytes]:
+        """Takes the longest of `options` that comes next, and raises `Unreadable` if none does."""
         if (found := (yield from self.choose(options))) is None:
             raise Unreadable
         return found
@@ -75,7 +85,7 @@ class Scanner:
             yield
 
     def _first(self, stops: Collection[bytes], starts: re.Pattern[bytes]) -> tuple[int, bytes | None]:
-        """Where the first of `stops` begins, and the longest there. Without a stop, how far none can begin."""
+        """Returns where the first of `stops` begins, and the longest there. Without one, how far none can begin."""
         data, at = self.data, self.at
         while found := starts.search(data, at):
             at, left = found.start(), len(data) - found.start()
@@ -86,9 +96,9 @@ class Scanner:
             at += 1
         return len(data), None
 
-    def text_until(self, stops: Collection[bytes]) -> Reading[tuple[bytes, bytes]]:
-        """What precedes the first of `stops`, which must come, and that stop."""
+    def text_until(self, stops: Collection[bytes]) -> Reading[tuple[str, bytes]]:
+        """Returns the text before the first of `stops`, which must come, and that stop."""
         text = bytearray()
         if (stop := (yield from self.until(stops, text.extend))) is None:
             raise Unreadable
-        return bytes(text), stop
+        return text.decode(), stop

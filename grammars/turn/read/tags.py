@@ -13,7 +13,7 @@ _KEY = re.compile(f"[^{KEY_ENDS}]*".encode())
 
 
 class TagReader:
-    """For one call. `names` holds every key that the tool lists, and None if it takes others too."""
+    """A reader of one call's tags. `names` holds every key that the tool lists, and None if it takes others too."""
 
     def __init__(self, tags: Tags, close: bytes, names: Collection[str | None]) -> None:
         self.doubt: Doubt | None = None
@@ -28,20 +28,20 @@ class TagReader:
         }
 
     def key(self, scanner: Scanner) -> Reading[tuple[str, str]]:
-        """The next key, and the markup that opens its value as the template has it."""
+        """Returns the next key, and the markup that opens its value as the template has it."""
         if head := (yield from scanner.choose(self._heads)):
             key, opener = self._heads[head]
         else:
-            name, opener = yield from scanner.text_until(self._openers)
-            key = name.decode()
+            key, opener = yield from scanner.text_until(self._openers)
         yield from scanner.choose([self._openers[opener].encode().removeprefix(opener)])
         return key, self._openers[opener]
 
     def closer(self, scanner: Scanner) -> Reading[None]:
+        """Takes the tag that closes a value, if it comes next."""
         yield from scanner.choose([self._tags.closer.encode(), self._tags.closer.lstrip().encode()])
 
     def text(self, scanner: Scanner, key: str, written: Collection[str]) -> Reading[tuple[str, bool]]:
-        """The raw value of `key`, and whether another argument follows it."""
+        """Returns the raw value of `key`, and whether another argument follows it."""
         start, tag = scanner.at, self._tag.encode()
         while (stop := (yield from scanner.until([tag, self._close, *self._controls], len))) == tag:
             after_tag = scanner.at
@@ -68,7 +68,7 @@ class TagReader:
         return self._checked(text.removesuffix(line_end), key)
 
     def _before_close(self, text: str, key: str, stop: bytes | None) -> str:
-        """Without a `stop`, the model ended its turn or its call early."""
+        """Returns the last value of a call. Without a `stop`, the model ended its turn or its call early."""
         close = self._tags.close
         if stop is None or self._tags.close_control:
             last = close.strip() if stop else self._tags.first_closing_tag
@@ -80,14 +80,17 @@ class TagReader:
         return self._checked(text.removesuffix(close.removesuffix(close.lstrip())) if closed is None else closed, key)
 
     def _closed(self, text: str) -> str | None:
-        """`text` without the closer that ends it, if one does."""
+        """Returns `text` without the closer that ends it, if one does."""
         closer = self._tags.closer
         if not (text := text.rstrip()).endswith(closer.strip()):
             return None
         return text.removesuffix(closer if text.endswith(closer) else closer.strip())
 
     def _checked(self, value: str, key: str) -> str:
-        """A closer that matches no tag in the value, with markup after it, may have been meant as the value's end."""
+        """Returns `value`, and notes any doubt about where it ends.
+
+        A closer that matches no tag in the value, with markup after it, may have been meant as the value's end.
+        """
         closer, depth = re.escape(self._tags.closer.strip()), 0
         markup = "|".join(map(re.escape, filter(None, (self._tag, self._tags.first_closing_tag))))
         for found in re.finditer(rf"{closer}(?=(\s*(?:{markup}))?)|{re.escape(self._tag)}", value):
@@ -105,7 +108,10 @@ class TagReader:
         return value
 
     def _odd_closer(self, value: str, key: str) -> Doubt | None:
-        """Models double a closer, or misspell it as in `</parameter1>`. In a value, it would close a tag there."""
+        """Returns a doubt if `value` ends in a closer that closes no tag of its own.
+
+        Models double a closer, or misspell it as in `</parameter1>`.
+        """
         stem = self._tags.closer.strip().removesuffix(">")
         last_line = value.rstrip().rpartition("\n")[2]
         found = re.search(rf"{re.escape(stem)}[\w/-]{{0,30}}>\Z", last_line)

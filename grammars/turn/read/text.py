@@ -15,11 +15,14 @@ _ONLY_A_LANGUAGE = re.compile(rb"\w*\s*")
 
 
 class TextReader:
-    """With `holds`, markup in code waits until the code is closed, since it may yet prove to be a call."""
+    """A reader of prose that skips the markup in code.
+
+    With `holds`, markup in code waits until the code is closed, since it may yet prove to be a call.
+    """
 
     def __init__(self, scanner: Scanner, syntax: ModelSyntax, emit: Callable[[bytes], None], holds: bool) -> None:
         self.held: int | None = None
-        """Where the text starts that has not been emitted."""
+        """The offset of the text that has not been emitted."""
         self._scanner = scanner
         self._syntax = syntax
         self._emit = emit

@@ -28,6 +28,8 @@ _NAMES, _ARGUMENTS = ("name", "tool_name", "tool"), ("arguments", "parameters", 
 
 
 class UnmarkedReader:
+    """A reader of calls of `tools` in any of the spellings above."""
+
     def __init__(self, scanner: Scanner, syntax: ModelSyntax, tools: Collection[str]) -> None:
         format_ = syntax.format
         markers = [*format_.markers, *(closer for _, closer in format_.wrappers if closer)]
@@ -36,10 +38,10 @@ class UnmarkedReader:
         self._tools = tools
         self._values = ValueReader()
         self._is_code = False
-        """In a fence, `f(x=1)` is a program that someone asked for, unless the fence or a bracket says otherwise."""
+        """Whether `f(x=1)` is a program here, as it is in a fence unless the fence or a bracket says otherwise."""
 
     def read(self) -> Reading[list[Call]]:
-        """Raises `Unreadable` unless all the rest of the turn is calls."""
+        """Returns the calls, and raises `Unreadable` unless all the rest of the turn is calls."""
         calls = []
         while start := (yield from self._skip()):
             name, arguments = yield from self._object() if start == b"{" else self._named()
@@ -51,7 +53,7 @@ class UnmarkedReader:
         return calls
 
     def _skip(self) -> Reading[bytes]:
-        """Takes what stands around and between calls, and gives the next byte."""
+        """Takes what stands around and between calls, and returns the next byte."""
         scanner = self._scanner
         while True:
             if b"[" in (yield from scanner.run(_PUNCTUATION)):
@@ -59,10 +61,10 @@ class UnmarkedReader:
             if (found := (yield from scanner.choose(self._around))) is None:
                 return (yield from scanner.peek())
             if found == _FENCE:
-                syntax = (yield from scanner.run(_WORD)).lower()
-                if syntax not in _LANGUAGES:
+                language = (yield from scanner.run(_WORD)).lower()
+                if language not in _LANGUAGES:
                     raise Unreadable
-                self._is_code = not syntax.startswith(b"tool")
+                self._is_code = not language.startswith(b"tool")
 
     def _object(self) -> Reading[Call]:
         scanner, name, arguments = self._scanner, None, None

@@ -18,17 +18,19 @@ _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\x[0-9a-fA-F]{2}|\\U000[0-9a-fA
 _WORDS = {word: word for word in PYTHON_WORDS} | {python: word for word, python in PYTHON_WORDS.items()}
 
 OnString = Callable[[int, Callable[[str], str] | None], None]
-"""Is told where an outermost string starts, and what undoes its escapes."""
+"""A callback that gets the offset at which an outermost string starts, and what undoes its escapes."""
 
 
 class ValueReader:
+    """A reader of values. `quote` is the format's own string delimiter, where it has one."""
+
     def __init__(self, quote: bytes = b"", tolerant: bool = False, on_string: OnString | None = None) -> None:
         self._quote = quote
         self._tolerant = tolerant
         self._on_string = on_string
 
     def member(self, scanner: Scanner, depth: int = 0) -> Reading[str]:
-        """A key's value. Here `2,500` is one value."""
+        """Returns a key's value as JSON. To a `tolerant` reader, `2,500` is one value here."""
         value = yield from self.value(scanner, depth)
         while self._tolerant and value[0] in "+-.0123456789":
             start = scanner.at
@@ -42,6 +44,7 @@ class ValueReader:
         return value
 
     def value(self, scanner: Scanner, depth: int = 0) -> Reading[str]:
+        """Returns the next value as JSON."""
         if depth > _MAX_DEPTH:
             raise Unreadable
         opener = yield from scanner.choose([b"[", b"{", *([self._quote] if self._quote else _QUOTED)])
@@ -53,7 +56,7 @@ class ValueReader:
         if self._on_string and depth == 0 and opener not in (b"[", b"{"):
             self._on_string(scanner.at, None if self._quote else _unescaped)
         if opener == self._quote:
-            return quoted((yield from raw(scanner, opener))[0])
+            return quoted((yield from scanner.text_until([opener]))[0])
         if opener in _QUOTED:
             start = scanner.at
             yield from skip_string(scanner, opener)
@@ -76,7 +79,7 @@ class ValueReader:
 
     def _key(self, scanner: Scanner, depth: int) -> Reading[str]:
         if self._quote:
-            key = quoted((yield from raw(scanner, b":"))[0])
+            key = quoted((yield from scanner.text_until([b":"]))[0])
         else:
             key = yield from self.value(scanner, depth + 1)
             yield from scanner.expect(b":")
@@ -85,16 +88,12 @@ class ValueReader:
 
 
 def skip_string(scanner: Scanner, quote: bytes) -> Reading[None]:
+    """Takes the rest of a string that `quote` has opened."""
     while True:
         yield from scanner.run(_QUOTED[quote])
         if (yield from scanner.expect(quote, b"\\")) == quote:
             return
         yield from scanner.expect((yield from scanner.peek()))
-
-
-def raw(scanner: Scanner, *stops: bytes) -> Reading[tuple[str, bytes]]:
-    text, stop = yield from scanner.text_until(stops)
-    return text.decode(), stop
 
 
 def _unescaped(text: str) -> str:
@@ -103,6 +102,6 @@ def _unescaped(text: str) -> str:
 
 def _unescape(found: re.Match[str]) -> str:
     escape = found[0]
-    return (
-        chr(int(escape[2:], 16)) if escape[1] in "xU" else "'" if escape[1] == "'" else str(json.loads(f'"{escape}"'))
-    )
+    if escape[1] in "xU":
+        return chr(int(escape[2:], 16))
+    return "'" if escape[1] == "'" else str(json.loads(f'"{escape}"'))

@@ -6,7 +6,10 @@ from grammars.vocabulary import Vocabulary
 
 
 class Lexemes:
-    """llguidance's lexer is greedy and never backtracks. So text that runs up to a marker shares a terminal with it."""
+    """A collection of Lark rules and terminals, each named once.
+
+    llguidance's lexer is greedy and never backtracks. So text that runs up to a marker shares a terminal with it.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.rules: dict[str, str] = {}
@@ -14,17 +17,19 @@ class Lexemes:
         self._names: dict[tuple[str, str], str] = {}
 
     def terminal(self, body: str) -> str:
+        """Returns the name of the terminal with this body, which it adds if it is new."""
         return self._named("TEXT", body)
 
     def rule(self, body: str) -> str:
+        """Returns the name of the rule with this body, which it adds if it is new."""
         return self._named("part", body)
 
     def shortest(self, body: str) -> str:
-        """A terminal that ends at its first match."""
+        """Returns the name of a terminal that ends at its first match."""
         return self._named("shortest", self.terminal(body), "[lazy]")
 
     def until(self, text: str | None, markup: str) -> str:
-        """Optional `text`, then `markup`."""
+        """Returns the Lark for optional `text`, then `markup`."""
         if text is None:
             return self.markup(markup)
         lead, rest = self._vocabulary.split_text(markup)
@@ -32,7 +37,10 @@ class Lexemes:
         return f"{head} {self.markup(rest)}"
 
     def markup(self, markup: str, name: str = '""') -> str:
-        """`name` is Lark. It is one terminal with the text around it, and so is never searched for control tokens."""
+        """Returns the Lark for `markup`, with the Lark `name` in the place of a tool's name.
+
+        The name is one terminal with the text around it, and so is never searched for control tokens.
+        """
         written = []
         for piece in self._vocabulary.pieces(markup):
             if isinstance(piece, int):
@@ -51,6 +59,6 @@ class Lexemes:
 
 
 def spelled(text: str, name: str = '""') -> str:
-    """Markup that holds no control token, as part of a terminal."""
+    """Returns the Lark for markup that holds no control token, as part of a terminal."""
     parts = filter(None, ANY_HOLE.split(text))
     return " ".join(name if p == NAME else f"/{HOLES[p]}/" if p in HOLES else lark.literal(p) for p in parts)

@@ -12,7 +12,7 @@ _LINE = r"/[^\n]*/"
 
 
 class ProseWriter:
-    """The text may not start with any of `starts`, which are Lark."""
+    """The Lark rules for prose, which may not start with any of `starts`, which are Lark."""
 
     def __init__(self, lexemes: Lexemes, syntax: ModelSyntax, starts: Sequence[str]) -> None:
         self._lexemes = lexemes
@@ -25,18 +25,18 @@ class ProseWriter:
         self._control = lark.tokens(syntax.quotable) if syntax.quotable else None
         self._tokens = lexemes.rule(f"({some}? {self._control})*") if self._control else ""
         self.anything = f"{self._tokens} {some}?"
-        """Text and markup, in any order."""
+        """The Lark for text and markup, in any order."""
         opened = {code: lexemes.rule(self.before(code.opener)) for code in CODES}
         lexemes.rules["quoting"] = " | ".join(f"{opened[code]} {self._closed(code)}" for code in CODES)
         self._unclosed = " | ".join(f"{opened[code]} {self._open(code)}" for code in CODES)
 
     def before(self, markup: str) -> str:
-        """Any text that leaves no code open, then `markup`."""
+        """Returns the Lark for any text that leaves no code open, then `markup`."""
         until = self._lexemes.until
         return f"({until(self._first, markup)} | quoting {until(self._plain, markup)})"
 
     def whole(self, blank: bool = True) -> str:
-        """Text that may end anywhere. It may be empty or all spaces only with `blank`."""
+        """Returns the rule for text that may end anywhere. It may be empty or all spaces only with `blank`."""
         first = f"{self._first}?" if blank else self._lexemes.terminal(rf"{self._first} & /\s*\S(?s:.*)/")
         return self._lexemes.rule(f"{first} | quoting {self._plain}? | {self._unclosed}")
 

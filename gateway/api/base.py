@@ -1,25 +1,34 @@
 """What the server knows of a wire API."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from fastapi import APIRouter
 from fastapi import Request as HttpRequest
 
+from gateway.api.replying.reply_types import OpenAIModels
 from gateway.errors import GatewayError
-from gateway.service.context import Card
+from gateway.service.context import ModelCard, RequestContext
 from gateway.types import Request
+
+
+def context_of(http: HttpRequest) -> RequestContext:
+    """Returns the context that the gate gave a request. Only a route that needs a key has one."""
+    return cast(RequestContext, http.scope["context"])
 
 
 @dataclass(frozen=True)
 class KeyHeader:
+    """A header in which an API's clients send their key."""
+
     name: str
     scheme: str = ""
     query: str | None = None
     """The parameter of a URL that may hold the key in the header's place."""
 
     def read(self, http: HttpRequest) -> str:
+        """Returns the key that a request sends in this way, or an empty string."""
         value = http.headers.get(self.name, "")
         if self.query and not value and http.scope["query_string"]:
             return http.query_params.get(self.query, "")
@@ -32,12 +41,14 @@ class KeyHeader:
         return " ".join(filter(None, (f"{self.name}:", self.scheme, "KEY")))
 
 
-def _listed(cards: list[dict[str, Any]]) -> dict[str, Any]:
+def _listed(cards: list[Any]) -> OpenAIModels:
     return {"object": "list", "data": cards, "has_more": False}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Api:
+    """The description of a wire API, from which its routes, key header, errors and model list follow."""
+
     name: str
     router: APIRouter
     path: str
@@ -45,10 +56,10 @@ class Api:
     own_header: str | None = None
     """A header that only its clients send. It claims a route that the APIs share, such as the model list."""
     key_header: KeyHeader
-    error_body: Callable[[GatewayError], dict[str, Any]]
-    model_card: Callable[[Card], dict[str, Any]]
-    model_list: Callable[[list[dict[str, Any]]], dict[str, Any]] = _listed
+    error_body: Callable[[GatewayError], Mapping[str, object]]
+    model_card: Callable[[ModelCard], Mapping[str, object]]
+    model_list: Callable[[list[Any]], Mapping[str, object]] = _listed
     recognises: Callable[[dict[str, Any]], bool] = lambda data: False
-    """Whether a request body that came with no route looks like one of its own."""
+    """A test of whether a request body that came with no route looks like one of its own."""
     translate: Callable[[Any], tuple[str, Request]] | None = None
-    """The model that a body names and its neutral request, with nothing looked up in the store. Only chats have it."""
+    """A function from a body to its model's name and its neutral request, which reads no store. Only chats have it."""

@@ -10,10 +10,12 @@ from gateway.errors import GatewayError, Overloaded
 
 log = logging.getLogger(__name__)
 
-KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+"""The error `type` of each status on which OpenAI and Anthropic agree."""
 
 
-def explained(error: Exception) -> GatewayError:
+def as_gateway_error(error: Exception) -> GatewayError:
+    """Returns the error that a client is sent. An unexpected one is logged, and its message is withheld."""
     if isinstance(error, GatewayError):
         return error
     log.error("The request failed", exc_info=error)
@@ -21,6 +23,7 @@ def explained(error: Exception) -> GatewayError:
 
 
 def error_response(api: Api, error: GatewayError) -> Response:
+    """Returns the response for `error` in the API's format, with the headers that its status calls for."""
     response = json_response(api.error_body(error), error.status)
     if error.status in (429, 503):
         response.headers["retry-after"] = str(error.retry_after) if isinstance(error, Overloaded) else "5"

@@ -21,6 +21,7 @@ _EXPOSED += (report.HEADER_PREFIX + name for name in report.NAMES)
 
 
 def create_app(service: Service) -> ASGIApp:
+    """Returns the ASGI application: every route, behind CORS and the gate."""
     app = FastAPI(title="Surecall", openapi_url=None, redirect_slashes=False)
     app.state.service = service
     # Routes are tried in order, so the pages come last.
@@ -34,7 +35,7 @@ def create_app(service: Service) -> ASGIApp:
 
 
 class _Cors:
-    """Starlette's middleware, for the origins that the configuration lists now."""
+    """Starlette's CORS middleware, rebuilt whenever a reload changes the allowed origins."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app

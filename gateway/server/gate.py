@@ -13,8 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway import spans
 from gateway.api import APIS, api_of
-from gateway.api.errors import error_response, explained
-from gateway.api.inspection import Explaining
+from gateway.api.errors import as_gateway_error, error_response
 from gateway.errors import AuditFailed, GatewayError, Revoked, SlowClient, TooLarge, Unauthorized
 from gateway.logs import request_id
 from gateway.server import playground
@@ -24,19 +23,20 @@ from gateway.service.service import Service
 log = logging.getLogger(__name__)
 
 _KEY_HEADERS = tuple(dict.fromkeys(api.key_header for api in APIS))
-"""Each is taken on every route."""
+"""The headers that may hold a key. Each is taken on every route."""
+_HEALTH_PATHS = ("/health", "/health/live", "/health/ready")
 _CLIENT_LEFT = 499
 _SLOWEST_UPLOAD = 16_000
-"""Bytes a second."""
+"""The slowest upload that is waited for, in bytes a second."""
 
 
 def is_open(scope: Scope) -> bool:
-    """These need no key, and are not logged."""
-    return scope["path"] in ("/health", "/health/live", "/health/ready") or _is_page(scope)
+    """Returns whether a request is for a health check or a page. Those need no key, and are not logged."""
+    return scope["path"] in _HEALTH_PATHS or _is_page(scope)
 
 
 def _is_page(scope: Scope) -> bool:
-    """A browser cannot send a key for these, and they tell nothing of the configuration."""
+    """Returns whether a request is for a page. A browser sends no key for one, and it shows no configuration."""
     path = scope["path"]
     is_listed = path in ("/", "/openapi.json", "/docs") or path.startswith((playground.STATIC, "/docs/"))
     return is_listed and scope["method"] in ("GET", "HEAD")
@@ -61,6 +61,8 @@ def _trace(span: Span, scope: Scope, context: RequestContext | None, error: Gate
 
 
 class Gate:
+    """The ASGI middleware that checks a request, gives it its `RequestContext`, and turns an error into a reply."""
+
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service
@@ -68,87 +70,86 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         http = Request(scope, receive)
         with nullcontext(INVALID_SPAN) if is_open(scope) else spans.request(http.method, http.headers) as span:
-            await self._pass(http, span, send)
+            await self._serve(http, span, send)
 
-    async def _pass(self, http: Request, span: Span, send: Send) -> None:
+    async def _serve(self, http: Request, span: Span, send: Send) -> None:
         scope, receive, started, status = http.scope, http.receive, time.monotonic(), _CLIENT_LEFT
-        request_id.set(identifier := f"req_{secrets.token_hex(12)}")
+        identifier = f"req_{secrets.token_hex(12)}"
+        request_id.set(identifier)
         context: RequestContext | None = None
         error: GatewayError | None = None
-        held, settled = AsyncExitStack(), False
+        exit_stack, is_finished = AsyncExitStack(), False
 
-        async def settle() -> None:
-            """Precedes the reply's last byte, so that the client's next request finds its slots free."""
-            nonlocal settled
-            if not settled:
-                settled = True
-                await held.aclose()
+        async def finish_request() -> None:
+            """Releases the request's slots and accounts for it, once.
+
+            It precedes the reply's last byte, so that the client's next request finds its slots free.
+            """
+            nonlocal is_finished
+            if not is_finished:
+                is_finished = True
+                await exit_stack.aclose()
                 failure = error or (context.error if context else None)
                 if not is_open(scope):
                     sent = error.status if error else status
                     _trace(span, scope, context, failure, sent)
                     await self._account(scope, context, failure, sent, time.monotonic() - started)
 
-        async def stamped(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 added = {"x-request-id": identifier, "request-id": identifier} | (context.headers if context else {})
                 message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in added.items())]
             elif not message.get("more_body"):
-                await settle()
-            await send(context.annotated(message) if isinstance(context, Explaining) else message)
+                await finish_request()
+            await send(message)
 
-        async with held:
+        async with exit_stack:
             try:
-                if _is_page(scope):
-                    self._check_source(http)
-                elif not is_open(scope):
-                    context = scope["context"] = self._authenticate(http, held)
-                    context.body = await self._body(http, context)
+                if scope["path"] not in _HEALTH_PATHS:
+                    host, origin = http.headers.get("host", ""), http.headers.get("origin")
+                    self._service.access.check_source(host, origin, scope["scheme"])
+                if not is_open(scope):
+                    context = scope["context"] = self._authenticate(http, exit_stack)
+                    context.body = await self._read_body(http, context)
                     if not self._service.access.still_admits(context.caller):
                         raise Revoked
-                await self._app(scope, receive, stamped)
+                await self._app(scope, receive, send_with_headers)
             except ClientDisconnect:
                 pass
             except Exception as raised:
-                error = explained(raised)
-        await settle()
+                error = as_gateway_error(raised)
+        await finish_request()
         if error and status == _CLIENT_LEFT:
-            await error_response(api_of(http), error)(scope, receive, stamped)
+            await error_response(api_of(http), error)(scope, receive, send_with_headers)
 
-    def _check_source(self, http: Request) -> None:
-        self._service.access.check_source(
-            http.headers.get("host", ""), http.headers.get("origin"), http.scope["scheme"]
-        )
-
-    def _authenticate(self, http: Request, held: AsyncExitStack) -> RequestContext:
-        self._check_source(http)
+    def _authenticate(self, http: Request, exit_stack: AsyncExitStack) -> RequestContext:
         caller = self._service.access.authenticate(header.read(http) for header in _KEY_HEADERS)
         if caller is None:
             raise Unauthorized(f"A valid API key is required, as {' or '.join(f'`{h}`' for h in _KEY_HEADERS)}.")
         deadline = asyncio.get_running_loop().time() + self._service.config.limits.request_seconds
-        kind = Explaining if Explaining.is_asked(http.headers) else RequestContext
-        return kind(self._service, caller, held, deadline)
+        return RequestContext(service=self._service, caller=caller, exit_stack=exit_stack, deadline=deadline)
 
-    async def _body(self, http: Request, context: RequestContext) -> bytes:
+    async def _read_body(self, http: Request, context: RequestContext) -> bytes:
+        """Takes the request's first slots, and returns its body. It refuses a body that is too large or too slow."""
         if http.method != "POST":
             return b""
         key, limits = context.caller.key, self._service.config.limits
-        context.held.enter_context(self._service.slot("key", key.name, 1, key.max_concurrent))
-        context.held.enter_context(self._service.slot("server", "surecall", 1, self._service.most_turns))
+        context.exit_stack.enter_context(self._service.slot("key", key.name, 1, key.max_concurrent))
+        context.exit_stack.enter_context(self._service.slot("server", "surecall", 1, self._service.most_turns))
         too_large = TooLarge(f"The request body is larger than this server's limit of {limits.body_mb} MB.")
         if int(http.headers.get("content-length", 0)) > limits.body_mb * 2**20:
             raise too_large
         body, start = bytearray(), asyncio.get_running_loop().time()
         try:
-            async with asyncio.timeout(limits.client_seconds) as patience:
+            async with asyncio.timeout(limits.client_seconds) as timeout:
                 async for chunk in http.stream():
                     body += chunk
                     if len(body) > limits.body_mb * 2**20:
                         raise too_large
                     earned = min(start + len(body) / _SLOWEST_UPLOAD, asyncio.get_running_loop().time())
-                    patience.reschedule(earned + limits.client_seconds)
+                    timeout.reschedule(earned + limits.client_seconds)
         except TimeoutError:
             raise SlowClient("The request body arrived too slowly.") from None
         return bytes(body)
@@ -156,17 +157,12 @@ class Gate:
     async def _account(
         self, scope: Scope, context: RequestContext | None, error: GatewayError | None, status: int, seconds: float
     ) -> None:
+        """Writes a finished request's log line and metrics, and the audit record of its failure."""
         route, metrics = getattr(scope.get("route"), "path", "-"), self._service.metrics
         key, model = (context.caller.key.name, context.model) if context else ("", "")
-        outcome = f"{status} {error.code}" if error else status
-        fields = {
-            "route": route,
-            "status": status,
-            "code": error and error.code,
-            "seconds": seconds,
-            "key": key,
-            "model": model,
-        }
+        code = error.code if error else None
+        outcome = f"{status} {code}" if error else status
+        fields = {"route": route, "status": status, "code": code, "seconds": seconds, "key": key, "model": model}
         shown = scope["method"], route, outcome, seconds, key or "-", model or "-"
         log.info("%s %s %s in %.2f s, key %s, model %s", *shown, extra={"fields": fields})
         metrics.requests.labels(route, model, key, status).inc()

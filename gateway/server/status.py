@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from gateway.api import api_of
+from gateway.api.base import context_of
 from gateway.api.wire import json_response
-from gateway.service.context import RequestContext
 from gateway.service.service import Service
 
 router = APIRouter()
@@ -16,7 +16,7 @@ router = APIRouter()
 @router.get("/v1/models")
 @router.get("/v1beta/models")
 async def list_models(http: Request) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     cards = [api_of(http).model_card(context.card(config)) for config in context.models()]
     return json_response(api_of(http).model_list(cards))
 
@@ -24,13 +24,13 @@ async def list_models(http: Request) -> Response:
 @router.get("/v1/models/{name:path}")
 @router.get("/v1beta/models/{name:path}")
 async def get_model(http: Request, name: str) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     return json_response(api_of(http).model_card(context.card(context.resolve(name))))
 
 
 @router.get("/health")
 async def health(http: Request) -> Response:
-    """Open to all, so it names no model."""
+    """Returns whether every model is ready. The route is open to all, so it names no model."""
     states = list(http.app.state.service.models.states().values())
     is_ready = all(state == "ready" for state in states)
     return json_response({"ready": is_ready, "models": states}, 200 if is_ready else 503)
@@ -38,19 +38,20 @@ async def health(http: Request) -> Response:
 
 @router.get("/health/live")
 async def live() -> Response:
-    """The process answers."""
+    """Returns a success for as long as the process answers."""
     return json_response({"live": True})
 
 
 @router.get("/health/ready")
 async def ready(http: Request) -> Response:
-    """At least one model is ready."""
+    """Returns whether at least one model is ready."""
     is_ready = "ready" in http.app.state.service.models.states().values()
     return json_response({"ready": is_ready}, 200 if is_ready else 503)
 
 
 @router.get("/metrics")
 async def metrics(http: Request) -> Response:
+    """Returns the metrics. Only an operator's key gets those of other keys."""
     service: Service = http.app.state.service
     service.metrics.tasks.set(len(asyncio.all_tasks()))
     service.metrics.engine_up.clear()
@@ -58,5 +59,5 @@ async def metrics(http: Request) -> Response:
     for name, state in service.models.states().items():
         service.metrics.engine_up.labels(name).set(state == "ready")
         service.metrics.queue.labels(name).set(service.in_flight["model", name])
-    key = http.scope["context"].caller.key
+    key = context_of(http).caller.key
     return Response(service.metrics.text(None if key.operator else key.name), media_type=CONTENT_TYPE_LATEST)

@@ -11,15 +11,16 @@ from gateway.service.access.keys import Caller
 from gateway.service.access.leases import lease
 from gateway.service.models.loading import Served
 from gateway.service.service import Service, at_limit
+from gateway.turn.model import Model
 from gateway.types import Call, End, Event, Repair, Request, Started, Task, Usage
 
 _VERBS = {"chat": "chat", "complete": "complete a text", "embed": "embed", "rerank": "rerank"}
 _STARTED = int(time.time())
 
 
-@dataclass(frozen=True)
-class Card:
-    """What the model list says of a model. Its context is known once it has loaded."""
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    """The entry of a model in the model list. Its context length is known once it has loaded."""
 
     name: str
     created: int
@@ -27,78 +28,91 @@ class Card:
     abilities: list[str]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RequestContext:
-    """One request, from its first byte to its last. `held` releases its slots."""
+    """The state of one request from its first byte to its last: who asks, what it holds, and what it has spent."""
 
     service: Service
     caller: Caller
-    held: AsyncExitStack
+    exit_stack: AsyncExitStack
+    """The stack that releases its slots and charges its tokens. The gate closes it."""
     deadline: float
+    """The time by which it must end, on the event loop's clock."""
     body: bytes = b""
     model: str = ""
     error: GatewayError | None = None
+    """The error that ended a stream whose status had been sent."""
     headers: dict[str, str] = field(default_factory=dict)
+    """The headers that the gate adds to the reply."""
     usage_by_prompt: list[list[Usage]] = field(default_factory=list)
-    """For each prompt, what each of its choices has spent so far."""
+    """The tokens that each choice of each prompt has spent so far."""
     arrived: float = field(default_factory=time.monotonic)
     _has_token: bool = False
 
     async def admit(self, name: str, task: Task, turns: int = 1) -> Served:
+        """Returns the model that `name` stands for, once the key's rights, the slots and the quotas allow the request.
+
+        The request holds a slot for each of its `turns` until `exit_stack` closes, and its tokens are charged then.
+        """
         service, config = self.service, self.resolve(name, task)
         self.model = config.name
         if task not in config.tasks:
             able = ", ".join(other.name for other in self.models() if task in other.tasks)
             others = f"These can: {able}." if able else "No model that you may use can."
             raise Unsupported(f"The model {config.name!r} cannot {_VERBS[task]}. {others}", "model")
-        key, hold = self.caller.key, self.held.enter_context
+        key, hold = self.caller.key, self.exit_stack.enter_context
         hold(service.slot("key", key.name, turns - 1, key.max_concurrent))  # it has had one since its first byte
         hold(service.slot("model", self.model, turns, service.config.limits.queue))
         hold(service.slot("server", "surecall", turns - 1, service.most_turns))
         served = hold(service.models.using(self.model))
         if service.state and key.max_concurrent:
-            granted = await self.held.enter_async_context(lease(service.state, key.name, turns, key.max_concurrent))
-            if not granted:
+            shared_slots = lease(service.state, key.name, turns, key.max_concurrent)
+            if not await self.exit_stack.enter_async_context(shared_slots):
                 raise at_limit("key", key.name, key.max_concurrent)
         await service.quotas.admit(key, self.headers)
-        self.held.push_async_callback(self._charge)
+        self.exit_stack.push_async_callback(self._charge)
         return served
 
     async def _charge(self) -> None:
-        """Also for a request that failed, or whose client left."""
+        """Counts the tokens spent against the key's quota, even if the request failed or its client left."""
         total = Usage.total(self.usage_by_prompt)
         await self.service.quotas.spend(self.caller.key, total.prompt + total.completion)
 
-    async def prepare(self, served: Served, request: Request) -> Request:
-        """`request` as this key may ask it, and as this model can read it."""
-        loaded = self.service.models.loaded
-        seeing = [name for name in loaded if loaded[name].engine.supports_images and self.caller.may_use(name)]
-        return await images.load_images(
-            self.caller.restrict(request), served.engine.supports_images, seeing, self.service.config
-        )
-
-    async def count(self, name: str, request: Request) -> int:
-        served = await self.admit(name, "chat")
+    async def admit_chat(self, name: str, request: Request, turns: int = 1) -> tuple[Served, Model, Request]:
+        """Admits a chat. Returns the model, its chat part, and `request` with the key's limits and its images."""
+        served, loaded = await self.admit(name, "chat", turns), self.service.models.loaded
         assert served.chat
-        return await served.chat.planner.count(await self.prepare(served, request))
+        with_vision = [other for other in loaded if loaded[other].engine.supports_images and self.caller.may_use(other)]
+        request = self.caller.restrict(request)
+        request = await images.load_images(request, served.engine.supports_images, with_vision, self.service.config)
+        return served, served.chat, request
+
+    async def count_tokens(self, name: str, request: Request) -> int:
+        """Returns the number of tokens in the prompt that `request` would give."""
+        _, model, request = await self.admit_chat(name, request)
+        return await model.planner.count(request)
 
     def models(self) -> list[ModelConfig]:
+        """Returns the configured models that the caller may use."""
         return [config for config in self.service.config.models if self.caller.may_use(config.name)]
 
     def resolve(self, name: str, task: Task | None = None) -> ModelConfig:
+        """Returns the model that a name or an alias stands for, if the caller may use it."""
         visible = [config.name for config in self.models()]
         resolved = self.service.models.resolve(name, visible, task)
         if resolved.name not in visible:
             raise Forbidden(f"This API key may not use the model {name!r:.100}.", "model")
         return resolved
 
-    def card(self, config: ModelConfig) -> Card:
+    def card(self, config: ModelConfig) -> ModelCard:
+        """Returns a model's entry in the model list."""
         served = self.service.models.loaded.get(config.name)
         abilities = [*config.tasks, *(["see"] if served and served.engine.supports_images else [])]
-        return Card(config.name, _STARTED, served.context_length if served else config.context_length, abilities)
+        context_length = served.context_length if served else config.context_length
+        return ModelCard(name=config.name, created=_STARTED, context_length=context_length, abilities=abilities)
 
     async def record(self, event: Event) -> None:
-        """Must succeed before `event` is sent."""
+        """Writes `event` to the audit log and the metrics. That must succeed before the event is sent."""
         service, key = self.service, self.caller.key.name
         if isinstance(event, Started) and not self._has_token:
             self._has_token = True

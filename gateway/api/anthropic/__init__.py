@@ -8,30 +8,31 @@ from fastapi import APIRouter, Request, Response
 
 from gateway import types
 from gateway.api import wire
+from gateway.api.anthropic.reply_types import InputTokens
 from gateway.api.anthropic.request import MessagesRequest
 from gateway.api.anthropic.response import MessagesEncoder, error_body, model_card
-from gateway.api.base import Api, KeyHeader
+from gateway.api.base import Api, KeyHeader, context_of
 from gateway.api.replying.chat_response import ChatResponse
-from gateway.service.context import RequestContext
+from gateway.api.replying.event_response import while_wanted
 
 router = APIRouter()
 
 
 @router.post("/v1/messages")
 async def create(http: Request) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     body = await wire.read(MessagesRequest, context.body)
-    return ChatResponse(
-        context, body.model, await wire.offload_if_large(context.body, body.to_request), MessagesEncoder(), body.stream
-    )
+    request = await wire.offload_if_large(context.body, body.to_request)
+    return ChatResponse(context, body.model, request, MessagesEncoder(), body.stream)
 
 
 @router.post("/v1/messages/count_tokens")
 async def count_tokens(http: Request) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     body = await wire.read(MessagesRequest, context.body)
     request = await wire.offload_if_large(context.body, body.to_request)
-    return wire.json_response({"input_tokens": await context.count(body.model, request)})
+    count = await while_wanted(http, context.count_tokens(body.model, request))
+    return wire.json_response(InputTokens(input_tokens=count))
 
 
 def _recognises(data: dict[str, Any]) -> bool:

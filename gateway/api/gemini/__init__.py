@@ -6,11 +6,12 @@ from fastapi import APIRouter, Request, Response
 
 from gateway import types
 from gateway.api import wire
-from gateway.api.base import Api, KeyHeader
+from gateway.api.base import Api, KeyHeader, context_of
+from gateway.api.gemini.reply_types import GeminiModels, TotalTokens
 from gateway.api.gemini.request import CountRequest, GeminiRequest
 from gateway.api.gemini.response import GeminiEncoder, error_body, model_card
 from gateway.api.replying.chat_response import ChatResponse
-from gateway.service.context import RequestContext
+from gateway.api.replying.event_response import while_wanted
 
 router = APIRouter()
 
@@ -28,7 +29,7 @@ async def stream_generate(http: Request, model: str) -> Response:
 
 
 async def _reply(http: Request, model: str, stream: bool) -> ChatResponse:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     body, sse = await wire.read(GeminiRequest, context.body), http.query_params.get("alt") == "sse"
     count = body.generation_config.candidate_count
     request = await wire.offload_if_large(context.body, body.to_request, model)
@@ -41,10 +42,10 @@ async def _reply(http: Request, model: str, stream: bool) -> ChatResponse:
 @router.post("/v1beta/models/{model:path}:countTokens")
 @router.post("/v1/models/{model:path}:countTokens")
 async def count_tokens(http: Request, model: str) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     body = await wire.read(CountRequest, context.body)
     request = await wire.offload_if_large(context.body, body.to_request, model)
-    return wire.json_response({"totalTokens": await context.count(model, request)})
+    return wire.json_response(TotalTokens(totalTokens=await while_wanted(http, context.count_tokens(model, request))))
 
 
 def _translate(data: Any) -> tuple[str, types.Request]:
@@ -61,7 +62,7 @@ API = Api(
     key_header=KeyHeader("x-goog-api-key", query="key"),
     error_body=error_body,
     model_card=model_card,
-    model_list=lambda cards: {"models": cards},
+    model_list=lambda cards: GeminiModels(models=cards),
     recognises=lambda data: "contents" in data,
     translate=_translate,
 )

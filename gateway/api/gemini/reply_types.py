@@ -8,12 +8,14 @@ from gateway.api.replying.reply_types import Noted
 
 
 class TextPart(TypedDict):
+    """A part that holds text, or with `thought` the model's reasoning."""
+
     text: str
     thought: NotRequired[bool]
 
 
 class GeminiCall(TypedDict):
-    """`args` validates against the function's schema."""
+    """A call, whose `args` validate against the function's schema."""
 
     id: str
     name: str
@@ -21,29 +23,41 @@ class GeminiCall(TypedDict):
 
 
 class CallPart(TypedDict):
+    """A part that holds a call."""
+
     functionCall: GeminiCall
 
 
 class ModelContent(TypedDict):
+    """The model's message."""
+
     role: Literal["model"]
     parts: list[TextPart | CallPart]
 
 
 class ScoredToken(TypedDict):
+    """A token and its log probability."""
+
     token: str
     logProbability: float | None
 
 
 class TopTokens(TypedDict):
+    """The likeliest tokens in one place."""
+
     candidates: list[ScoredToken]
 
 
 class LogprobsResult(TypedDict):
+    """The log probabilities of a candidate's text."""
+
     chosenCandidates: list[ScoredToken]
     topCandidates: list[TopTokens]
 
 
 class Candidate(TypedDict):
+    """One of the candidates of a reply, or in a stream its next piece."""
+
     index: int
     content: ModelContent
     logprobsResult: NotRequired[LogprobsResult]
@@ -51,6 +65,8 @@ class Candidate(TypedDict):
 
 
 class UsageMetadata(TypedDict):
+    """The tokens that a request read and wrote."""
+
     promptTokenCount: int
     cachedContentTokenCount: int
     candidatesTokenCount: int
@@ -58,23 +74,29 @@ class UsageMetadata(TypedDict):
     totalTokenCount: int
 
 
-class _Candidates(TypedDict):
+class Candidates(TypedDict):
+    """The fields that a whole reply and a chunk share."""
+
     responseId: str
     modelVersion: str
     candidates: list[Candidate]
 
 
-class GeminiResponse(_Candidates):
+class GeminiResponse(Candidates):
+    """A whole Gemini reply."""
+
     usageMetadata: UsageMetadata
 
 
-class GeminiChunk(_Candidates, Noted):
-    """The last chunk has the turn's calls and its usage."""
+class GeminiChunk(Candidates, Noted):
+    """One chunk of a Gemini stream. The last has the turn's calls and its usage."""
 
     usageMetadata: NotRequired[UsageMetadata]
 
 
 class TotalTokens(TypedDict):
+    """The number of tokens in a request's prompt."""
+
     totalTokens: int
 
 
@@ -82,6 +104,8 @@ ErrorInfo = TypedDict("ErrorInfo", {"@type": str, "reason": str, "domain": Liter
 
 
 class GeminiProblem(TypedDict):
+    """The cause of a failure."""
+
     code: int
     message: str
     status: str
@@ -89,13 +113,17 @@ class GeminiProblem(TypedDict):
 
 
 class GeminiError(Noted):
+    """An error, in Gemini's format."""
+
     error: GeminiProblem
 
 
-Event = GeminiChunk | GeminiError
+GeminiEvent = GeminiChunk | GeminiError
 
 
 class GeminiModel(TypedDict):
+    """A model, in Gemini's format."""
+
     name: str
     displayName: str
     supportedGenerationMethods: list[str]
@@ -105,4 +133,6 @@ class GeminiModel(TypedDict):
 
 
 class GeminiModels(TypedDict):
+    """The list of models, in Gemini's format."""
+
     models: list[GeminiModel]

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from starlette.datastructures import Headers
-
 from gateway.api.replying.event_response import Encoder, EventResponse, StartedChoices, seeded
 from gateway.api.replying.report import HEADER_PREFIX
 from gateway.errors import InvalidRequest
@@ -20,6 +18,8 @@ _SWITCH = {"true": True, "false": False, "on": True, "off": False, "1": True, "0
 
 
 class ChatResponse(EventResponse):
+    """The response to a chat on any API. It plans the prompt once, and runs one turn for each of `n` choices."""
+
     def __init__(
         self, context: RequestContext, model: str, request: Request, encoder: Encoder, stream: bool, n: int = 1
     ) -> None:
@@ -27,16 +27,14 @@ class ChatResponse(EventResponse):
         self._name = model
         self._request = request
 
-    async def _begin(self) -> StartedChoices:
-        headers, served = Headers(scope=self._scope), await self._context.admit(self._name, "chat", self._running)
+    async def _begin(self, headers: Mapping[str, str]) -> StartedChoices:
+        _, model, request = await self._context.admit_chat(self._name, self._request, self._running)
         request = replace(
-            await self._context.prepare(served, self._request),
+            request,
             streamed=self._stream,
             out_of_bounds=_setting(headers, "out-of-bounds", _OUT_OF_BOUNDS),
             stream_arguments=_setting(headers, "stream-arguments", _SWITCH),
         )
-        model = served.chat
-        assert model
         plan = await model.planner.plan(request)
         self._report.leave_out(plan.omissions)
         sampling = request.sampling.over(model.sampling)
@@ -45,8 +43,10 @@ class ChatResponse(EventResponse):
         return StartedChoices([turn.events() for turn in turns], plan.length, sampling)
 
 
-def _setting(headers: Headers, name: str, values: Mapping[str, T]) -> T | None:
-    given = headers.get(name := HEADER_PREFIX + name, "").strip().lower()
+def _setting(headers: Mapping[str, str], name: str, values: Mapping[str, T]) -> T | None:
+    """Returns the value that an `x-surecall-*` header names, or None if the request has no such header."""
+    name = HEADER_PREFIX + name
+    given = headers.get(name, "").strip().lower()
     if given and given not in values:
         first, second, *_ = values
         raise InvalidRequest(f"The header {name} is `{first}` or `{second}`, not {given!r:.40}.", name)

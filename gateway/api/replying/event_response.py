@@ -1,57 +1,69 @@
-"""Sends a reply's events, whole or as a stream, until the client leaves."""
+"""Sends a reply's events, whole or as a stream, and ends a request's work at a disconnect, revocation or deadline."""
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from gateway.api.errors import explained
-from gateway.api.replying.report import ReplyReport, final_event_fields
+from gateway.api.base import context_of
+from gateway.api.errors import as_gateway_error
+from gateway.api.replying.reply_types import Noted
+from gateway.api.replying.report import ReplyReport, repair_comments
 from gateway.api.wire import json_response
 from gateway.errors import GatewayError, Revoked, TimedOut
 from gateway.service.context import RequestContext
 from gateway.types import End, Event, Repair, Sampling, Started
 
 KEEP_ALIVE = 5.0
-"""A stream that was silent through a whole period of this many seconds gets a keep-alive."""
+"""The seconds in a period. A stream that was silent through a whole period gets a keep-alive."""
 
 T = TypeVar("T")
 
+_EVENT_STREAM = "text/event-stream; charset=utf-8"
 _STREAM_HEADERS = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class Encoder(Protocol):
-    """One API's way to write one reply. `choice` numbers the request's turns."""
+    """One API's way to write one reply, as a whole body or as the frames of a stream."""
 
     def opening(self, model: str, prompt_tokens: int, sampling: Sampling) -> Iterable[str]:
-        """Comes first, also where the reply is not streamed."""
+        """Returns a stream's first frames. It is called first also where the reply is not streamed."""
 
     def add(self, choice: int, event: Event) -> Iterable[str]:
-        """Records an event, and gives its stream frames."""
+        """Records an event of the choice with that index, and returns its frames."""
 
-    def whole(self) -> dict[str, Any]: ...
+    def whole(self) -> Mapping[str, object]:
+        """Returns the body of a reply that is not streamed."""
 
-    def keep_alive(self) -> Iterable[str]: ...
+    def keep_alive(self) -> Iterable[str]:
+        """Returns frames that add nothing to the reply, and that restart a client's idle timer."""
 
-    def closing(self, notes: dict[str, object]) -> Iterable[str]:
-        """`notes` are further fields for the last event."""
+    def closing(self, report: Noted) -> Iterable[str]:
+        """Returns the last frames of a stream that succeeded. `report` has further fields for its last event."""
 
-    def failure(self, error: GatewayError, notes: dict[str, object]) -> Iterable[str]: ...
+    def failure(self, error: GatewayError, report: Noted) -> Iterable[str]:
+        """Returns the last frames of a stream that failed after its status was sent."""
 
 
 class StartedChoices(NamedTuple):
+    """The events of each choice of an admitted request, and what the reply's opening says of that request."""
+
     choices: list[AsyncGenerator[Event]]
     prompt_tokens: int
     sampling: Sampling
 
 
 class EventResponse(Response, ABC):
-    """Sends the events of `count` choices. An error before the first byte reaches the gate, and so has its status."""
+    """A response that sends the events of `count` choices, whole or as a stream.
+
+    Each choice has a task that encodes its events and wakes the request's own task, which does all the sending.
+    An error before the first byte reaches the gate, and so has its status. A later one is the stream's last event.
+    """
 
     def __init__(self, context: RequestContext, encoder: Encoder, stream: bool, count: int) -> None:
         super().__init__()
@@ -63,66 +75,45 @@ class EventResponse(Response, ABC):
         self._tasks: list[asyncio.Task[None]] = []
         self._frames: list[str] = []
         self._error: GatewayError | None = None
-        self._started = False
-        self._news = asyncio.Event()
-        self.stream_type = "text/event-stream; charset=utf-8"
+        self._writes = 0
+        self._wake = asyncio.Event()
+        self.stream_type = _EVENT_STREAM
         self.before_end: Callable[[], Awaitable[None]] | None = None
-        """Runs once the encoder has a choice's end, and before that is sent."""
+        """A hook that runs once the encoder has a choice's end, and before that end is sent."""
 
     @abstractmethod
-    async def _begin(self) -> StartedChoices:
-        """Raises for any request that can be refused."""
+    async def _begin(self, headers: Mapping[str, str]) -> StartedChoices:
+        """Admits the request and returns its choices. It raises for any request that can be refused."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._scope = scope
-        self._tasks = [asyncio.create_task(self._send(send)), asyncio.create_task(_disconnect(receive))]
+        http = Request(scope, receive)
         try:
-            with self._context.service.revocable(self._context.caller, self._revoke):
-                await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
-            if self._tasks[0].done():
-                self._tasks[0].result()
-        finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
-
-    def _revoke(self) -> None:
-        self._error = Revoked()
-        self._news.set()
-
-    async def _send(self, send: Send) -> None:
-        try:
-            async with asyncio.timeout_at(self._context.deadline):
-                await self._start()
-                await (self._send_stream(send) if self._stream else self._send_whole(send))
-        except (GatewayError, TimeoutError) as raised:
-            error = raised if isinstance(raised, GatewayError) else _timed_out(self._context)
-            await self._stop_choices()
-            if not (self._stream and self._started):
-                raise error from None
+            await while_wanted(http, self._generate(http.headers, send))
+            if self._stream:
+                await self._end_stream(send, self._encoder.closing(self._report.final_event_fields()))
+            else:
+                await json_response(self._encoder.whole())(scope, receive, send)
+        except GatewayError as error:
+            await self._stop_tasks()  # so that what the choices have spent is known when the gate charges for it
+            if not self._writes:
+                raise
             self._context.error = error
-            await _write(
-                send,
-                [*self._frames, *self._encoder.failure(error, final_event_fields(self._report.texts()))],
-                more=False,
-            )
+            await self._end_stream(send, self._encoder.failure(error, self._report.final_event_fields()))
+        finally:
+            await self._stop_tasks()
 
-    async def _stop_choices(self) -> None:
-        """So that what they have spent is known when the request is settled."""
-        if others := self._tasks[2:]:
-            for task in others:
-                task.cancel()
-            await asyncio.wait(others)
-
-    async def _start(self) -> None:
-        begun = await self._begin()
+    async def _generate(self, headers: Mapping[str, str], send: Send) -> None:
+        """Runs the choices to their ends. Of a stream, it sends all but the last frames."""
+        started = await self._begin(headers)
         self._set_headers()
-        self._frames += self._encoder.opening(self._context.model, begun.prompt_tokens, begun.sampling)
-        self._tasks += (asyncio.create_task(self._run(*numbered)) for numbered in enumerate(begun.choices))
+        self._frames += self._encoder.opening(self._context.model, started.prompt_tokens, started.sampling)
+        for choice, events in enumerate(started.choices):
+            self._tasks.append(asyncio.create_task(self._encode(choice, events, headers), name=f"choice {choice}"))
+        await (self._send_frames(send) if self._stream else self._wait())
 
-    async def _run(self, choice: int, source: AsyncGenerator[Event]) -> None:
+    async def _encode(self, choice: int, events: AsyncGenerator[Event], headers: Mapping[str, str]) -> None:
         try:
-            async with aclosing(source) as events:
+            async with aclosing(events):
                 async for event in events:
                     await self._context.record(event)
                     frames = list(self._encoder.add(choice, event))
@@ -135,85 +126,92 @@ class EventResponse(Response, ABC):
                     elif isinstance(event, Repair):
                         self._report.repairs.append(event)
                         self._set_headers()
+                        if self.stream_type == _EVENT_STREAM:
+                            self._frames += repair_comments(event, headers)
                     if self._stream:
                         self._frames += frames
                     if not self._running or (self._stream and (frames or isinstance(event, Started))):
-                        self._news.set()
+                        self._wake.set()
         except Exception as error:
-            self._error = explained(error)
-            self._news.set()
+            self._error = as_gateway_error(error)
+            self._wake.set()
 
     def _set_headers(self) -> None:
         self._context.headers |= self._report.headers()
 
     async def _wait(self) -> None:
-        await self._news.wait()
-        self._news.clear()
+        """Waits until there is something to send, and raises the error of a choice that failed."""
+        await self._wake.wait()
+        self._wake.clear()
         if self._error:
             raise self._error
 
-    async def _send_whole(self, send: Send) -> None:
-        await self._wait()
-        response = json_response(self._encoder.whole())
-        await send({"type": "http.response.start", "status": 200, "headers": response.raw_headers})
-        await send({"type": "http.response.body", "body": response.body})
-
-    async def _send_stream(self, send: Send) -> None:
-        written = 0
-
-        async def keep_alive() -> None:
-            while True:
-                before = written
-                await asyncio.sleep(KEEP_ALIVE)
-                if written == before and self._running:
-                    self._frames += self._encoder.keep_alive()
-                    self._news.set()
-
-        self._tasks.append(asyncio.create_task(keep_alive()))
+    async def _send_frames(self, send: Send) -> None:
+        self._tasks.append(asyncio.create_task(self._keep_alive(), name="keep-alive"))
         # The status waits for the engine's first word, since the engine too can refuse a request.
         await self._wait()
         headers = [(b"content-type", self.stream_type.encode()), *_STREAM_HEADERS]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-        self._started = True
+        self._writes += 1
         while self._running:
-            frames, self._frames, written = self._frames, [], written + 1
-            await _write(send, frames)
+            body, self._frames = "".join(self._frames).encode(), []
+            self._writes += 1
+            await send({"type": "http.response.body", "body": body, "more_body": True})
             await self._wait()
-        await _write(
-            send, [*self._frames, *self._encoder.closing(final_event_fields(self._report.texts()))], more=False
-        )
+
+    async def _keep_alive(self) -> None:
+        while True:
+            before = self._writes
+            await asyncio.sleep(KEEP_ALIVE)
+            if self._writes == before and self._running:
+                self._frames += self._encoder.keep_alive()
+                self._wake.set()
+
+    async def _end_stream(self, send: Send, last_frames: Iterable[str]) -> None:
+        body = "".join([*self._frames, *last_frames]).encode()
+        await send({"type": "http.response.body", "body": body, "more_body": False})
+
+    async def _stop_tasks(self) -> None:
+        if unfinished := [task for task in self._tasks if not task.done()]:
+            for task in unfinished:
+                task.cancel()
+            await asyncio.wait(unfinished)
 
 
 def seeded(sampling: Sampling, choice: int) -> Sampling:
+    """Returns the sampling settings of one choice. Each gets a seed of its own, so that the choices differ."""
     return sampling if sampling.seed is None else sampling.model_copy(update={"seed": sampling.seed + choice})
 
 
-async def while_wanted(http: Request, work: Coroutine[Any, Any, T]) -> T:
-    """For a reply that has no events. The work ends when the client leaves or loses its key, or at the deadline."""
-    context: RequestContext = http.scope["context"]
-    working, leaving = asyncio.create_task(work), asyncio.create_task(_disconnect(http.receive))
+async def while_wanted(http: Request, work: Awaitable[T]) -> T:
+    """Returns the result of `work`, unless the client disconnects, its key is revoked, or the deadline passes.
+
+    Those cancel the work, and raise `ClientDisconnect`, `Revoked` and `TimedOut`. The first two do so by bringing the
+    deadline forward, so the work needs no task of its own. Every route that works for a client goes through here.
+    """
+    context = context_of(http)
+    cause: Exception | None = None
+
+    def interrupt(error: Exception) -> None:
+        nonlocal cause
+        if not deadline.expired():
+            cause = error
+            deadline.reschedule(0)
+
+    async def watch_client() -> None:
+        await _disconnect(http.receive)
+        interrupt(ClientDisconnect())
+
+    watcher = asyncio.create_task(watch_client(), name="disconnect watcher")
     try:
-        with context.service.revocable(context.caller, working.cancel):
-            async with asyncio.timeout_at(context.deadline):
-                await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        if working.cancelled():
-            raise Revoked
-        return working.result()
+        async with asyncio.timeout_at(context.deadline) as deadline:
+            with context.service.revocable(context.caller, lambda: interrupt(Revoked())):
+                return await work
     except TimeoutError:
-        raise _timed_out(context) from None
+        seconds = context.service.config.limits.request_seconds
+        raise cause or TimedOut(f"The request took more than {seconds:g} s.") from None
     finally:
-        working.cancel()
-        leaving.cancel()
-
-
-def _timed_out(context: RequestContext) -> TimedOut:
-    return TimedOut(f"The request took more than {context.service.config.limits.request_seconds:g} s.")
-
-
-async def _write(send: Send, frames: Iterable[str], more: bool = True) -> None:
-    await send({"type": "http.response.body", "body": "".join(frames).encode(), "more_body": more})
+        watcher.cancel()
 
 
 async def _disconnect(receive: Receive) -> None:

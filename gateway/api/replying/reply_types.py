@@ -1,7 +1,7 @@
 """The parts of replies that several APIs share, as the API reference describes them.
 
-Each API has such a module. The encoders write plain dicts, which cost a stream least, and
-tests/gateway/server/test_reference.py holds what they write to these shapes.
+Each API has such a module. mypy holds the encoders to these types, which are plain dicts at run time, and
+tests/gateway/server/test_reference.py holds the replies to them. A class's name and docstring appear in the reference.
 """
 
 from typing import Literal, NotRequired
@@ -17,10 +17,14 @@ class Notes(TypedDict, total=False):
 
 
 class Noted(TypedDict):
+    """An event that may end a stream, and then holds what was omitted or repaired."""
+
     surecall: NotRequired[Notes]
 
 
 class OpenAIProblem(TypedDict):
+    """The cause of a failure, and the field of the request that it concerns."""
+
     message: str
     type: str
     param: str | None
@@ -28,10 +32,14 @@ class OpenAIProblem(TypedDict):
 
 
 class OpenAIError(Noted):
+    """An error, in OpenAI's format."""
+
     error: OpenAIProblem
 
 
 class OpenAIModel(TypedDict):
+    """A model, in OpenAI's format."""
+
     id: str
     object: Literal["model"]
     created: int
@@ -41,30 +49,42 @@ class OpenAIModel(TypedDict):
 
 
 class OpenAIModels(TypedDict):
+    """The list of models, in OpenAI's format."""
+
     object: Literal["list"]
     data: list[OpenAIModel]
     has_more: bool
 
 
 class Alternative(TypedDict):
+    """A token and its log probability."""
+
     token: str
     logprob: float | None
     bytes: list[int]
 
 
 class Logprob(Alternative):
+    """A generated token, with the likeliest tokens in its place."""
+
     top_logprobs: list[Alternative]
 
 
 class PromptDetails(TypedDict):
+    """The part of the prompt that came from the prefix cache."""
+
     cached_tokens: int
 
 
 class CompletionDetails(TypedDict):
+    """The part of the output that was reasoning."""
+
     reasoning_tokens: int
 
 
 class CompletionUsage(TypedDict):
+    """The tokens that a request read and wrote."""
+
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int

@@ -26,12 +26,13 @@ _HEADERS = {"content-security-policy": _POLICY, "x-content-type-options": "nosni
 
 
 def router_for(described: Sequence[APIRouter]) -> APIRouter:
+    """Returns the router that serves the reference of the `described` routers."""
     router, building = APIRouter(include_in_schema=False), asyncio.Lock()
     document = b""
 
     @router.get("/openapi.json")
     async def openapi() -> Response:
-        """It is built for its first reader, so that no start waits for it, and in a thread, so that no stream does."""
+        """Returns the document. It is built on first use and in a thread, so that no start or stream waits for it."""
         nonlocal document
         async with building:
             document = document or await asyncio.to_thread(lambda: json.dumps(describe(described)).encode())

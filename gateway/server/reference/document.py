@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import metadata
-from typing import Any
+from typing import Any, get_type_hints
 
 from fastapi import APIRouter
 from fastapi.routing import APIRoute
@@ -12,11 +12,12 @@ from fastapi.routing import APIRoute
 from gateway.api import APIS
 from gateway.errors import GatewayError
 from gateway.server.gate import is_open
-from gateway.server.reference import headers, schemas
-from gateway.server.reference.operations import ERRORS, OPERATIONS, Operation
+from gateway.server.reference import examples, headers, schemas
+from gateway.server.reference.operations import OPERATIONS, Operation
 
 Json = dict[str, Any]
 
+_ERROR_TYPES = {api.name: get_type_hints(api.error_body)["return"] for api in APIS}
 _ABOUT = """
 
 Every route takes the key in any of the ways under **Authorize**. A gateway that has no keys needs none.
@@ -28,11 +29,14 @@ The schema under `text/event-stream` is that of each event's `data`."""
 
 
 def describe(routers: Sequence[APIRouter]) -> Json:
-    """A route that `OPERATIONS` does not list is left out. A test allows that only for pages and their files."""
+    """Returns the OpenAPI document of `routers`.
+
+    A route that `OPERATIONS` does not list is left out. A test allows that only for pages and their files.
+    """
     served = [route for router in routers for route in router.routes if isinstance(route, APIRoute)]
     routes = [route for endpoint in OPERATIONS for route in served if route.endpoint is endpoint]
     used = [type_ for one in OPERATIONS.values() for type_ in (one.request, one.reply, one.event) if type_]
-    by_type, components = schemas.of_types([*used, *ERRORS.values()])
+    by_type, components = schemas.of_types([*used, *_ERROR_TYPES.values()])
     paths: defaultdict[str, Json] = defaultdict(dict)
     for route in routes:
         for method in route.methods or ():
@@ -63,7 +67,8 @@ def _operation(route: APIRoute, method: str, by_type: Mapping[Any, Json]) -> Jso
         "responses": _replies(operation, by_type),
     }
     if operation.request:
-        body = {"schema": by_type[operation.request], "example": operation.example}
+        example = operation.example or examples.BY_MODEL[operation.request.__name__]
+        body = {"schema": by_type[operation.request], "example": example}
         described["requestBody"] = {"required": True, "content": {"application/json": body}}
     if is_open({"path": route.path, "method": method}):
         described["security"] = []
@@ -82,12 +87,12 @@ def _replies(operation: Operation, by_type: Mapping[Any, Json]) -> Json:
 
 
 def _errors(path: str, operation: Operation, by_type: Mapping[Any, Json]) -> Json:
-    """On a route that no API claims, an error has the shape of the client's API."""
+    """Returns a route's error responses. Where no API claims the route, they follow the client's API."""
     owners = [api for api in APIS if re.match(api.path, path)][:1] or APIS
-    shapes = [by_type[type_] for type_ in dict.fromkeys(ERRORS[api.error_body] for api in owners)]
+    bodies = [by_type[type_] for type_ in dict.fromkeys(_ERROR_TYPES[api.name] for api in owners)]
     reply = {
         "headers": _references([*headers.IDS, *headers.RETRY, *operation.reply_headers]),
-        "content": {"application/json": {"schema": {"anyOf": shapes} if shapes[1:] else shapes[0]}},
+        "content": {"application/json": {"schema": {"anyOf": bodies} if len(bodies) > 1 else bodies[0]}},
     }
     return {
         "4XX": {"description": f"The request is refused.\n\n{_codes(range(400, 500))}", **reply},

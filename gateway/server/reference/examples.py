@@ -3,30 +3,38 @@
 _ASK = "What is the weather in Paris?"
 _TOOL = {"name": "get_weather", "description": "Get the current weather in a city."}
 _MESSAGES = [{"role": "user", "content": _ASK}]
-
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-CHAT = {
-    "model": "gpt-4o",
-    "messages": _MESSAGES,
-    "tools": [{"type": "function", "function": _TOOL | {"parameters": SCHEMA}}],
-}
-RESPONSES = {"model": "gpt-4o", "input": _ASK, "tools": [{"type": "function", **_TOOL, "parameters": SCHEMA}]}
-MESSAGES = {
-    "model": "claude-sonnet-4-5",
-    "max_tokens": 256,
-    "messages": _MESSAGES,
-    "tools": [_TOOL | {"input_schema": SCHEMA}],
-}
-GEMINI = {
+_GEMINI = {
     "contents": [{"role": "user", "parts": [{"text": _ASK}]}],
     "tools": [{"functionDeclarations": [_TOOL | {"parametersJsonSchema": SCHEMA}]}],
 }
-COMPLETION = {"model": "gpt-4o", "prompt": "The capital of France is", "max_tokens": 16}
 
-# The default configuration has no model for these two.
-EMBEDDING = {"model": "sentence-transformers/all-MiniLM-L6-v2", "input": [_ASK]}
-RERANK = {
-    "model": "cross-encoder/ms-marco-MiniLM-L6-v2",
-    "query": _ASK,
-    "documents": ["It is raining in Paris.", "Bread needs yeast."],
+BY_MODEL = {
+    "ChatRequest": {
+        "model": "gpt-4o",
+        "messages": _MESSAGES,
+        "tools": [{"type": "function", "function": _TOOL | {"parameters": SCHEMA}}],
+    },
+    "ResponsesRequest": {
+        "model": "gpt-4o",
+        "input": _ASK,
+        "tools": [{"type": "function", **_TOOL, "parameters": SCHEMA}],
+    },
+    "MessagesRequest": {
+        "model": "claude-sonnet-4-5",
+        "max_tokens": 256,
+        "messages": _MESSAGES,
+        "tools": [_TOOL | {"input_schema": SCHEMA}],
+    },
+    "GeminiRequest": _GEMINI,
+    "CountRequest": _GEMINI,
+    "CompletionRequest": {"model": "gpt-4o", "prompt": "The capital of France is", "max_tokens": 16},
+    # The default configuration has no model for these two.
+    "EmbeddingRequest": {"model": "sentence-transformers/all-MiniLM-L6-v2", "input": [_ASK]},
+    "RerankRequest": {
+        "model": "cross-encoder/ms-marco-MiniLM-L6-v2",
+        "query": _ASK,
+        "documents": ["It is raining in Paris.", "Bread needs yeast."],
+    },
 }
+"""The example of a body, by the name of the pydantic model that parses it."""

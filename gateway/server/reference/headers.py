@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from gateway.api.inspection import EXPLAIN_HEADER
-from gateway.api.replying.report import HEADER_PREFIX
+from gateway.api.replying.report import EXPLAIN_HEADER, HEADER_PREFIX
 from gateway.service.access import quotas
 
 
@@ -11,7 +10,7 @@ def _header(about: str) -> dict[str, Any]:
     return {"description": about, "schema": {"type": "string"}}
 
 
-def _setting(name: str, about: str, *values: str) -> dict[str, Any]:
+def _setting(name: str, about: str, values: tuple[str, str] = ("true", "false")) -> dict[str, Any]:
     schema = {"type": "string", "enum": list(values)}
     return {"name": name, "in": "header", "description": about, "schema": schema}
 
@@ -20,21 +19,13 @@ TURN_SETTINGS = (
     _setting(
         HEADER_PREFIX + "out-of-bounds",
         "Whether a repair may replace a value that the schema forbids. It overrides the model's `out_of_bounds`.",
-        "refuse",
-        "coerce",
+        ("refuse", "coerce"),
     ),
     _setting(
         HEADER_PREFIX + "stream-arguments",
         "Whether a stream has a call's arguments as they are written. It overrides the model's `stream_arguments`.",
-        "true",
-        "false",
     ),
-    _setting(
-        EXPLAIN_HEADER,
-        "Whether an event stream tells of each repair in full, in a comment: `: repair {...}`.",
-        "true",
-        "false",
-    ),
+    _setting(EXPLAIN_HEADER, "Whether an event stream tells of each repair in full, in a comment: `: repair {...}`."),
 )
 
 IDS = {

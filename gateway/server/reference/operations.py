@@ -1,27 +1,28 @@
 """What each route reads and answers. Routes read their bodies by hand, so their signatures do not tell."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
 from gateway.api import anthropic, gemini
-from gateway.api.anthropic import reply_types as message_shapes
+from gateway.api.anthropic import reply_types as anthropic_types
 from gateway.api.anthropic.request import MessagesRequest
-from gateway.api.gemini import reply_types as gemini_shapes
+from gateway.api.gemini import reply_types as gemini_types
 from gateway.api.gemini.request import CountRequest, GeminiRequest
 from gateway.api.inspection import Inspection
 from gateway.api.openai import chat, completions, pooling, responses
-from gateway.api.openai.chat import reply_types as chat_shapes
+from gateway.api.openai.chat.reply_types import ChatCompletion, ChatEvent
 from gateway.api.openai.chat.request import ChatRequest
-from gateway.api.openai.completions import reply_types as completion_shapes
+from gateway.api.openai.completions.reply_types import TextCompletion, TextEvent
 from gateway.api.openai.completions.request import CompletionRequest
-from gateway.api.openai.pooling import reply_types as pooling_shapes
+from gateway.api.openai.pooling.reply_types import Embeddings, Ranking
 from gateway.api.openai.pooling.request import EmbeddingRequest, RerankRequest
-from gateway.api.openai.responses import reply_types as response_shapes
+from gateway.api.openai.responses.reply_types import Compacted, Deleted, Response, ResponsesEvent
 from gateway.api.openai.responses.request import ResponsesRequest
-from gateway.api.replying import reply_types
+from gateway.api.replying.reply_types import OpenAIModel, OpenAIModels
 from gateway.server import playground, status
 from gateway.server.playground.pasted import Reading
 from gateway.server.reference import examples, headers
@@ -29,41 +30,48 @@ from gateway.server.reference import examples, headers
 
 @dataclass(frozen=True)
 class Operation:
+    """The entry of one route in the API reference."""
+
     tag: str
     summary: str
+    _: KW_ONLY
     reply: Any
     """The type of its JSON. `str` stands for plain text."""
     request: Any = None
     """The model that parses its body."""
-    example: Mapping[str, Any] | None = None
+    example: object = None
+    """The example of a body that no model parses. Those of the others are in `examples.BY_MODEL`."""
     event: Any = None
     """The type of each event's data, if it can stream."""
     about: str = ""
     parameters: Sequence[Mapping[str, Any]] = ()
-    """Those beside the path's own."""
+    """The parameters beside those in the path."""
     reply_headers: Mapping[str, Any] = field(default_factory=dict)
     unready: bool = False
-    """It gives the same reply with a 503, while models are not ready."""
+    """Whether it gives the same reply with a 503 while models are not ready."""
 
 
 State = Literal["loading", "ready", "down"]
 
 
 class Live(TypedDict):
+    """A sign that the process answers."""
+
     live: bool
 
 
 class Ready(TypedDict):
+    """A statement of whether the gateway is ready."""
+
     ready: bool
 
 
 class Health(Ready):
+    """The state of each model, and whether all are ready."""
+
     models: list[State]
 
 
-_NOTED = headers.REPAIRS | headers.OMITTED | headers.QUOTAS
-_TURN: dict[str, Any] = {"parameters": headers.TURN_SETTINGS, "reply_headers": _NOTED}
-_POOLED = headers.OMITTED | headers.QUOTAS
 _ALT = {
     "name": "alt",
     "in": "query",
@@ -75,138 +83,93 @@ _BY_CLIENT = (
     "and otherwise OpenAI's."
 )
 
+_REPORTED = headers.REPAIRS | headers.OMITTED | headers.QUOTAS
+_turn = partial(Operation, parameters=headers.TURN_SETTINGS, reply_headers=_REPORTED)
+_metered = partial(Operation, reply_headers=headers.QUOTAS)
+_pooled = partial(Operation, "Retrieval", reply_headers=headers.OMITTED | headers.QUOTAS)
+
 OPERATIONS: dict[Callable[..., Any], Operation] = {
-    chat.create: Operation(
-        "OpenAI",
-        "Create a chat completion",
-        chat_shapes.ChatCompletion,
-        ChatRequest,
-        examples.CHAT,
-        chat_shapes.Event,
-        **_TURN,
+    chat.create: _turn(
+        "OpenAI", "Create a chat completion", request=ChatRequest, reply=ChatCompletion, event=ChatEvent
     ),
-    responses.create: Operation(
-        "OpenAI",
-        "Create a response",
-        response_shapes.Response,
-        ResponsesRequest,
-        examples.RESPONSES,
-        response_shapes.Event,
-        **_TURN,
+    responses.create: _turn(
+        "OpenAI", "Create a response", request=ResponsesRequest, reply=Response, event=ResponsesEvent
     ),
-    responses.compact: Operation(
-        "OpenAI", "Summarize a conversation", response_shapes.Compacted, ResponsesRequest, examples.RESPONSES, **_TURN
+    responses.compact: _turn("OpenAI", "Summarize a conversation", request=ResponsesRequest, reply=Compacted),
+    responses.retrieve: Operation("OpenAI", "Get a stored response", reply=Response),
+    responses.delete: Operation("OpenAI", "Delete a stored response", reply=Deleted),
+    completions.create: _metered(
+        "OpenAI", "Continue a text", request=CompletionRequest, reply=TextCompletion, event=TextEvent
     ),
-    responses.retrieve: Operation("OpenAI", "Get a stored response", response_shapes.Response),
-    responses.delete: Operation("OpenAI", "Delete a stored response", response_shapes.Deleted),
-    completions.create: Operation(
-        "OpenAI",
-        "Continue a text",
-        completion_shapes.TextCompletion,
-        CompletionRequest,
-        examples.COMPLETION,
-        completion_shapes.Event,
-        reply_headers=headers.QUOTAS,
-    ),
-    anthropic.create: Operation(
+    anthropic.create: _turn(
         "Anthropic",
         "Create a message",
-        message_shapes.AnthropicMessage,
-        MessagesRequest,
-        examples.MESSAGES,
-        message_shapes.Event,
-        **_TURN,
+        request=MessagesRequest,
+        reply=anthropic_types.AnthropicMessage,
+        event=anthropic_types.AnthropicEvent,
     ),
-    anthropic.count_tokens: Operation(
-        "Anthropic",
-        "Count a request's tokens",
-        message_shapes.InputTokens,
-        MessagesRequest,
-        examples.MESSAGES,
-        reply_headers=headers.QUOTAS,
+    anthropic.count_tokens: _metered(
+        "Anthropic", "Count a request's tokens", request=MessagesRequest, reply=anthropic_types.InputTokens
     ),
-    gemini.generate: Operation(
-        "Gemini", "Generate content", gemini_shapes.GeminiResponse, GeminiRequest, examples.GEMINI, **_TURN
-    ),
-    gemini.stream_generate: Operation(
+    gemini.generate: _turn("Gemini", "Generate content", request=GeminiRequest, reply=gemini_types.GeminiResponse),
+    gemini.stream_generate: _turn(
         "Gemini",
         "Generate content as a stream",
-        list[gemini_shapes.Event],
-        GeminiRequest,
-        examples.GEMINI,
-        gemini_shapes.Event,
+        request=GeminiRequest,
+        reply=list[gemini_types.GeminiEvent],
+        event=gemini_types.GeminiEvent,
         parameters=(_ALT, *headers.TURN_SETTINGS),
-        reply_headers=_NOTED,
     ),
-    gemini.count_tokens: Operation(
+    gemini.count_tokens: _metered(
         "Gemini",
         "Count a request's tokens",
-        gemini_shapes.TotalTokens,
-        CountRequest,
-        examples.GEMINI,
+        request=CountRequest,
+        reply=gemini_types.TotalTokens,
         about="The request may also stand inside `generateContentRequest`.",
-        reply_headers=headers.QUOTAS,
     ),
-    pooling.embed: Operation(
-        "Retrieval",
-        "Embed texts",
-        pooling_shapes.Embeddings,
-        EmbeddingRequest,
-        examples.EMBEDDING,
-        about="It needs a model with `task: embed`.",
-        reply_headers=_POOLED,
+    pooling.embed: _pooled(
+        "Embed texts", request=EmbeddingRequest, reply=Embeddings, about="It needs a model with `task: embed`."
     ),
-    pooling.rerank: Operation(
-        "Retrieval",
+    pooling.rerank: _pooled(
         "Rank documents for a query",
-        pooling_shapes.Ranking,
-        RerankRequest,
-        examples.RERANK,
+        request=RerankRequest,
+        reply=Ranking,
         about="It needs a model with `task: rerank`.",
-        reply_headers=_POOLED,
     ),
     status.list_models: Operation(
         "Models",
         "List the models that this key may use",
-        reply_types.OpenAIModels | message_shapes.AnthropicModels | gemini_shapes.GeminiModels,
+        reply=OpenAIModels | anthropic_types.AnthropicModels | gemini_types.GeminiModels,
         about=_BY_CLIENT,
     ),
     status.get_model: Operation(
         "Models",
         "Get a model by its name or an alias",
-        reply_types.OpenAIModel | message_shapes.AnthropicModel | gemini_shapes.GeminiModel,
+        reply=OpenAIModel | anthropic_types.AnthropicModel | gemini_types.GeminiModel,
         about=_BY_CLIENT,
     ),
-    status.health: Operation("Operations", "Whether every model is ready", Health, unready=True),
-    status.ready: Operation("Operations", "Whether any model is ready", Ready, unready=True),
-    status.live: Operation("Operations", "Whether the process answers", Live),
-    status.metrics: Operation("Operations", "Metrics in Prometheus's format", str),
-    playground.states: Operation("Playground", "The state of each model that this key may use", dict[str, State]),
-    playground.inspect: Operation(
-        "Playground",
-        "Show the prompt and the grammar that a request gives",
-        Inspection,
-        ChatRequest,
-        examples.CHAT,
-        reply_headers=headers.QUOTAS,
+    status.health: Operation("Operations", "Whether every model is ready", reply=Health, unready=True),
+    status.ready: Operation("Operations", "Whether any model is ready", reply=Ready, unready=True),
+    status.live: Operation("Operations", "Whether the process answers", reply=Live),
+    status.metrics: Operation("Operations", "Metrics in Prometheus's format", reply=str),
+    playground.states: Operation("Playground", "The state of each model that this key may use", reply=dict[str, State]),
+    playground.inspect: _metered(
+        "Playground", "Show the prompt and the grammar that a request gives", request=ChatRequest, reply=Inspection
     ),
     playground.tools: Operation(
         "Playground",
         "Read tools, and locate their problems",
-        Reading,
-        Any,
-        examples.CHAT,
+        request=Any,
+        reply=Reading,
+        example=examples.BY_MODEL["ChatRequest"],
         about="It takes a tool, a list of tools, an MCP `tools/list` result or a whole request, in any API's shape.",
     ),
     playground.answer_schema: Operation(
-        "Playground", "Locate the problems of an answer's JSON Schema", Reading, Any, examples.SCHEMA
+        "Playground",
+        "Locate the problems of an answer's JSON Schema",
+        request=Any,
+        reply=Reading,
+        example=examples.SCHEMA,
     ),
 }
-"""By the function that serves the route, in the order of the page."""
-
-ERRORS: dict[Callable[..., Any], Any] = {
-    chat.API.error_body: reply_types.OpenAIError,
-    anthropic.API.error_body: message_shapes.AnthropicError,
-    gemini.API.error_body: gemini_shapes.GeminiError,
-}
-"""By the function that writes the error."""
+"""The description of each route, by the function that serves it, in the order of the page."""

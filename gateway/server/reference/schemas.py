@@ -22,15 +22,17 @@ _ANSWER_FIELDS: dict[type[Options], dict[str, Any]] = {
         }
     },
 }
-"""`answers.py` reads these without a model, since clients wrap a schema in so many ways."""
+"""The fields that `parsing/response_format.py` reads without a model, since clients wrap a schema in many ways."""
 
 
 class _Generator(GenerateJsonSchema):
+    """pydantic's schema generator, with shorter names and with the fields that are read outside a model."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def normalize_name(self, name: str) -> str:
-        """Where two classes share a name, pydantic puts their modules before it."""
+        """Returns a component's name. Where two classes share one, pydantic puts their modules before it."""
         return super().normalize_name(name).removeprefix("gateway__api__").replace("__", ".")
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
@@ -48,13 +50,13 @@ class _Generator(GenerateJsonSchema):
 
 
 def _sampling() -> dict[str, Any]:
-    """`Options` parses these from its unknown fields. Their defaults are each model's own, so none is stated."""
+    """Returns the sampling fields, which `Options` parses from its unknown ones. Each model has its own defaults."""
     properties = Sampling.model_json_schema(schema_generator=_Generator)["properties"]
     return {name: {key: schema[key] for key in schema if key != "default"} for name, schema in properties.items()}
 
 
 def of_types(types: Iterable[Any]) -> tuple[dict[Any, JsonSchemaValue], dict[str, JsonSchemaValue]]:
-    """The schema of each type, and the components that those refer to."""
+    """Returns the schema of each type, and the components that those refer to."""
     schemas, shared = TypeAdapter.json_schemas(
         [(type_, "validation", TypeAdapter(type_)) for type_ in dict.fromkeys(types)],
         ref_template="#/components/schemas/{model}",

@@ -162,7 +162,7 @@ def test_the_headers_that_are_described_are_read(model, description, send, api):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    ("api", "tools", "said"),
+    ("api", "tools", "written"),
     [
         ("chat", {"functions": [FAN["function"]]}, call("set_fan", speed=1)),
         ("chat", {"tools": [{"type": "custom", "name": "run"}]}, call("run", input="ls")),
@@ -181,8 +181,8 @@ def test_the_headers_that_are_described_are_read(model, description, send, api):
         ),
     ],
 )
-def test_other_kinds_of_call_are_as_described(model, send, api, tools, said, stream):
-    model.say(said)
+def test_other_kinds_of_call_are_as_described(model, send, api, tools, written, stream):
+    model.say(written)
     reply = send(wire.PATHS[api], wire.body(api, stream=stream) | tools)
     assert re.search(r'"(call_id|tool_calls|function_call)":', reply.text)
 

@@ -6,19 +6,18 @@ from fastapi import APIRouter, Request, Response
 
 from gateway import types
 from gateway.api import wire
-from gateway.api.base import Api
-from gateway.api.openai import common
+from gateway.api.base import context_of
 from gateway.api.openai.chat.request import ChatRequest
 from gateway.api.openai.chat.response import ChatEncoder
+from gateway.api.openai.common import openai_api
 from gateway.api.replying.chat_response import ChatResponse
-from gateway.service.context import RequestContext
 
 router = APIRouter()
 
 
 @router.post("/v1/chat/completions")
 async def create(http: Request) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     body = await wire.read(ChatRequest, context.body)
     request = await wire.offload_if_large(context.body, body.to_request)
     return ChatResponse(context, body.model, request, ChatEncoder(body, request.tools), body.stream, body.n)
@@ -29,13 +28,6 @@ def _translate(data: Any) -> tuple[str, types.Request]:
     return body.model, body.to_request()
 
 
-API = Api(
-    name="chat",
-    router=router,
-    path="/v1/chat",
-    key_header=common.KEY_HEADER,
-    error_body=common.error_body,
-    model_card=common.model_card,
-    recognises=lambda data: "messages" in data,
-    translate=_translate,
+API = openai_api(
+    name="chat", router=router, path="/v1/chat", recognises=lambda data: "messages" in data, translate=_translate
 )

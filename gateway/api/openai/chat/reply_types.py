@@ -10,30 +10,38 @@ Finish = Literal["stop", "length", "tool_calls", "function_call"]
 
 
 class CalledFunction(TypedDict):
-    """`arguments` is JSON text that validates against the tool's schema."""
+    """A function's name and its `arguments`, which are JSON text that validates against the tool's schema."""
 
     name: str
     arguments: str
 
 
 class CalledCustom(TypedDict):
+    """A custom tool's name and its input."""
+
     name: str
     input: str
 
 
 class ChatFunctionCall(TypedDict):
+    """A call of a function."""
+
     id: str
     type: Literal["function"]
     function: CalledFunction
 
 
 class ChatCustomCall(TypedDict):
+    """A call of a custom tool."""
+
     id: str
     type: Literal["custom"]
     custom: CalledCustom
 
 
 class ChatMessage(TypedDict):
+    """The assistant's message."""
+
     role: Literal["assistant"]
     content: str | None
     refusal: None
@@ -43,11 +51,15 @@ class ChatMessage(TypedDict):
 
 
 class ChatLogprobs(TypedDict):
+    """The log probabilities of a message's text."""
+
     content: list[Logprob]
     refusal: None
 
 
 class ChatChoice(TypedDict):
+    """One of the `n` choices of a reply."""
+
     index: int
     message: ChatMessage
     logprobs: ChatLogprobs | None
@@ -55,18 +67,24 @@ class ChatChoice(TypedDict):
 
 
 class _Head(TypedDict):
+    """The fields that a whole reply and a chunk share."""
+
     id: str
     created: int
     model: str
 
 
 class ChatCompletion(_Head):
+    """A whole Chat Completions reply."""
+
     object: Literal["chat.completion"]
     choices: list[ChatChoice]
     usage: CompletionUsage
 
 
 class FunctionDelta(TypedDict):
+    """The next piece of a function's call."""
+
     name: NotRequired[str]
     arguments: str
 
@@ -82,6 +100,8 @@ class CallDelta(TypedDict):
 
 
 class ChatDelta(TypedDict, total=False):
+    """The next piece of the assistant's message."""
+
     role: Literal["assistant"]
     content: str | None
     reasoning_content: str
@@ -90,6 +110,8 @@ class ChatDelta(TypedDict, total=False):
 
 
 class ChunkChoice(TypedDict):
+    """The next piece of one choice."""
+
     index: int
     delta: ChatDelta
     logprobs: ChatLogprobs | None
@@ -97,11 +119,11 @@ class ChunkChoice(TypedDict):
 
 
 class ChatChunk(_Head, Noted):
-    """A stream that succeeds ends with `data: [DONE]`."""
+    """One event of a Chat Completions stream. A stream that succeeds ends with `data: [DONE]`."""
 
     object: Literal["chat.completion.chunk"]
     choices: list[ChunkChoice]
     usage: NotRequired[CompletionUsage | None]
 
 
-Event = ChatChunk | OpenAIError
+ChatEvent = ChatChunk | OpenAIError

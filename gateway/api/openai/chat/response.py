@@ -4,10 +4,13 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import cast
 
+from gateway.api.openai.chat import reply_types as reply
+from gateway.api.openai.chat.reply_types import Finish
 from gateway.api.openai.chat.request import ChatRequest
-from gateway.api.openai.common import custom_input, error_body, logprobs, usage
+from gateway.api.openai.common import custom_input, error_body, logprob_entries, usage
+from gateway.api.replying.reply_types import Logprob, Noted
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
 from gateway.types import Arguments, Call, End, Event, Reasoning, Sampling, Text, Tool, Usage
@@ -15,25 +18,36 @@ from gateway.types import Arguments, Call, End, Event, Reasoning, Sampling, Text
 
 @dataclass
 class _Choice:
+    """The parts of one choice that have arrived so far."""
+
     reasoning: list[str] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
-    calls: list[dict[str, Any]] = field(default_factory=list)
-    scores: list[dict[str, Any]] = field(default_factory=list)
-    finish: str | None = None
-    begun: str | None = None
+    calls: list[reply.ChatFunctionCall | reply.ChatCustomCall] = field(default_factory=list)
+    logprobs: list[Logprob] = field(default_factory=list)
+    finish: Finish | None = None
+    open_call: str | None = None
     """The id of the call whose arguments are being sent."""
 
 
 class ChatEncoder:
+    """The `Encoder` of Chat Completions. A request with the legacy `functions` gets a `function_call`."""
+
     def __init__(self, request: ChatRequest, tools: Sequence[Tool]) -> None:
-        self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
+        identifier, now = f"chatcmpl-{secrets.token_hex(12)}", int(time.time())
+        self._head = reply.ChatChunk(id=identifier, created=now, model="", object="chat.completion.chunk", choices=[])
+        if request.stream_options.include_usage:
+            self._head["usage"] = None
         self._custom = {tool.name for tool in tools if tool.kind == "custom"}
         self._choices = [_Choice() for _ in range(request.n)]
-        self._older_shape = bool(request.functions)
-        self._stream_usage = request.stream_options.include_usage
-        self._scored = request.logprobs or request.top_logprobs > 0
+        self._is_legacy = bool(request.functions)
+        self._has_logprobs = request.logprobs or request.top_logprobs > 0
         self._spent: list[Usage] = []
         self._last = 0
+
+    def opening(self, model: str, prompt_tokens: int, sampling: Sampling) -> Iterator[str]:
+        self._head["model"] = model
+        for choice in range(len(self._choices)):
+            yield self._chunk(choice, {"role": "assistant", "content": None})
 
     def add(self, choice: int, event: Event) -> Iterator[str]:
         state = self._choices[choice]
@@ -41,74 +55,79 @@ class ChatEncoder:
             case Reasoning(text):
                 state.reasoning.append(text)
                 yield self._chunk(choice, {"reasoning_content": text})
-            case Text(text, scores):
+            case Text(text, logprobs):
                 state.text.append(text)
-                state.scores += (own := logprobs(scores) if scores else [])
-                yield self._chunk(choice, {"content": text}, scores=own or None)
+                entries = logprob_entries(logprobs) if logprobs else []
+                state.logprobs += entries
+                yield self._chunk(choice, {"content": text}, entries)
             case Arguments(call_id, name, text):
-                call: dict[str, Any] = {"function": {"arguments": text}}
-                if state.begun != call_id:
-                    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
-                state.begun = call_id
-                yield self._chunk(choice, self._calls([{"index": len(state.calls), **call}]))
-            case Call(call_id, name, arguments):
-                call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-                if name in self._custom:
-                    call = {"id": call_id, "type": "custom", "custom": {"name": name, "input": custom_input(event)}}
-                unsent = {"function": {"arguments": arguments[event.sent :]}} if event.sent else call
-                yield self._chunk(choice, self._calls([{"index": len(state.calls), **unsent}]))
+                delta: reply.CallDelta = {"index": len(state.calls), "function": {"arguments": text}}
+                if state.open_call != call_id:
+                    delta |= {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+                state.open_call = call_id
+                yield self._call_chunk(choice, delta)
+            case Call():
+                call = self._call(event)
+                unsent = {"function": {"arguments": event.arguments[event.sent :]}} if event.sent else call
+                yield self._call_chunk(choice, cast(reply.CallDelta, {"index": len(state.calls), **unsent}))
                 state.calls.append(call)
             case End(reason):
-                renamed = {"stop_string": "stop", "tool_calls": "function_call" if self._older_shape else "tool_calls"}
-                state.finish = renamed.get(reason, reason)
+                state.finish = "stop" if reason == "stop_string" else reason
+                if reason == "tool_calls" and self._is_legacy:
+                    state.finish = "function_call"
                 self._spent.append(event.usage)
                 if len(self._spent) < len(self._choices):
-                    yield self._chunk(choice, {}, state.finish)
-                else:  # its chunk waits for the notes
+                    yield self._chunk(choice, {}, finish=state.finish)
+                else:  # its chunk waits for the report
                     self._last = choice
 
-    def whole(self) -> dict[str, Any]:
-        choices = []
-        for index, state in enumerate(self._choices):
-            content = "".join(state.text) or (None if state.calls else "")
-            message = {"role": "assistant", "content": content, "refusal": None, **self._calls(state.calls)}
-            message |= {"reasoning_content": "".join(state.reasoning)} if state.reasoning else {}
-            scores = {"content": state.scores, "refusal": None} if self._scored else None
-            choices.append({"index": index, "message": message, "logprobs": scores, "finish_reason": state.finish})
-        return {**self._head, "object": "chat.completion", "choices": choices, "usage": self._usage()}
-
-    def opening(self, model: str, prompt_tokens: int, sampling: Sampling) -> Iterator[str]:
-        self._head["model"] = model
-        for choice in range(len(self._choices)):
-            yield self._chunk(choice, {"role": "assistant", "content": None})
+    def whole(self) -> reply.ChatCompletion:
+        return {
+            "id": self._head["id"],
+            "created": self._head["created"],
+            "model": self._head["model"],
+            "object": "chat.completion",
+            "choices": [self._whole_choice(index, state) for index, state in enumerate(self._choices)],
+            "usage": usage(self._spent, len(self._choices)),
+        }
 
     def keep_alive(self) -> Iterator[str]:
         # A chunk, since clients drop SSE comments before their idle timers see them.
         yield self._chunk(next(index for index, state in enumerate(self._choices) if not state.finish), {})
 
-    def closing(self, notes: dict[str, object]) -> Iterator[str]:
-        yield self._chunk(self._last, {}, self._choices[self._last].finish, **notes)
-        if self._stream_usage:
-            yield frame(
-                {**self._head, "object": "chat.completion.chunk", "choices": [], "usage": self._usage(), **notes}
-            )
+    def closing(self, report: Noted) -> Iterator[str]:
+        self._head = {**self._head, **report}
+        yield self._chunk(self._last, {}, finish=self._choices[self._last].finish)
+        if "usage" in self._head:
+            yield frame(self._head | {"usage": usage(self._spent, len(self._choices))})
         yield "data: [DONE]\n\n"
 
-    def failure(self, error: GatewayError, notes: dict[str, object]) -> Iterator[str]:
-        yield frame(error_body(error) | notes)
+    def failure(self, error: GatewayError, report: Noted) -> Iterator[str]:
+        yield frame(error_body(error) | report)
 
-    def _calls(self, calls: list[dict[str, Any]]) -> dict[str, Any]:
-        if not calls:
-            return {}
-        return {"function_call": calls[0]["function"]} if self._older_shape else {"tool_calls": calls}
+    def _whole_choice(self, index: int, state: _Choice) -> reply.ChatChoice:
+        content = "".join(state.text) or (None if state.calls else "")
+        message: reply.ChatMessage = {"role": "assistant", "content": content, "refusal": None}
+        if state.calls and self._is_legacy:
+            message["function_call"] = cast(reply.ChatFunctionCall, state.calls[0])["function"]
+        elif state.calls:
+            message["tool_calls"] = state.calls
+        if state.reasoning:
+            message["reasoning_content"] = "".join(state.reasoning)
+        logprobs = reply.ChatLogprobs(content=state.logprobs, refusal=None) if self._has_logprobs else None
+        return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": state.finish or "stop"}
+
+    def _call(self, call: Call) -> reply.ChatFunctionCall | reply.ChatCustomCall:
+        if call.name in self._custom:
+            return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": custom_input(call)}}
+        return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+    def _call_chunk(self, choice: int, call: reply.CallDelta) -> str:
+        return self._chunk(choice, {"function_call": call["function"]} if self._is_legacy else {"tool_calls": [call]})
 
     def _chunk(
-        self, choice: int, delta: dict[str, Any], finish: str | None = None, scores: object = None, **notes: object
+        self, choice: int, delta: reply.ChatDelta, entries: list[Logprob] | None = None, finish: Finish | None = None
     ) -> str:
-        scores = scores and {"content": scores, "refusal": None}
-        entry = {"index": choice, "delta": delta, "logprobs": scores, "finish_reason": finish}
-        later = {"usage": None} if self._stream_usage else {}
-        return frame({**self._head, "object": "chat.completion.chunk", "choices": [entry], **later, **notes})
-
-    def _usage(self) -> dict[str, Any]:
-        return usage(self._spent, len(self._choices))
+        logprobs: reply.ChatLogprobs | None = {"content": entries, "refusal": None} if entries else None
+        entry: reply.ChunkChoice = {"index": choice, "delta": delta, "logprobs": logprobs, "finish_reason": finish}
+        return frame(self._head | {"choices": [entry]})

@@ -8,6 +8,8 @@ from gateway.api.replying.reply_types import CompletionUsage, OpenAIError
 
 
 class TextLogprobs(TypedDict):
+    """The log probabilities of a text, with one entry for each token in every list."""
+
     tokens: list[str]
     token_logprobs: list[float | None]
     top_logprobs: list[dict[str, float] | None]
@@ -15,6 +17,8 @@ class TextLogprobs(TypedDict):
 
 
 class TextChoice(TypedDict):
+    """One continuation of one prompt, or in a stream its next piece."""
+
     index: int
     text: str
     logprobs: TextLogprobs | None
@@ -22,6 +26,8 @@ class TextChoice(TypedDict):
 
 
 class _Choices(TypedDict):
+    """The fields that a whole reply and a chunk share."""
+
     id: str
     object: Literal["text_completion"]
     created: int
@@ -30,13 +36,15 @@ class _Choices(TypedDict):
 
 
 class TextCompletion(_Choices):
+    """A whole Completions reply."""
+
     usage: CompletionUsage
 
 
 class TextChunk(_Choices):
-    """A stream that succeeds ends with `data: [DONE]`."""
+    """One event of a Completions stream. A stream that succeeds ends with `data: [DONE]`."""
 
     usage: NotRequired[CompletionUsage]
 
 
-Event = TextChunk | OpenAIError
+TextEvent = TextChunk | OpenAIError

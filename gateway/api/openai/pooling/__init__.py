@@ -8,15 +8,15 @@ from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
 
 from gateway.api import wire
-from gateway.api.base import Api
-from gateway.api.openai import common
+from gateway.api.base import context_of
+from gateway.api.openai.common import openai_api
+from gateway.api.openai.pooling.reply_types import Embedding, PoolingUsage, Ranked, Ranking
 from gateway.api.openai.pooling.request import EmbeddingRequest, PoolingRequest, RerankRequest
 from gateway.api.replying.event_response import while_wanted
 from gateway.api.replying.report import ReplyReport
 from gateway.engines.base import Batch, Pooled
 from gateway.errors import InvalidRequest
 from gateway.offload import Work, offload
-from gateway.service.context import RequestContext
 from gateway.service.models.loading import Served
 from gateway.tasks.pooling import Outcome, shortened
 from gateway.types import End, Omission, Usage
@@ -26,7 +26,7 @@ router = APIRouter()
 
 @router.post("/v1/embeddings")
 async def embed(http: Request) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     body = await wire.read(EmbeddingRequest, context.body)
     served, batch = await context.admit(body.model, "embed"), body.batch()
     if isinstance(batch.inputs[0], list) and not served.config.allow_token_ids:
@@ -46,50 +46,42 @@ async def embed(http: Request) -> Response:
 @router.post("/v1/rerank")
 @router.post("/v2/rerank")
 async def rerank(http: Request) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     body = await wire.read(RerankRequest, context.body)
     served, batch = await context.admit(body.model, "rerank"), body.batch()
     outcome = await _pool(http, served, body, batch, "documents")
     ranked = sorted(enumerate(outcome.values.tolist()), key=lambda entry: -entry[1])[: body.top_n or None]
-    results = [
-        {"index": index, "relevance_score": score}
-        | ({"document": {"text": batch.inputs[index]}} if body.return_documents else {})
-        for index, score in ranked
-    ]
-    reply = {"id": f"rerank-{secrets.token_hex(12)}", "model": context.model, "results": results}
-    return wire.json_response(reply | {"usage": _usage(outcome)})
+    results = [Ranked(index=index, relevance_score=score) for index, score in ranked]
+    if body.return_documents:
+        for result in results:
+            result["document"] = {"text": str(batch.inputs[result["index"]])}
+    reply = Ranking(id=f"rerank-{secrets.token_hex(12)}", model=context.model, results=results, usage=_usage(outcome))
+    return wire.json_response(reply)
 
 
 async def _pool(http: Request, served: Served, body: PoolingRequest, batch: Batch, param: str) -> Outcome:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     assert served.pooler
     truncates = body.truncates(served.context_length)
-    outcome = await while_wanted(
-        http, served.pooler.pool(replace(batch, client=context.caller.identity), truncates, param)
-    )
+    batch = replace(batch, client=context.caller.identity)
+    outcome = await while_wanted(http, served.pooler.pool(batch, truncates, param))
     context.headers |= ReplyReport([Omission("truncated")] * outcome.truncated).headers()
-    context.usage_by_prompt.append([usage := Usage(outcome.tokens)])
+    usage = Usage(outcome.tokens)
+    context.usage_by_prompt.append([usage])
     await context.record(End("stop", usage))
     return outcome
 
 
 def _vectors(vectors: Pooled, as_base64: bool) -> bytes:
-    """One at a time, so that a thread which writes many lets others run."""
+    """Returns the JSON of the entries. They are written one at a time, so that the thread lets others run."""
     written = (
         b64encode(vector.astype("<f4").tobytes()).decode() if as_base64 else vector.tolist() for vector in vectors
     )
-    return b",".join(to_json({"object": "embedding", "index": n, "embedding": one}) for n, one in enumerate(written))
+    return b",".join(to_json(Embedding(object="embedding", index=n, embedding=one)) for n, one in enumerate(written))
 
 
-def _usage(outcome: Outcome) -> dict[str, int]:
+def _usage(outcome: Outcome) -> PoolingUsage:
     return {"prompt_tokens": outcome.tokens, "total_tokens": outcome.tokens}
 
 
-API = Api(
-    name="pooling",
-    router=router,
-    path="/v[12]/(embeddings|rerank)",
-    key_header=common.KEY_HEADER,
-    error_body=common.error_body,
-    model_card=common.model_card,
-)
+API = openai_api(name="pooling", router=router, path="/v[12]/(embeddings|rerank)")

@@ -6,12 +6,14 @@ from typing_extensions import TypedDict
 
 
 class PoolingUsage(TypedDict):
+    """The tokens that a request read."""
+
     prompt_tokens: int
     total_tokens: int
 
 
 class Embedding(TypedDict):
-    """With `encoding_format: base64`, the vector is the base64 of its little-endian 32-bit floats."""
+    """One input's vector. With `encoding_format: base64`, it is the base64 of its little-endian 32-bit floats."""
 
     object: Literal["embedding"]
     index: int
@@ -19,6 +21,8 @@ class Embedding(TypedDict):
 
 
 class Embeddings(TypedDict):
+    """The vectors of all inputs, in their order."""
+
     object: Literal["list"]
     model: str
     data: list[Embedding]
@@ -26,17 +30,21 @@ class Embeddings(TypedDict):
 
 
 class Document(TypedDict):
+    """The text of a ranked document."""
+
     text: str
 
 
 class Ranked(TypedDict):
+    """A document's index in the request, and its relevance to the query."""
+
     index: int
     relevance_score: float
     document: NotRequired[Document]
 
 
 class Ranking(TypedDict):
-    """The most relevant document stands first."""
+    """The ranked documents. The most relevant one stands first."""
 
     id: str
     model: str

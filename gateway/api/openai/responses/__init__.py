@@ -7,10 +7,11 @@ from fastapi import APIRouter, Request, Response
 
 from gateway import types
 from gateway.api import wire
-from gateway.api.base import Api
-from gateway.api.openai import common
+from gateway.api.base import context_of
+from gateway.api.openai.common import openai_api
 from gateway.api.openai.responses import compaction
 from gateway.api.openai.responses.items import Conversation, Item
+from gateway.api.openai.responses.reply_types import Deleted
 from gateway.api.openai.responses.request import ResponsesRequest
 from gateway.api.openai.responses.response import ResponsesEncoder
 from gateway.api.replying.chat_response import ChatResponse
@@ -23,18 +24,16 @@ router = APIRouter()
 
 @router.post("/v1/responses")
 async def create(http: Request) -> Response:
-    context: RequestContext = http.scope["context"]
-    body = await wire.read(ResponsesRequest, context.body)
-    conversation = await _conversation(context, body)
-    request = await wire.offload_if_large(context.body, body.to_request, conversation)
+    context = context_of(http)
+    body, conversation, request = await _read(context)
 
     encoder = (compaction.CompactionEncoder if body.compacts else ResponsesEncoder)(body, request)
-    asked = compaction.asking_for_summary(request) if body.compacts else request
+    asked = compaction.summary_request(request) if body.compacts else request
     reply, store = ChatResponse(context, body.model, asked, encoder, body.stream), context.service.store
 
-    async def keep() -> None:
+    async def store_response() -> None:
         response = encoder.whole()
-        history = compaction.kept(conversation.messages) if body.compacts else conversation.messages
+        history = compaction.kept_messages(conversation.messages) if body.compacts else conversation.messages
         after = Conversation([*history]).add([Item.model_validate(item) for item in response["output"]])
         entry = Stored(json.dumps(response), tuple(after.messages), tuple(conversation.loaded))
         if not await store.put(context.caller.identity, response["id"], entry):
@@ -42,41 +41,42 @@ async def create(http: Request) -> Response:
 
     if body.store:
         await store.check()
-        reply.before_end = keep
+        reply.before_end = store_response
     return reply
 
 
 @router.post("/v1/responses/compact")
 async def compact(http: Request) -> Response:
-    context: RequestContext = http.scope["context"]
-    body = await wire.read(ResponsesRequest, context.body)
-    conversation = await _conversation(context, body)
-    request = await wire.offload_if_large(context.body, body.to_request, conversation)
+    context = context_of(http)
+    body, conversation, request = await _read(context)
     encoder = compaction.CompactedEncoder(body, request, conversation.messages)
-    return ChatResponse(context, body.model, compaction.asking_for_summary(request), encoder, stream=False)
+    return ChatResponse(context, body.model, compaction.summary_request(request), encoder, stream=False)
 
 
-async def _conversation(context: RequestContext, body: ResponsesRequest) -> Conversation:
+async def _read(context: RequestContext) -> tuple[ResponsesRequest, Conversation, types.Request]:
+    """Returns the body, its conversation with all that it refers to in the store, and its neutral request."""
+    body = await wire.read(ResponsesRequest, context.body)
     conversation = Conversation()
     if body.previous_response_id:
         earlier = await _stored(context, body.previous_response_id, "previous_response_id")
         conversation = Conversation([*earlier.history], [*earlier.tools])
     items = [await _resolved(context, item) for item in await wire.offload_if_large(context.body, body.items)]
-    return await wire.offload_if_large(context.body, conversation.add, items)
+    conversation = await wire.offload_if_large(context.body, conversation.add, items)
+    return body, conversation, await wire.offload_if_large(context.body, body.to_request, conversation)
 
 
 @router.get("/v1/responses/{response_id}")
 async def retrieve(http: Request, response_id: str) -> Response:
-    stored = await _stored(http.scope["context"], response_id, "response_id")
+    stored = await _stored(context_of(http), response_id, "response_id")
     return Response(stored.body, media_type="application/json")
 
 
 @router.delete("/v1/responses/{response_id}")
 async def delete(http: Request, response_id: str) -> Response:
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     await _stored(context, response_id, "response_id")
     await context.service.store.delete(context.caller.identity, response_id)
-    return wire.json_response({"id": response_id, "object": "response", "deleted": True})
+    return wire.json_response(Deleted(id=response_id, object="response", deleted=True))
 
 
 async def _stored(context: RequestContext, response_id: str, param: str) -> Stored:
@@ -90,7 +90,7 @@ async def _stored(context: RequestContext, response_id: str, param: str) -> Stor
 
 
 async def _resolved(context: RequestContext, item: Item) -> Item:
-    """An output item's id holds that of its response."""
+    """Returns `item`, or the stored item that it refers to. An output item's id holds that of its response."""
     if item.kind != "item_reference":
         return item
     response_id = "resp_" + item.id.partition("_")[2].partition("_")[0]
@@ -103,16 +103,13 @@ async def _resolved(context: RequestContext, item: Item) -> Item:
 def _translate(data: Any) -> tuple[str, types.Request]:
     body = wire.validate(ResponsesRequest, data)
     request = body.to_request(Conversation().add(body.items()))
-    return body.model, compaction.asking_for_summary(request) if body.compacts else request
+    return body.model, compaction.summary_request(request) if body.compacts else request
 
 
-API = Api(
+API = openai_api(
     name="responses",
     router=router,
     path="/v1/responses",
-    key_header=common.KEY_HEADER,
-    error_body=common.error_body,
-    model_card=common.model_card,
     recognises=lambda data: "messages" not in data,
     translate=_translate,
 )

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, get_args
+from typing import cast, get_args
 
 from gateway.api.openai.responses import summary
+from gateway.api.openai.responses.reply_types import Compacted, CompactionItem, InputImage, InputText, KeptMessage
 from gateway.api.openai.responses.request import ResponsesRequest
-from gateway.api.openai.responses.response import ResponsesEncoder
+from gateway.api.openai.responses.response import CUT_SHORT, ResponsesEncoder
 from gateway.errors import AnswerFailed
 from gateway.prompt.images import MARK
 from gateway.types import End, Event, Message, Request, Text, ToolOmissionKind
@@ -18,8 +19,11 @@ _ASK = (
 _CUT = "\n[The summary was cut short here.]"
 
 
-def asking_for_summary(request: Request) -> Request:
-    """A conversation is compacted when it fills the context, so it may have to be fitted first."""
+def summary_request(request: Request) -> Request:
+    """Returns the request that asks for a summary of `request`'s conversation.
+
+    A conversation is compacted when it fills the context, so it may have to be fitted first.
+    """
     # As a user's message it would be the latest turn, and fitting could drop all the work before it.
     messages = (*request.messages, Message("system", _ASK))
     omitted = tuple(omission for omission in request.omitted if omission.kind not in get_args(ToolOmissionKind))
@@ -28,13 +32,13 @@ def asking_for_summary(request: Request) -> Request:
     )
 
 
-def kept(messages: list[Message]) -> list[Message]:
-    """What people wrote stays beside the summary, word for word. An earlier summary does not."""
+def kept_messages(messages: list[Message]) -> list[Message]:
+    """Returns the messages that stay beside the summary, word for word: what people wrote, but no earlier summary."""
     return [m for m in messages if m.role in ("user", "system") and not m.text.startswith(summary.LEAD)]
 
 
 class CompactionEncoder(ResponsesEncoder):
-    """A response whose one item is the summary."""
+    """The `Encoder` of a response whose one item is the summary."""
 
     def __init__(self, body: ResponsesRequest, request: Request) -> None:
         super().__init__(body, request)
@@ -47,23 +51,22 @@ class CompactionEncoder(ResponsesEncoder):
             if not (text := "".join(self._summary).strip()):
                 raise AnswerFailed("The model wrote no summary, so the conversation was not compacted.")
             content = summary.pack(text + (_CUT if event.reason == "length" else ""))
-            yield from self._start_item("cmp", type="compaction", encrypted_content=content)
+            yield from self._start_item({**self._head("cmp"), "type": "compaction", "encrypted_content": content})
             yield self._stop_item(status="completed")
             yield from super().add(choice, replace(event, reason="stop"))
             if event.reason == "length":
-                self._response["incomplete_details"] = {"reason": "max_output_tokens"}
+                self._response["incomplete_details"] = CUT_SHORT
 
 
 class CompactedEncoder(CompactionEncoder):
-    """The reply of `/v1/responses/compact`: the whole history to go on from."""
+    """The `Encoder` of `/v1/responses/compact`, whose reply is the whole history to go on from."""
 
     def __init__(self, body: ResponsesRequest, request: Request, history: list[Message]) -> None:
         super().__init__(body, request)
-        self._kept = kept(history)
+        self._kept = kept_messages(history)
 
-    def whole(self) -> dict[str, Any]:
-        response = super().whole()
-        messages = [
+    def whole(self) -> Compacted:
+        messages: list[KeptMessage] = [
             {
                 "id": f"msg_{self._serial}_k{index}",
                 "type": "message",
@@ -73,11 +76,17 @@ class CompactedEncoder(CompactionEncoder):
             }
             for index, message in enumerate(self._kept)
         ]
-        fields = {name: response[name] for name in ("id", "created_at", "usage", "incomplete_details")}
-        return fields | {"object": "response.compaction", "output": messages + response["output"]}
+        return {
+            "id": self._response["id"],
+            "object": "response.compaction",
+            "created_at": self._response["created_at"],
+            "usage": self._response["usage"],
+            "incomplete_details": self._response["incomplete_details"],
+            "output": [*messages, *cast(list[CompactionItem], self._output)],
+        }
 
 
-def _parts(message: Message) -> list[dict[str, str]]:
-    images = {p.mark: {"type": "input_image", "image_url": p.source, "detail": "auto"} for p in message.pictures}
+def _parts(message: Message) -> list[InputText | InputImage]:
+    images = {ref.mark: InputImage(type="input_image", image_url=ref.source, detail="auto") for ref in message.pictures}
     pieces = [piece.strip("\n") for piece in MARK.split(message.text) if piece.strip()] if images else [message.text]
-    return [images.get(piece) or {"type": "input_text", "text": piece} for piece in pieces]
+    return [images.get(piece) or InputText(type="input_text", text=piece) for piece in pieces]

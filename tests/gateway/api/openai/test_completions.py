@@ -19,9 +19,9 @@ def complete(request, model):
         )
         found = {}
         for choice in [c for chunk in reply for c in chunk.choices] if request.param == "streamed" else reply.choices:
-            text, _, scores = found.get(choice.index, ("", None, []))
+            text, _, logprobs = found.get(choice.index, ("", None, []))
             own = zip(choice.logprobs.tokens, choice.logprobs.token_logprobs, strict=True) if choice.logprobs else ()
-            found[choice.index] = (text + choice.text, choice.finish_reason, [*scores, *own])
+            found[choice.index] = (text + choice.text, choice.finish_reason, [*logprobs, *own])
         return [found[index] for index in sorted(found)]
 
     return run
@@ -78,7 +78,7 @@ def test_what_cannot_be_served_is_refused(complete, options, named):
 
 
 @pytest.mark.parametrize(
-    ("script", "options", "scores"),
+    ("script", "options", "logprobs"),
     [
         ("one two", {}, [("one", -1), (" two", -2)]),
         ("one two three", {"stop": " three"}, [("one", -1), (" two", -2)]),
@@ -87,10 +87,10 @@ def test_what_cannot_be_served_is_refused(complete, options, named):
         ('{"done": true}', {"response_format": DONE}, [('{"', -1), ("done", -2), ('":', -3), (" true", -4), ("}", -5)]),
     ],
 )
-def test_chat_gives_those_of_the_tokens_that_spell_its_text(model, ask, script, options, scores):
+def test_chat_gives_those_of_the_tokens_that_spell_its_text(model, ask, script, options, logprobs):
     model.say(script)
     content = ask(logprobs=True, top_logprobs=2, **options).choices[0].logprobs.content
-    assert [(entry.token, entry.logprob) for entry in content] == scores
+    assert [(entry.token, entry.logprob) for entry in content] == logprobs
     assert all([top.token for top in entry.top_logprobs] == [entry.token, "!"] for entry in content)
 
 

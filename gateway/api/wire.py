@@ -1,15 +1,15 @@
-"""Reading a request's body and writing a reply's, the same way for every API."""
+"""Reads a request's body and writes a reply's, the same way for every API."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from gateway.errors import InvalidRequest
+from gateway.errors import InvalidRequest, Unsupported
 from gateway.offload import Work, offload
 
 M = TypeVar("M", bound=BaseModel)
@@ -20,12 +20,13 @@ MAX_NESTING = 256
 MAX_VALUES = 1_000_000
 
 _LARGE_BODY = 1_000_000
+_TOO_DEEP = f"The request is nested more than {MAX_NESTING} levels deep."
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class WireModel(BaseModel):
-    """Part of a request. Unknown fields are kept, and null means the same as leaving a field out."""
+    """A part of a request. Unknown fields are kept, and null means the same as leaving a field out."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -38,11 +39,13 @@ class WireModel(BaseModel):
 
     @property
     def extra(self) -> dict[str, Any]:
+        """The fields that the model does not declare."""
         return self.model_extra or {}
 
 
-async def read(shape: type[M], body: bytes) -> M:
-    return await offload_if_large(body, parse, shape, body)
+async def read(model: type[M], body: bytes) -> M:
+    """Returns a request's body, decoded and validated as `model`."""
+    return await offload_if_large(body, lambda: validate(model, decode(body)))
 
 
 async def offload_if_large(body: bytes, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -50,15 +53,12 @@ async def offload_if_large(body: bytes, work: Callable[P, T], *args: P.args, **k
     return await offload(Work.PARSE_REQUEST_BYTES, len(body), partial(work, *args, **kwargs))
 
 
-def parse(shape: type[M], body: bytes) -> M:
-    return validate(shape, decode(body))
-
-
 def decode(body: bytes) -> Any:
+    """Returns the JSON value of a body, and refuses one that is malformed, too deep or too large."""
     try:
         data = json.loads(body.decode("utf-8-sig"), object_hook=_let_others_run if len(body) > _LARGE_BODY else None)
     except RecursionError:
-        raise _too_deep() from None
+        raise InvalidRequest(_TOO_DEEP) from None
     except ValueError as error:
         raise InvalidRequest(f"The request body is not valid JSON: {error}") from None
     if len(body) > MAX_VALUES or body.count(b"{") + body.count(b"[") > MAX_NESTING:
@@ -69,27 +69,25 @@ def decode(body: bytes) -> Any:
 
 
 def _let_others_run(value: T) -> T:
-    """The parser keeps the interpreter's lock until it calls Python code."""
+    """Returns `value`. As a hook it lets other threads run, since the JSON parser's C code keeps the GIL."""
     return value
 
 
 def _check_size(data: Any) -> None:
     level, depth, values = [data], 0, 0
-    while level := [value for value in level if type(value) in (dict, list)]:
-        if (depth := depth + 1) > MAX_NESTING:
-            raise _too_deep()
-        if (values := values + sum(map(len, level))) > MAX_VALUES:
+    while containers := [value for value in level if type(value) in (dict, list)]:
+        depth, values = depth + 1, values + sum(map(len, containers))
+        if depth > MAX_NESTING:
+            raise InvalidRequest(_TOO_DEEP)
+        if values > MAX_VALUES:
             raise InvalidRequest(f"The request holds more than {MAX_VALUES:,} JSON values.")
-        level = [item for value in level for item in (value.values() if type(value) is dict else value)]
+        level = [item for value in containers for item in (value.values() if type(value) is dict else value)]
 
 
-def _too_deep() -> InvalidRequest:
-    return InvalidRequest(f"The request is nested more than {MAX_NESTING} levels deep.")
-
-
-def validate(shape: type[M], data: Any, within: str = "") -> M:
+def validate(model: type[M], data: Any, within: str = "") -> M:
+    """Returns `data` as `model`, or refuses it by its deepest error. `within` is where the request holds `data`."""
     try:
-        return shape.model_validate(data)
+        return model.model_validate(data)
     except ValidationError as error:
         located = [(_path(data, e["loc"], e["type"] == "missing"), e["msg"]) for e in error.errors()[:100]]
         path, problem = max(located, key=lambda entry: len(entry[0]))
@@ -98,7 +96,7 @@ def validate(shape: type[M], data: Any, within: str = "") -> M:
 
 
 def _path(data: Any, location: tuple[int | str, ...], missing: bool) -> str:
-    """pydantic's location as the client would write it, without the names of union members."""
+    """Returns pydantic's location as the client would write it, without the names of union members."""
     path = ""
     for depth, step in enumerate(location, 1):
         if isinstance(step, int) and isinstance(data, list):
@@ -108,12 +106,19 @@ def _path(data: Any, location: tuple[int | str, ...], missing: bool) -> str:
     return path
 
 
+def refuse_unsupported(fields: Mapping[str, Any], harmless: Mapping[str, tuple[object, ...]]) -> None:
+    """Raises for the first field that `harmless` lists, unless it has one of the values listed there."""
+    for name, value in fields.items():
+        if name in harmless and value not in harmless[name]:
+            raise Unsupported(f"This server does not support {name}.", name)
+
+
 def json_response(body: object, status: int = 200) -> Response:
     return Response(json.dumps(body), status, media_type="application/json")
 
 
 def frame(data: object, event: str | None = None) -> str:
-    """A server-sent event. It is ASCII only, since some clients split a stream at U+2028 and the like."""
+    """Returns a server-sent event. It is ASCII only, since some clients split a stream at U+2028 and the like."""
     return (f"event: {event}\n" if event else "") + f"data: {_compact(data)}\n\n"
 
 

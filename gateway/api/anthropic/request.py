@@ -11,34 +11,41 @@ from pydantic import Field, field_validator
 from gateway import types
 from gateway.api import wire
 from gateway.api.parsing import builtin_tools, tools
+from gateway.api.parsing.builder import build_request, can_continue
 from gateway.api.parsing.content import Content
-from gateway.api.parsing.options import Options
+from gateway.api.parsing.options import ChatBody
 from gateway.api.parsing.tools import Described, Entries, Offer
 from gateway.api.wire import WireModel
 from gateway.errors import InvalidRequest
 
 _BILLING_LINE = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IGNORECASE)
-"""Claude Code starts its system prompt with this, different in each request, which would defeat the prefix cache."""
+"""The line that starts Claude Code's system prompt. It differs in each request, so it would defeat the prefix cache."""
 
 
 class ToolUse(WireModel):
+    """A block that holds a call that the model made earlier."""
+
     id: str = ""
     name: str = ""
     input: Any = None
 
 
 class ToolResult(WireModel):
+    """A block that holds the result of a call."""
+
     tool_use_id: str | None = None
     is_error: bool = False
     content: Any = None
 
 
 class Message(WireModel):
+    """An entry of `messages`. Its blocks may hold calls and results beside its content."""
+
     role: Literal["user", "assistant", "system"]
     content: str | list[dict[str, Any] | str] = ""
 
-    def to_request(self, param: str, offer: Offer) -> Iterator[types.Message]:
-        """Its results come first. Blocks that find, add or remove tools change `offer`."""
+    def to_messages(self, param: str, offer: Offer) -> Iterator[types.Message]:
+        """Yields the results, then a message for the rest. A block that finds or changes tools edits `offer`."""
         content, calls, has_results = Content(), [], False
         for index, block in enumerate([self.content] if isinstance(self.content, str) else self.content):
             where = f"{param}.content[{index}]"
@@ -62,7 +69,7 @@ class Message(WireModel):
         if calls and self.role != "assistant":
             raise InvalidRequest(f"{param}: only an assistant's message can hold calls.", f"{param}.content")
         if calls or content != Content() or not has_results:
-            yield content.message(self.role, tuple(calls))
+            yield content.to_message(self.role, tuple(calls))
 
 
 def _result(block: ToolResult, param: str, offer: Offer) -> types.Message:
@@ -70,32 +77,39 @@ def _result(block: ToolResult, param: str, offer: Offer) -> types.Message:
     offer.reveal(content.found_tools)
     if block.is_error:
         content.texts = [f"Error: {content.text}"]
-    return content.message("tool", call_id=block.tool_use_id)
+    return content.to_message("tool", call_id=block.tool_use_id)
 
 
 def _add_tool(offer: Offer, entry: dict[str, Any], param: str) -> Offer:
     kind = str(entry.get("type") or "custom")
     if kind in ("custom", "function"):
         offer.tools.append(tools.function(entry, param))
-    elif known := builtin_tools.anthropic(kind):
-        described = {"description": known.description} | {key: value for key, value in entry.items() if value}
-        offer.tools.append(wire.validate(Described, described, param).tool(known.schema, param))
+    elif builtin := builtin_tools.anthropic(kind):
+        description, schema = builtin
+        described = {"description": description} | {key: value for key, value in entry.items() if value}
+        offer.tools.append(wire.validate(Described, described, param).tool(schema, param))
     else:
         offer.hosted.append(kind)
     return offer
 
 
 class ToolChoice(WireModel):
+    """The setting that says whether a tool must be called, and which."""
+
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool = False
 
 
 class OutputConfig(WireModel):
+    """The effort in `output_config`. Its `format` is read with the other response formats."""
+
     effort: types.Effort = "high"
 
 
-class MessagesRequest(Options):
+class MessagesRequest(ChatBody):
+    """The body of a Messages request."""
+
     messages: list[Message] = Field(min_length=1)
     tools: Entries = Field(default_factory=list)
     tool_choice: ToolChoice = Field(default_factory=ToolChoice)
@@ -111,30 +125,27 @@ class MessagesRequest(Options):
         return system
 
     def to_request(self) -> types.Request:
+        """Returns the neutral request. A last message that is the assistant's text is the start of the reply."""
         offer = Offer()
         for index, entry in enumerate(self.tools):
             _add_tool(offer, entry, f"tools[{index}]")
-        messages = [
-            m for index, given in enumerate(self.messages) for m in given.to_request(f"messages[{index}]", offer)
-        ]
-        prefilled = messages[-1].role == "assistant" and not messages[-1].calls
-        request = self.request(messages, offer, self._choice(offer), prefilled=prefilled)
+        messages: list[types.Message] = []
+        for index, message in enumerate(self.messages):
+            messages += message.to_messages(f"messages[{index}]", offer)
+        request = build_request(self, messages, offer, self._choice(offer), prefilled=can_continue(messages[-1]))
         parallel = request.parallel and not self.tool_choice.disable_parallel_tool_use
         return replace(request, parallel=parallel, effort=request.effort or self._effort(request))
 
     def _effort(self, request: types.Request) -> types.Effort:
-        """Here a model thinks only if it is asked to."""
+        """Returns the effort of a request that names no other. In this API a model thinks only if it is asked to."""
         effort = wire.validate(OutputConfig, self.extra.get("output_config", {}), "output_config").effort
         return effort if self.thinks() or request.template_variables.get("enable_thinking") else "none"
 
     def _choice(self, offer: Offer) -> types.ToolChoice:
-        match self.tool_choice:
-            case ToolChoice(type="tool", name=name):
-                is_declared = any(entry.get("name") == name for entry in self.tools)
-                if offer.hosted and is_declared and all(tool.name != name for tool in offer.tools):
-                    raise tools.cannot_force(name)
-                return types.ToolChoice("named", (name,))
-            case ToolChoice(type="any"):
-                return types.ToolChoice("required")
-            case choice:
-                return types.ToolChoice("none" if choice.type == "none" else "auto")
+        kind, name = self.tool_choice.type, self.tool_choice.name
+        if kind != "tool":
+            return types.ToolChoice("required" if kind == "any" else kind)
+        is_declared = any(entry.get("name") == name for entry in self.tools)
+        if offer.hosted and is_declared and all(tool.name != name for tool in offer.tools):
+            raise tools.cannot_force(name)
+        return types.ToolChoice("named", (name,))

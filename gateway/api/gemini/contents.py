@@ -1,4 +1,4 @@
-"""Gemini's contents, as a conversation."""
+"""Reads Gemini's `contents` as a conversation."""
 
 import json
 import re
@@ -16,12 +16,15 @@ from gateway.errors import InvalidRequest
 from gateway.types import Call, Message, Omission
 
 LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-"""Google's server takes one entry in place of a list."""
+"""A validator that takes one entry in place of a list, as Google's server does."""
+LOWER = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 _NOT_CONTENT = ("thoughtSignature", "mediaResolution", "partMetadata", "videoMetadata")
+_Unanswered = defaultdict[str, deque[str]]
+"""The ids of the calls that have no result yet, by the name of their function."""
 
 
 class Proto(WireModel):
-    """Each field has a name in camel case and one in snake case."""
+    """A part of a Gemini request. Each field has a name in camel case and one in snake case."""
 
     model_config = ConfigDict(
         alias_generator=AliasGenerator(validation_alias=lambda name: AliasChoices(to_camel(name), name))
@@ -29,12 +32,14 @@ class Proto(WireModel):
 
 
 class Blob(Proto):
+    """An image or other file, as inline data or by its URI."""
+
     mime_type: str = ""
     data: str | None = None
     file_uri: str | None = None
 
-    def part(self) -> dict[str, Any]:
-        """In the shape that `Content` reads."""
+    def to_part(self) -> dict[str, Any]:
+        """Returns the blob as a content part that `Content` reads."""
         kind = self.mime_type.lower().partition("/")[0]
         if kind not in ("image", "audio", "video"):
             return {"type": "file", "data": self.data}
@@ -42,12 +47,16 @@ class Blob(Proto):
 
 
 class FunctionCall(Proto):
+    """A call that the model made earlier."""
+
     id: str = ""
     name: str
     args: dict[str, Any] = Field(default_factory=dict)
 
 
 class FunctionResponse(Proto):
+    """The result of a call."""
+
     id: str = ""
     name: str = ""
     response: Any = None
@@ -55,6 +64,8 @@ class FunctionResponse(Proto):
 
 
 class Part(Proto):
+    """A piece of a turn: text, a thought, a file, a call or a result."""
+
     text: str | None = None
     thought: bool = False
     inline_data: Blob | None = None
@@ -63,10 +74,11 @@ class Part(Proto):
     function_response: FunctionResponse | None = None
 
     def add_to(self, content: Content, param: str) -> None:
+        """Adds the part's text and files to `content`, and an omission for each field that is not known."""
         if self.text is not None:
             (content.thoughts if self.thought else content.texts).append(self.text)
         for blob in filter(None, (self.inline_data, self.file_data)):
-            content.add(blob.part(), param)
+            content.add(blob.to_part(), param)
         content.omitted += (Omission("parts", name) for name in self.extra if to_camel(name) not in _NOT_CONTENT)
 
 
@@ -74,65 +86,69 @@ Parts = Annotated[list[Annotated[Part, BeforeValidator(lambda p: {"text": p} if 
 
 
 class Turn(Proto):
-    role: Annotated[
-        Literal["user", "model", "function", "tool", "system", ""],
-        BeforeValidator(lambda r: r.lower() if isinstance(r, str) else r),
-    ] = ""
+    """An entry of `contents`: a role and its parts."""
+
+    role: Annotated[Literal["user", "model", "function", "tool", "system", ""], LOWER] = ""
     parts: Parts = Field(default_factory=list)
 
 
-def conversation(turns: Sequence[Turn]) -> Iterator[Message]:
-    """Clients keep each chunk of a stream as a turn, so the model's turns in a row are one message."""
-    waiting: defaultdict[str, deque[str]] = defaultdict(deque)
-    for _, run in groupby(enumerate(turns), lambda entry: "model" if entry[1].role == "model" else entry[0]):
-        numbered = list(run)
-        parts = [(p, f"contents[{n}].parts[{i}]") for n, turn in numbered for i, p in enumerate(turn.parts)]
-        if numbered[0][1].role == "model":
-            waiting.clear()
-            yield from _reply(parts, waiting)
+def content_of(parts: Sequence[Part], param: str) -> Content:
+    """Returns what the parts of the object at `param` hold."""
+    content = Content()
+    for index, part in enumerate(parts):
+        part.add_to(content, f"{param}.parts[{index}]")
+    return content
+
+
+def to_messages(turns: Sequence[Turn]) -> Iterator[Message]:
+    """Yields the messages. The model's turns in a row are one, since clients keep each chunk of a stream as a turn."""
+    unanswered: _Unanswered = defaultdict(deque)
+    for is_model, run in groupby(enumerate(turns), lambda numbered: numbered[1].role == "model"):
+        if is_model:
+            unanswered.clear()
+            yield from _model_messages([part for number, turn in run for part in _located(turn, number)], unanswered)
         else:
-            yield from _asked(parts, numbered[0][1].role == "system", waiting)
+            for number, turn in run:
+                yield from _client_messages(turn, number, unanswered)
 
 
-def _reply(parts: list[tuple[Part, str]], waiting: defaultdict[str, deque[str]]) -> Iterator[Message]:
+def _located(turn: Turn, number: int) -> list[tuple[Part, str]]:
+    """Returns the parts of a turn, each with where the request holds it."""
+    return [(part, f"contents[{number}].parts[{index}]") for index, part in enumerate(turn.parts)]
+
+
+def _model_messages(parts: list[tuple[Part, str]], unanswered: _Unanswered) -> Iterator[Message]:
     content, calls = Content(), []
     for part, param in parts:
         part.add_to(content, param)
         if call := part.function_call:
-            calls.append(
-                Call(
-                    call.id or "call_" + "_".join(re.findall(r"\d+", param)),
-                    call.name,
-                    json.dumps(call.args, ensure_ascii=False),
-                )
-            )
-            waiting[call.name].append(calls[-1].id)
+            call_id = call.id or "call_" + "_".join(re.findall(r"\d+", param))
+            calls.append(Call(call_id, call.name, json.dumps(call.args, ensure_ascii=False)))
+            unanswered[call.name].append(call_id)
     content.texts, content.thoughts = ["".join(content.texts)], ["".join(content.thoughts)]
-    yield content.message("assistant", tuple(calls))
-    yield from (_result(p.function_response, param, waiting) for p, param in parts if p.function_response)
+    yield content.to_message("assistant", tuple(calls))
+    yield from (_result(p.function_response, param, unanswered) for p, param in parts if p.function_response)
 
 
-def _asked(parts: list[tuple[Part, str]], is_system: bool, waiting: defaultdict[str, deque[str]]) -> Iterator[Message]:
+def _client_messages(turn: Turn, number: int, unanswered: _Unanswered) -> Iterator[Message]:
     content, has_results = Content(), False
-    for part, param in parts:
+    for part, param in _located(turn, number):
         if part.function_call:
             raise InvalidRequest(f"{param}: only the model's turn can hold calls.", param)
         if part.function_response:
             has_results = True
-            yield _result(part.function_response, param, waiting)
+            yield _result(part.function_response, param, unanswered)
         part.add_to(content, param)
     if content != Content() or not has_results:
-        yield content.message("system" if is_system else "user")
+        yield content.to_message("system" if turn.role == "system" else "user")
 
 
-def _result(result: FunctionResponse, param: str, waiting: defaultdict[str, deque[str]]) -> Message:
-    """Without an id, it answers the first call of its name that has no result yet."""
-    content, ids = Content(), waiting[result.name]
+def _result(result: FunctionResponse, param: str, unanswered: _Unanswered) -> Message:
+    """Returns a result's message. Without a known id, it answers the first call of its name that has no result yet."""
+    content, ids = content_of(result.parts, f"{param}.functionResponse"), unanswered[result.name]
     if result.response is not None:
-        content.texts.append(json.dumps(result.response, ensure_ascii=False))
-    for index, part in enumerate(result.parts):
-        part.add_to(content, f"{param}.functionResponse.parts[{index}]")
+        content.texts.insert(0, json.dumps(result.response, ensure_ascii=False))
     if result.id in ids:
         ids.remove(result.id)
-        return content.message("tool", call_id=result.id, name=result.name)
-    return content.message("tool", call_id=ids.popleft() if ids else result.id or None, name=result.name or None)
+        return content.to_message("tool", call_id=result.id, name=result.name)
+    return content.to_message("tool", call_id=ids.popleft() if ids else result.id or None, name=result.name or None)

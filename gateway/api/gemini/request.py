@@ -1,6 +1,5 @@
 """A Gemini request, and its translation to the neutral one."""
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -8,51 +7,83 @@ from pydantic.alias_generators import to_camel
 
 from gateway import types
 from gateway.api import wire
-from gateway.api.gemini.contents import LISTED, Proto, Turn, conversation
+from gateway.api.gemini.contents import LISTED, LOWER, Proto, Turn, content_of, to_messages
 from gateway.api.gemini.schema import json_schema
 from gateway.api.parsing import tools
-from gateway.api.parsing.content import Content
-from gateway.api.parsing.options import MAX_CHOICES, Alternatives, Budget, Options, Stops
+from gateway.api.parsing.builder import THINKING_ON, can_continue, pop_prefill
+from gateway.api.parsing.options import MAX_CHOICES, Alternatives, Budget, Stops
+from gateway.api.parsing.response_format import read_constraint
 from gateway.api.parsing.tools import Offer
-from gateway.errors import InvalidRequest, Unsupported
+from gateway.errors import InvalidRequest
 
-_LOWER = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 _SAMPLING = {"temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty"}
-_UNSUPPORTED = ("cachedContent", "speechConfig", "imageConfig", "translationConfig", "responseFormat")
+_GOOGLES_OWN = ("cachedContent", "speechConfig", "imageConfig", "translationConfig", "responseFormat")
+_UNSUPPORTED = dict.fromkeys(_GOOGLES_OWN, ())
+_TEXT_AS_TURN = BeforeValidator(lambda turn: {"parts": turn} if isinstance(turn, str) else turn)
 
 
 class Declaration(Proto):
+    """A function's declaration, with its schemas in Gemini's dialect or as JSON Schema."""
+
     parameters: Any = None
     parameters_json_schema: Any = None
     response: Any = None
     response_json_schema: Any = None
 
-    def tool(self, param: str) -> types.Tool:
+    def to_tool(self, param: str) -> types.Tool:
         schemas = {"parameters": json_schema(self.parameters), "parametersJsonSchema": self.parameters_json_schema}
         returns = {"output_schema": self.response_json_schema or json_schema(self.response)}
         return tools.function(self.extra | schemas | returns, param)
 
 
 class Tool(Proto):
+    """A group of functions. Any other field names a hosted tool."""
+
     function_declarations: Annotated[list[Declaration], LISTED] = Field(default_factory=list)
 
 
 class Calling(Proto):
-    mode: Annotated[Literal["auto", "any", "none", "validated", "mode_unspecified"], _LOWER] = "auto"
+    """The settings that say whether functions must be called, and which may be."""
+
+    mode: Annotated[Literal["auto", "any", "none", "validated", "mode_unspecified"], LOWER] = "auto"
     allowed_function_names: list[str] = Field(default_factory=list)
+
+    def to_choice(self) -> types.ToolChoice:
+        """Returns the neutral choice. Every call is validated, so `validated` is the same as `auto`."""
+        if self.mode == "none":
+            return types.ToolChoice("none")
+        names = tuple(self.allowed_function_names) or None
+        return types.ToolChoice("required" if self.mode == "any" else "auto", names)
 
 
 class ToolConfig(Proto):
+    """The settings that hold for all of a request's tools."""
+
     function_calling_config: Calling = Field(default_factory=Calling)
 
 
 class Thinking(Proto):
+    """The settings for how long the model thinks, and whether its thoughts are shown."""
+
     include_thoughts: bool = False
     thinking_budget: Budget = None
-    thinking_level: Annotated[types.Effort | Literal["thinking_level_unspecified"] | None, _LOWER] = None
+    thinking_level: Annotated[types.Effort | Literal["thinking_level_unspecified"] | None, LOWER] = None
+
+    def effort(self) -> types.Effort | None:
+        """Returns the effort that the level names. A budget of 0 switches thinking off at any level."""
+        if self.thinking_budget == 0:
+            return "none"
+        return None if self.thinking_level == "thinking_level_unspecified" else self.thinking_level
+
+    def template_variables(self) -> dict[str, Any]:
+        """Returns the variables that switch thinking on, if thoughts or a budget are asked for without an effort."""
+        is_asked = self.include_thoughts or "thinking_budget" in self.model_fields_set
+        return dict(THINKING_ON) if is_asked and not self.effort() else {}
 
 
 class Generation(Proto):
+    """The settings for sampling, length, thinking and the answer's format."""
+
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -65,83 +96,76 @@ class Generation(Proto):
     response_mime_type: Literal["text/plain", "application/json", "text/x.enum"] = "text/plain"
     response_schema: Any = None
     response_json_schema: Any = None
-    response_modalities: list[Annotated[Literal["text"], _LOWER]] = Field(default_factory=list)
+    response_modalities: list[Annotated[Literal["text"], LOWER]] = Field(default_factory=list)
     response_logprobs: bool = False
     logprobs: Alternatives = 0
     thinking_config: Thinking | None = None
 
-    def options(self, model: str) -> Options:
-        """In the words that the other APIs share."""
-        fields = self.model_dump(include=_SAMPLING | {"stop_sequences", "max_output_tokens"}) | self._answer()
-        thinking = self.thinking_config or Thinking()
-        if thinking.thinking_budget == 0:
-            fields["enable_thinking"] = False
-        elif thinking.model_fields_set:
-            level = None if thinking.thinking_level == "thinking_level_unspecified" else thinking.thinking_level
-            asks = thinking.include_thoughts or "thinking_budget" in thinking.model_fields_set
-            fields |= {
-                "enable_thinking": asks or None,
-                "thinking_budget": thinking.thinking_budget,
-                "reasoning_effort": level,
-            }
-        return wire.validate(Options, fields | {"model": model, "include_reasoning": thinking.include_thoughts})
-
-    def _answer(self) -> dict[str, Any]:
+    def answer_format(self) -> types.AnswerFormat | None:
+        """Returns the format that the MIME type and the schema ask for, or None for free text."""
         param = "generationConfig.responseSchema"
         if self.response_schema is not None and self.response_json_schema is not None:
             raise InvalidRequest("Send either responseSchema or responseJsonSchema, not both.", param)
         schema = self.response_json_schema if self.response_schema is None else json_schema(self.response_schema)
-        if self.response_mime_type == "text/x.enum":
-            if not (isinstance(schema, dict) and isinstance(schema.get("enum"), list)):
+        match self.response_mime_type, schema:
+            case "text/x.enum", {"enum": [_, *_] as choices}:
+                return read_constraint("choice", list(map(str, choices)), param)
+            case "text/x.enum", _:
                 raise InvalidRequest(f"text/x.enum needs an `enum` in {param}.", param)
-            return {"guided_choice": list(map(str, schema["enum"]))}
-        is_json = self.response_mime_type == "application/json"
-        return {"guided_json": "json" if schema is None and is_json else schema}
+            case "application/json", None:
+                return types.AnswerFormat(types.ANY_OBJECT, param)
+        return read_constraint("json", schema, param)
 
 
 class GeminiRequest(Proto):
+    """The body of a `generateContent` or `streamGenerateContent` request."""
+
     contents: Annotated[list[Turn], LISTED, Field(min_length=1)]
-    system_instruction: Annotated[Turn | None, BeforeValidator(lambda t: {"parts": t} if isinstance(t, str) else t)] = (
-        None
-    )
+    system_instruction: Annotated[Turn | None, _TEXT_AS_TURN] = None
     tools: Annotated[list[Tool], LISTED] = Field(default_factory=list)
     tool_config: ToolConfig = Field(default_factory=ToolConfig)
     generation_config: Generation = Field(default_factory=Generation)
 
     def to_request(self, model: str) -> types.Request:
+        """Returns the neutral request. A last turn that is the model's text is the start of the reply."""
         config = self.generation_config
-        if unsupported := [name for name in map(to_camel, self.extra | config.extra) if name in _UNSUPPORTED]:
-            raise Unsupported(f"This server does not support {unsupported[0]}.", unsupported[0])
-        messages = list(conversation(self.contents))
+        thinking = config.thinking_config or Thinking()
+        unknown = {to_camel(name): value for name, value in (self.extra | config.extra).items()}
+        wire.refuse_unsupported(unknown, _UNSUPPORTED)
+        messages = list(to_messages(self.contents))
         if self.system_instruction:
-            rules = Content()
-            for index, part in enumerate(self.system_instruction.parts):
-                part.add_to(rules, f"systemInstruction.parts[{index}]")
-            messages.insert(0, rules.message("system"))
-        prefilled = messages[-1].role == "assistant" and not messages[-1].calls
-        request = config.options(model).request(messages, self._offer(), self._choice(), prefilled=prefilled)
-        answer = request.answer and replace(request.answer, param="generationConfig.responseSchema")
-        return replace(request, answer=answer, logprobs=config.logprobs if config.response_logprobs else None)
+            messages.insert(0, content_of(self.system_instruction.parts, "systemInstruction").to_message("system"))
+        prefill, lost_from_prefill = pop_prefill(messages) if can_continue(messages[-1]) else ("", ())
+        answer, choice = config.answer_format(), self.tool_config.function_calling_config.to_choice()
+        offered, unoffered = self._offer().resolve(choice, messages)
+        return types.Request(
+            messages=tuple(messages),
+            tools=offered,
+            choice=choice,
+            answer=answer,
+            stop=tuple(filter(None, config.stop_sequences or ())),
+            max_tokens=config.max_output_tokens,
+            sampling=wire.validate(types.Sampling, config.model_dump(include=_SAMPLING, exclude_none=True)),
+            effort=thinking.effort(),
+            thinking_budget=thinking.thinking_budget or None,
+            shows_reasoning=thinking.include_thoughts,
+            template_variables=thinking.template_variables(),
+            prefill=prefill,
+            omitted=(*unoffered, *lost_from_prefill),
+            logprobs=config.logprobs if config.response_logprobs else None,
+        )
 
     def _offer(self) -> Offer:
         offer = Offer()
         for number, tool in enumerate(self.tools):
             for index, declared in enumerate(tool.function_declarations):
-                offer.tools.append(declared.tool(f"tools[{number}].functionDeclarations[{index}]"))
+                offer.tools.append(declared.to_tool(f"tools[{number}].functionDeclarations[{index}]"))
             offer.hosted += tool.extra
         return offer
 
-    def _choice(self) -> types.ToolChoice:
-        """Every call is validated, so that mode is the same as `auto`."""
-        calling = self.tool_config.function_calling_config
-        names = tuple(calling.allowed_function_names) or None
-        if calling.mode == "none":
-            return types.ToolChoice("none")
-        return types.ToolChoice("required" if calling.mode == "any" else "auto", names)
-
 
 class CountRequest(GeminiRequest):
-    """Either the contents alone, or a whole request."""
+    """The body of a `countTokens` request, which holds either the contents alone or a whole request."""
 
     @model_validator(mode="before")
     @classmethod

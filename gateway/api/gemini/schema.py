@@ -11,22 +11,22 @@ _RENAMED = {"ref": "$ref", "defs": "$defs"}
 
 
 def json_schema(schema: Any) -> Any:
+    """Returns the JSON Schema for a schema in Gemini's dialect. What is not an object is returned as it is."""
     if not isinstance(schema, dict):
         return schema
     given = {to_camel(key) if "_" in key else key: value for key, value in schema.items() if value is not None}
-    made = {_RENAMED.get(key, key): _value(key, value) for key, value in given.items()}
-    order, is_nullable = made.pop("propertyOrdering", None), made.pop("nullable", False)
-    if isinstance(order, list) and isinstance(members := made.get("properties"), dict):
-        made["properties"] = {
-            name: members[name] for name in order if isinstance(name, str) and name in members
-        } | members
-    if made.get("type") == "type_unspecified":
-        del made["type"]
-    if made.get("format") == "enum":
-        del made["format"]
-    if made.get("type") in ("integer", "number", "boolean") and isinstance(made.get("enum"), list):
-        made["enum"] = list(map(_unquoted, made["enum"]))  # the dialect has only strings there
-    return _or_null(made) if is_nullable is True else made
+    converted = {_RENAMED.get(key, key): _value(key, value) for key, value in given.items()}
+    order, is_nullable = converted.pop("propertyOrdering", None), converted.pop("nullable", False)
+    if isinstance(order, list) and isinstance(members := converted.get("properties"), dict):
+        first = {name: members[name] for name in order if isinstance(name, str) and name in members}
+        converted["properties"] = first | members
+    if converted.get("type") == "type_unspecified":
+        del converted["type"]
+    if converted.get("format") == "enum":
+        del converted["format"]
+    if converted.get("type") in ("integer", "number", "boolean") and isinstance(converted.get("enum"), list):
+        converted["enum"] = list(map(_unquoted, converted["enum"]))  # the dialect has only strings there
+    return _or_null(converted) if is_nullable is True else converted
 
 
 def _value(key: str, value: Any) -> Any:

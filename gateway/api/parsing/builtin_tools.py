@@ -1,18 +1,14 @@
-"""Tools that the client runs, but whose schema its request leaves out, since the vendor's models know it."""
+"""The tools that a client runs, but whose schema its request leaves out, since the vendor's models know it."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 0}
-_WORDS = {"type": "array", "items": _TEXT, "minItems": 1}
+_STRINGS = {"type": "array", "items": _TEXT, "minItems": 1}
+_VARIABLES = {"type": "object", "additionalProperties": _TEXT}
+_RANGE = {"type": "array", "items": {"type": "integer"}, "minItems": 2, "maxItems": 2}
 _FIELDS: dict[str, Any] = {
     "path": _TEXT | {"description": "The file or folder."},
-    "view_range": {
-        "type": "array",
-        "items": {"type": "integer"},
-        "minItems": 2,
-        "maxItems": 2,
-        "description": "view: the first and last line to show, counted from 1. -1 is the end.",
-    },
+    "view_range": _RANGE | {"description": "view: the first and last line to show, counted from 1. -1 is the end."},
     "file_text": _TEXT | {"description": "create: the file's whole text."},
     "old_str": _TEXT | {"description": "str_replace: the exact text to replace. It must occur once."},
     "new_str": _TEXT | {"description": "The new text."},
@@ -34,7 +30,7 @@ _EDITS = {
 }
 _OLDER_EDITS = _EDITS | {"insert": ["path", "insert_line", "new_str"], "undo_edit": ["path"]}
 _MEMORY = _EDITS | {"delete": ["path"], "rename": ["old_path", "new_path"]}
-_PATCHES = {"create_file": ["path", "diff"], "update_file": ["path", "diff"], "delete_file": ["path"]}
+_FILE_OPERATIONS = {"create_file": ["path", "diff"], "update_file": ["path", "diff"], "delete_file": ["path"]}
 
 
 def _object(*required: str, **properties: Any) -> dict[str, Any]:
@@ -42,7 +38,10 @@ def _object(*required: str, **properties: Any) -> dict[str, Any]:
 
 
 def _commands(selector: str, needs: dict[str, list[str]], *optional: str) -> dict[str, Any]:
-    """All fields stand side by side, since some templates show the model nothing inside a union."""
+    """Returns the schema of a tool whose field `selector` picks a command, each with the fields that it `needs`.
+
+    All fields stand side by side, since some templates show the model nothing inside a union.
+    """
     fields = {name: _FIELDS[name] for names in (*needs.values(), optional) for name in names}
     cases = [{"properties": {selector: {"const": command}}, "required": names} for command, names in needs.items()]
     return _object(selector, **{selector: {"type": "string", "enum": list(needs)}}, **fields) | {"anyOf": cases}
@@ -63,35 +62,20 @@ _ANTHROPIC = {
         _commands("command", _MEMORY, "view_range"),
     ),
 }
-_OPENAI = {
+OPENAI = {
     "shell": (
         "Runs shell commands, one after another.",
-        _object("commands", commands=_WORDS, timeout_ms=_COUNT, max_output_length=_COUNT),
+        _object("commands", commands=_STRINGS, timeout_ms=_COUNT, max_output_length=_COUNT),
     ),
     "local_shell": (
         'Runs a program. `command` is its name and its arguments, such as ["bash", "-lc", "ls"].',
-        _object(
-            "command",
-            command=_WORDS,
-            working_directory=_TEXT,
-            timeout_ms=_COUNT,
-            env={"type": "object", "additionalProperties": _TEXT},
-        ),
+        _object("command", command=_STRINGS, working_directory=_TEXT, timeout_ms=_COUNT, env=_VARIABLES),
     ),
-    "apply_patch": ("Creates, updates or deletes one file.", _commands("type", _PATCHES)),
+    "apply_patch": ("Creates, updates or deletes one file.", _commands("type", _FILE_OPERATIONS)),
 }
+"""The description and schema of each of OpenAI's tools, by its kind."""
 
 
-class Implied(NamedTuple):
-    description: str
-    schema: dict[str, Any]
-
-
-def anthropic(kind: str) -> Implied | None:
-    """`kind` ends in the date of its version."""
-    known = _ANTHROPIC.get(kind) or _ANTHROPIC.get(kind.rpartition("_")[0])
-    return Implied(*known) if known else None
-
-
-def openai(kind: str) -> Implied | None:
-    return Implied(*_OPENAI[kind]) if kind in _OPENAI else None
+def anthropic(kind: str) -> tuple[str, dict[str, Any]] | None:
+    """Returns the description and schema of one of Anthropic's tools, whose `kind` ends in its version's date."""
+    return _ANTHROPIC.get(kind) or _ANTHROPIC.get(kind.rpartition("_")[0])

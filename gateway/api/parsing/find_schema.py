@@ -12,12 +12,13 @@ _NOT_INPUT = frozenset({"output_schema", "outputSchema", "response", "returns", 
 
 
 def schema_in(holder: dict[str, Any], param: str) -> tuple[Any, str] | None:
-    """The schema, and where it stands."""
+    """Returns the schema that `holder` has and where the request holds it, or None if it has none."""
     found = [(as_json(holder[name]), f"{param}.{name}") for name in NAMES if holder.get(name) is not None]
     if filled := [(schema, where) for schema, where in found if schema != {}]:
-        if other := next((where for schema, where in filled if schema != filled[0][0]), None):
-            raise InvalidRequest(f"{filled[0][1]} and {other} hold different schemas. Send one.", other)
-        return filled[0]
+        first, first_param = filled[0]
+        if other := next((where for schema, where in filled if schema != first), None):
+            raise InvalidRequest(f"{first_param} and {other} hold different schemas. Send one.", other)
+        return first, first_param
     for key, value in holder.items():
         if key == "properties" or (key not in _NOT_INPUT and is_schema(value) and "properties" in value):
             raise InvalidRequest(f"{param}.{key:.60}: this server reads no schema there.", f"{param}.{key:.60}")
@@ -25,7 +26,7 @@ def schema_in(holder: dict[str, Any], param: str) -> tuple[Any, str] | None:
 
 
 def as_json(value: Any) -> Any:
-    """Some clients send a schema's text."""
+    """Returns `value`, decoded if it is JSON text, since some clients send a schema as a string."""
     if isinstance(value, str):
         with suppress(InvalidRequest):
             return wire.decode(value.encode())

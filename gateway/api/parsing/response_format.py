@@ -1,4 +1,4 @@
-"""The form that a request prescribes for the answer, under any API's or server's name for it."""
+"""Reads the format that a request prescribes for the answer, under any API's or server's name for it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -15,12 +15,13 @@ _ENVELOPES = {"text": "format", "output_config": "format"}
 _FORMATS = ("response_format", "output_format")
 _GUIDED = {"guided_json": "json", "guided_regex": "regex", "guided_choice": "choice", "guided_grammar": "grammar"}
 _GUIDED |= {"json_schema": "json", "format": "json", "regex": "regex", "grammar": "grammar"}
-"""vLLM's older fields, then those of llama.cpp, Ollama and SGLang, each with its name in `structured_outputs`."""
+"""The kind of constraint that each field holds: vLLM's older fields, then those of llama.cpp, Ollama and SGLang."""
 _FIELDS = frozenset({*_ENVELOPES, *_FORMATS, *_GUIDED, "structured_outputs"})
 _LABELS = frozenset({"type", "name", "description", "strict"})
 
 
-def answer_of(fields: Mapping[str, Any]) -> AnswerFormat | None:
+def find_answer_format(fields: Mapping[str, Any]) -> AnswerFormat | None:
+    """Returns the format that a request's fields ask for, if any, and refuses fields that disagree."""
     if _FIELDS.isdisjoint(fields):
         return None
     answers = list(filter(None, _answers(fields)))
@@ -37,9 +38,9 @@ def _answers(fields: Mapping[str, Any]) -> Iterator[AnswerFormat | None]:
         if isinstance(envelope := fields.get(name), dict) and envelope.get(inner) is not None:
             yield _format(envelope[inner], f"{name}.{inner}")
     yield from (_format(fields[name], name) for name in _FORMATS if name in fields)
-    yield from (_guided(kind, fields[name], name) for name, kind in _GUIDED.items() if name in fields)
+    yield from (read_constraint(kind, fields[name], name) for name, kind in _GUIDED.items() if name in fields)
     for kind, value in _object(fields.get("structured_outputs", {}), "structured_outputs").items():
-        yield _guided(kind, value, f"structured_outputs.{kind:.60}")
+        yield read_constraint(kind, value, f"structured_outputs.{kind:.60}")
 
 
 def _format(value: Any, param: str) -> AnswerFormat | None:
@@ -58,7 +59,7 @@ def _format(value: Any, param: str) -> AnswerFormat | None:
 
 
 def _unwrapped(holder: dict[str, Any], param: str) -> AnswerFormat | None:
-    """The schema within, through any wrappers that give it a name."""
+    """Returns the format for the schema in `holder`, through any wrappers that give it a name."""
     if not (found := schema_in(holder, param)):
         return None
     schema, where = found
@@ -66,12 +67,13 @@ def _unwrapped(holder: dict[str, Any], param: str) -> AnswerFormat | None:
     if isinstance(schema, dict) and (not is_schema(schema) or is_schema(schema.get("schema"))):
         is_only_a_label = "name" in schema and schema.keys() <= _LABELS
         answer = _unwrapped(schema, where) or (AnswerFormat(ANY_OBJECT, where) if is_only_a_label else answer)
-        holder = holder | {key: value for key, value in schema.items() if is_only_a_label}
+        holder = holder | schema if is_only_a_label else holder
     description = holder.get("description")
     return replace(answer, description=answer.description or (description if isinstance(description, str) else None))
 
 
-def _guided(kind: str, value: Any, param: str) -> AnswerFormat | None:
+def read_constraint(kind: str, value: Any, param: str) -> AnswerFormat | None:
+    """Returns the format for a constraint whose `kind` is json, json_object, regex, choice or grammar."""
     match kind, value:
         case _, None | False | "":
             return None

@@ -16,18 +16,20 @@ from gateway.types import Message, Omission, Tool, ToolChoice
 Entries = Annotated[
     list[dict[str, Any]],
     Field(
-        description="Each function has a `name`, a `description` and a JSON Schema, in the shape of any of the chat "
+        description="Each function has a `name`, a `description` and a JSON Schema, in the form of any of the chat "
         "APIs or of MCP. Every call that is sent validates against that schema."
     ),
 ]
 
 
 class Named(WireModel):
+    """An object that names a tool."""
+
     name: str = Field(min_length=1, max_length=256)
 
 
 class Described(Named):
-    """What any kind of tool may have."""
+    """The fields that any kind of tool may have."""
 
     description: str | None = None
     defer_loading: bool = False
@@ -36,6 +38,7 @@ class Described(Named):
     output_schema: Any = None
 
     def tool(self, schema: Any, param: str) -> Tool:
+        """Returns the neutral tool. Its examples and output schema join its description, which templates show."""
         about = self.description
         for label, value in (("Examples of arguments", self.input_examples), ("It returns", self.output_schema)):
             if value:
@@ -44,35 +47,43 @@ class Described(Named):
 
 
 def flattened(entry: dict[str, Any], kind: str, param: str) -> tuple[dict[str, Any], str]:
-    """Chat Completions nests a tool's fields under its kind, and the other APIs do not. Clients mix these up."""
+    """Returns a tool's fields at one level, and where the request holds them.
+
+    Chat Completions nests a tool's fields under its kind, and the other APIs do not. Clients mix these up.
+    """
     if not isinstance(inner := entry.get(kind), dict):
         return entry, param
     return entry | {key: value for key, value in inner.items() if value is not None}, f"{param}.{kind}"
 
 
 def function(entry: dict[str, Any], param: str) -> Tool:
+    """Returns the function tool that an entry describes, in any API's spelling."""
     fields, param = flattened(entry, "function", param)
-    return wire.validate(Described, fields, param).tool(*schema_in(fields, param) or (None, f"{param}.parameters"))
+    described = wire.validate(Described, fields, param)
+    schema, where = schema_in(fields, param) or (None, f"{param}.parameters")
+    return described.tool(schema, where)
 
 
 @dataclass
 class Offer:
+    """The tools that a request offers, as its conversation adds to them and reveals them."""
+
     tools: list[Tool] = field(default_factory=list)
     hosted: list[str] = field(default_factory=list)
-    """The kinds of those that only a vendor's servers can run."""
+    """The kinds of the tools that only a vendor's servers can run."""
 
     def load(self, tools: Iterable[Tool]) -> None:
-        """Tools that the conversation brings in. A later definition replaces an earlier one."""
+        """Adds tools that the conversation brings in. A later definition replaces an earlier one."""
         loaded = {tool.name: replace(tool, deferred=False) for tool in tools}
         self.tools = [tool for tool in self.tools if tool.name not in loaded] + list(loaded.values())
 
     def reveal(self, names: Sequence[str]) -> None:
-        """Deferred tools that a search has found."""
+        """Stops deferring the tools that a search has found."""
         if found := set(names):
             self.tools = [replace(t, deferred=False) if t.deferred and t.name in found else t for t in self.tools]
 
-    def settle(self, choice: ToolChoice, messages: Sequence[Message]) -> tuple[tuple[Tool, ...], list[Omission]]:
-        """The tools that the model may know of, and those that it may not."""
+    def resolve(self, choice: ToolChoice, messages: Sequence[Message]) -> tuple[tuple[Tool, ...], list[Omission]]:
+        """Returns the tools that the model may know of, and an omission for each of the others."""
         if self.hosted and not self.tools and choice.mode != "none":
             raise Unsupported(
                 f"This server runs no tools, and the request has only hosted ones, such as {self.hosted[0]!r:.40}. "
@@ -85,7 +96,10 @@ class Offer:
         return tuple(tool for tool in self.tools if tool.name not in hidden), omitted
 
     def _hidden(self, choice: ToolChoice, messages: Sequence[Message]) -> set[str]:
-        """Where no search of the client's can bring them in, all count as offered, and tool selection may choose."""
+        """Returns the names of the deferred tools that stay hidden.
+
+        Where no search of the client's can bring them in, all count as offered, and tool selection may choose.
+        """
         deferred = {tool.name for tool in self.tools if tool.deferred}
         if not deferred or len(deferred) == len(self.tools) or any("tool_search" in kind for kind in self.hosted):
             return set()
@@ -93,6 +107,7 @@ class Offer:
 
 
 def cannot_force(hosted: str) -> Unsupported:
+    """Returns the error for a `tool_choice` that names a hosted tool."""
     return Unsupported(
         f"tool_choice forces the hosted tool {hosted!r:.40}, but this server runs no tools.", "tool_choice"
     )

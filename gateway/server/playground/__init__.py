@@ -18,7 +18,7 @@ from gateway.server.playground import pasted
 from gateway.service.context import RequestContext
 
 STATIC = "/playground/static/"
-"""What is under this path needs no key."""
+"""The path of the static files, which need no key."""
 
 _FILES = {file.name: file for file in (Path(__file__).parent / "static").iterdir()}
 # Not from `mimetypes`, which follows the machine's settings: a browser refuses a module of the wrong type.
@@ -51,7 +51,7 @@ async def static(name: str) -> Response:
 
 @router.get("/playground/states")
 async def states(http: Request) -> Response:
-    """As `/health` has them, but by name, and so only of the models that the key may use."""
+    """Returns the state of each model that the key may use, as `/health` has them but by name."""
     context: RequestContext = http.scope["context"]
     every = context.service.models.states()
     return wire.json_response({name: state for name, state in every.items() if context.caller.may_use(name)})
@@ -59,7 +59,7 @@ async def states(http: Request) -> Response:
 
 @router.post("/playground/inspect")
 async def inspect(http: Request) -> Response:
-    """What `surecall inspect` prints, for a Chat Completions body."""
+    """Returns what `surecall inspect` prints, for a Chat Completions body."""
     context: RequestContext = http.scope["context"]
     model, request = await wire.offload_if_large(context.body, inspection.translate, await _decoded(context), chat.API)
     return wire.json_response(asdict(await while_wanted(http, inspection.of_served(context, model, request))))
@@ -67,6 +67,7 @@ async def inspect(http: Request) -> Response:
 
 @router.post("/playground/tools")
 async def tools(http: Request) -> Response:
+    """Returns the tools that were pasted into the editor, and their problems."""
     context: RequestContext = http.scope["context"]
     service = context.service
     reading = pasted.read_tools(await _decoded(context), service.models.schemas, service.config.limits.tools)
@@ -75,6 +76,7 @@ async def tools(http: Request) -> Response:
 
 @router.post("/playground/answer-schema")
 async def answer_schema(http: Request) -> Response:
+    """Returns the problems of the answer's schema that was pasted into the editor."""
     context: RequestContext = http.scope["context"]
     reading = pasted.read_answer_schema(await _decoded(context), context.service.models.schemas)
     return wire.json_response(asdict(await while_wanted(http, reading)))

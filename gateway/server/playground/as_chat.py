@@ -7,6 +7,7 @@ from gateway.types import ANY_OBJECT, AnswerFormat, Message, Request, Tool, Tool
 
 
 def request(model: str, given: Request) -> dict[str, Any]:
+    """Returns the Chat Completions body for a neutral request."""
     prefill = [{"role": "assistant", "content": given.prefill, "prefix": True}] if given.prefill else []
     optional = {
         "tools": list(map(tool, given.tools)),
@@ -28,6 +29,7 @@ def request(model: str, given: Request) -> dict[str, Any]:
 
 
 def tool(given: Tool) -> dict[str, Any]:
+    """Returns the entry of Chat Completions' `tools` for a neutral tool."""
     fields: dict[str, Any] = {"name": given.name} | ({"description": given.description} if given.description else {})
     if given.kind != "custom":
         schema = {} if given.parameters is None else {"parameters": given.parameters}
@@ -49,7 +51,7 @@ def _message(given: Message) -> dict[str, Any]:
 
 
 def _content(given: Message) -> str | list[dict[str, Any]]:
-    sources = {picture.mark: picture.source for picture in given.pictures}
+    sources = {image.mark: image.source for image in given.pictures}
     if not sources:
         return given.text
     pieces = filter(None, re.split(f"({'|'.join(map(re.escape, sources))})", given.text))

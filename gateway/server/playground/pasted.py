@@ -23,22 +23,28 @@ Path = list[str]
 
 _CONVERSATIONS = ("messages", "input", "contents")
 _DECLARATIONS = ("functionDeclarations", "function_declarations")
+_ANY_CONVERSATION = {"messages": [{"role": "user", "content": "."}], "input": ".", "contents": {"parts": "."}}
+"""The least that a request needs beside its tools. Each API reads its own field and passes over the others."""
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A fault in what was pasted, and where it stands."""
+
     path: Path
     message: str
 
 
 @dataclass
 class Reading:
+    """The result of reading what was pasted."""
+
     problems: list[Problem] = field(default_factory=list)
     tools: list[dict[str, Any]] = field(default_factory=list)
-    """As Chat Completions has them."""
+    """The tools, as Chat Completions has them."""
     left_out: list[str] = field(default_factory=list)
     request: dict[str, Any] | None = None
-    """Where a whole request was pasted, its Chat Completions body."""
+    """The Chat Completions body, where a whole request was pasted."""
 
 
 @dataclass(frozen=True)
@@ -51,31 +57,32 @@ class _Wrapped:
     outer: tuple[str, ...] = ()
 
     def path(self, param: str | None) -> Path:
+        """Returns the path in the paste for an error's `param`."""
         return [*self.outer, *re.findall(r"[^.\[\]]+", param or "")[len(self.inner) :]]
 
 
-async def read_tools(pasted: Any, schemas: Schemas, most_tools: int) -> Reading:
-    """`pasted` is a tool, a list of tools, an MCP `tools/list` result or a whole request, in any API's shape."""
+async def read_tools(pasted: Any, schemas: Schemas, max_tools: int) -> Reading:
+    """Reads a tool, a list of tools, an MCP `tools/list` result or a whole request, in any API's spelling."""
     if not isinstance(pasted, dict | list):
         return Reading([Problem([], "Expected a tool, a list of tools or a request.")])
     is_request = isinstance(pasted, dict) and any(name in pasted for name in _CONVERSATIONS)
-    wrapped = _Wrapped(pasted) if isinstance(pasted, dict) and is_request else _around_tools(pasted)
+    wrapped = _Wrapped(dict(pasted)) if is_request else _around_tools(pasted)
     try:
         model, request = translate(wrapped.body, wrapped.api)
     except InvalidRequest as error:
         return Reading([Problem(wrapped.path(error.param), str(error))])
-    if len(request.tools) > most_tools:
-        return Reading([Problem(wrapped.path("tools"), f"This server takes at most {most_tools} tools in a request.")])
-    omissions = request.omissions
+    if len(request.tools) > max_tools:
+        return Reading([Problem(wrapped.path("tools"), f"This server takes at most {max_tools} tools in a request.")])
     return Reading(
-        await _tool_problems(request, wrapped, schemas),
-        list(map(as_chat.tool, request.tools)),
-        list(dict.fromkeys(f"{kind.replace('_', ' ')} {name}".strip() for kind, name, _ in omissions)),
-        as_chat.request(model, request) if is_request else None,
+        problems=await _tool_problems(request, wrapped, schemas),
+        tools=list(map(as_chat.tool, request.tools)),
+        left_out=list(dict.fromkeys(f"{kind.replace('_', ' ')} {name}".strip() for kind, name, _ in request.omissions)),
+        request=as_chat.request(model, request) if is_request else None,
     )
 
 
 async def read_answer_schema(pasted: Any, schemas: Schemas) -> Reading:
+    """Returns a reading that holds the problem, if any, of a schema for the answer."""
     (error,) = await _errors([CompileJob(json.dumps(pasted), "choosing")], schemas)
     return Reading([Problem(_steps(error.pointer), error.problem)] if error else [])
 
@@ -87,33 +94,32 @@ def _around_tools(tools: Any) -> _Wrapped:
             tools, outer = tools[key], (*outer, key)
     entries = tools if isinstance(tools, list) else [tools]
     index = () if isinstance(tools, list) else ("0",)
-    objects = [entry for entry in entries if isinstance(entry, dict)]
-    if any(map(_is_gemini_declaration, objects)):
-        body = {"contents": [{"parts": [{"text": "."}]}], "tools": [{"functionDeclarations": entries}]}
-        return _Wrapped(body, gemini.API, ("tools", "0", "functionDeclarations", *index), outer)
-    api, conversation = _api_for(objects)
-    return _Wrapped(conversation | {"tools": entries}, api, ("tools", *index), outer)
+    inner: tuple[str, ...] = ("tools",)
+    if any(map(_is_gemini_declaration, entries)):
+        entries, inner = [{"functionDeclarations": entries}], ("tools", "0", "functionDeclarations")
+    return _Wrapped(_ANY_CONVERSATION | {"tools": entries}, _api_for(entries), (*inner, *index), outer)
 
 
-def _is_gemini_declaration(entry: dict[str, Any]) -> bool:
-    return isinstance(schema := entry.get("parameters"), dict) and schema.get("type") == "OBJECT"
+def _is_gemini_declaration(entry: Any) -> bool:
+    schema = entry.get("parameters") if isinstance(entry, dict) else None
+    return isinstance(schema, dict) and schema.get("type") == "OBJECT"
 
 
-def _api_for(tools: list[dict[str, Any]]) -> tuple[Api, dict[str, Any]]:
-    """With it, the least that its request must have. Chat Completions reads every API's plain functions."""
+def _api_for(entries: list[Any]) -> Api:
+    """Returns the API that reads these tools. Chat Completions reads every API's plain functions."""
+    tools = [entry for entry in entries if isinstance(entry, dict)]
     kinds = {str(tool.get("type") or "function") for tool in tools} - {"function", "custom"}
-    conversation = {"messages": [{"role": "user", "content": "."}], "max_tokens": 1}
     if any(name in tool for tool in tools for name in _DECLARATIONS):
-        return gemini.API, {"contents": [{"parts": [{"text": "."}]}]}
+        return gemini.API
     if any(re.search(r"_\d{8}$", kind) for kind in kinds):  # Anthropic dates the kinds of its own tools
-        return anthropic.API, conversation
-    return (responses.API, {"input": "."}) if kinds else (chat.API, conversation)
+        return anthropic.API
+    return responses.API if kinds else chat.API
 
 
 async def _tool_problems(request: Request, wrapped: _Wrapped, schemas: Schemas) -> list[Problem]:
-    sources = [CompileJob(json.dumps(tool.parameters), "lenient", JSON, tool.grammar) for tool in request.tools]
+    jobs = [CompileJob(json.dumps(tool.parameters), "lenient", JSON, tool.grammar) for tool in request.tools]
     problems, names = [], set()
-    for tool, error in zip(request.tools, await _errors(sources, schemas), strict=True):
+    for tool, error in zip(request.tools, await _errors(jobs, schemas), strict=True):
         path = wrapped.path(tool.param)
         if error:
             problems.append(Problem([*path, *_steps(error.pointer)], f"{tool.name}: {error.problem}"))
@@ -123,9 +129,9 @@ async def _tool_problems(request: Request, wrapped: _Wrapped, schemas: Schemas) 
     return problems
 
 
-async def _errors(sources: list[CompileJob], schemas: Schemas) -> list[SchemaError | None]:
+async def _errors(jobs: list[CompileJob], schemas: Schemas) -> list[SchemaError | None]:
     try:
-        outcomes = await schemas.compile(sources)
+        outcomes = await schemas.compile(jobs)
     except WorkerLimitExceeded:
         raise InvalidSchema(f"The schemas take too much memory, or over {COMPILE_SECONDS} s, to compile.") from None
     return [outcome if isinstance(outcome, SchemaError) else None for outcome in outcomes]

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gateway.api import wire
 from gateway.api.openai.common import Inputs, StreamOptions, batch_of
-from gateway.api.parsing.options import MAX_CHOICES, TOKEN_LIMIT, Alternatives, Options
-from gateway.api.parsing.response_format import answer_of
+from gateway.api.parsing.options import MAX_CHOICES, TOKEN_LIMIT, UNSUPPORTED, Alternatives, ChatOptions, Options
+from gateway.api.parsing.response_format import find_answer_format
 from gateway.errors import InvalidRequest, Unsupported
 from gateway.tasks.completion import Completion
 
@@ -14,6 +15,8 @@ _FOR_CHATS = ("system", "instructions", "tools", "messages", "chat_template_kwar
 
 
 class CompletionRequest(Options):
+    """The body of a Completions request."""
+
     prompt: Inputs
     suffix: str = ""
     echo: bool = False
@@ -24,14 +27,28 @@ class CompletionRequest(Options):
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
 
     def to_request(self, client: str) -> list[Completion]:
-        self.refuse_unsupported()
-        chatty = [name for name in _FOR_CHATS if getattr(self, name, None)]
-        if param := (answer.param if (answer := answer_of(self.extra)) else next(iter(chatty), None)):
+        """Returns one completion for each prompt."""
+        wire.refuse_unsupported(self.extra, UNSUPPORTED)
+        wire.validate(ChatOptions, self.extra)  # a chat's field is refused if malformed, even where it has no effect
+        answer = find_answer_format(self.extra)
+        param = answer.param if answer else next(filter(self.extra.get, _FOR_CHATS), None)
+        if param:
             raise Unsupported(f"{param} needs one of the chat APIs.", param)
         if self.best_of not in (None, self.n):
             raise Unsupported("This server does not support a best_of other than n.", "best_of")
         if self.suffix and self.echo:
             raise InvalidRequest("echo cannot be combined with a suffix.", "echo")
-        limit = self.max_completion_tokens or self.max_output_tokens or self.max_tokens
-        shared = None if limit == -1 else limit, self.sampling(), self.suffix, self.stops(), self.echo, self.logprobs
-        return [Completion(prompt, *shared, client) for prompt in batch_of(self.prompt)]
+        limit, sampling, stops = self.token_limit(), self.sampling(), self.stops()
+        return [
+            Completion(
+                prompt=prompt,
+                max_tokens=None if limit == -1 else limit,
+                sampling=sampling,
+                suffix=self.suffix,
+                stop=stops,
+                echo=self.echo,
+                logprobs=self.logprobs,
+                client=client,
+            )
+            for prompt in batch_of(self.prompt)
+        ]

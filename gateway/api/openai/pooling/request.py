@@ -1,10 +1,11 @@
-"""Requests for embeddings and for reranking."""
+"""The requests for embeddings and for reranking."""
 
 import json
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
+from gateway.api import wire
 from gateway.api.openai.common import MAX_INPUTS, Inputs, batch_of
 from gateway.api.wire import WireModel
 from gateway.engines.base import Batch
@@ -17,28 +18,31 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "truncation_side": ("right",),
     "embed_dtype": ("float32",),
 }
-"""Other servers' fields that would change the result, and the values at which they do not."""
+"""The fields of other servers that would change the result, each with the values at which they do not."""
 _SIDES = {"end": True, "right": True, "none": False}
+_Truncate = Annotated[bool, BeforeValidator(lambda side: _SIDES.get(str(side).lower(), side))]
 
 
 class PoolingRequest(WireModel):
+    """The fields that embedding and reranking share."""
+
     model: str
-    truncate: Annotated[bool, BeforeValidator(lambda side: _SIDES.get(str(side).lower(), side))] = Field(
-        default=False, validation_alias=AliasChoices("truncate", "truncation")
-    )
+    truncate: _Truncate = Field(default=False, validation_alias=AliasChoices("truncate", "truncation"))
     truncate_prompt_tokens: int | None = None
 
     def truncates(self, context_length: int) -> bool:
-        for name, value in self.extra.items():
-            if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
-                raise Unsupported(f"This server does not support {name}.", name)
-        if (given := self.truncate_prompt_tokens) is not None and -1 != given < context_length:
+        """Returns whether an input that is too long is cut to fit. It also raises for any unsupported field."""
+        wire.refuse_unsupported(self.extra, _UNSUPPORTED)
+        limit = self.truncate_prompt_tokens
+        if limit is not None and limit != -1 and limit < context_length:
             name = "truncate_prompt_tokens"
             raise Unsupported(f"{name}: this server truncates only to the model's {context_length}. Send -1.", name)
-        return self.truncate or given is not None
+        return self.truncate or limit is not None
 
 
 class EmbeddingRequest(PoolingRequest):
+    """The body of an Embeddings request."""
+
     input: Inputs
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = Field(default=None, ge=1)
@@ -48,6 +52,8 @@ class EmbeddingRequest(PoolingRequest):
 
 
 class RerankRequest(PoolingRequest):
+    """The body of a Rerank request."""
+
     query: str
     documents: list[str | dict[str, Any]] = Field(min_length=1, max_length=MAX_INPUTS)
     top_n: int = Field(default=0, ge=0, validation_alias=AliasChoices("top_n", "top_k"))
@@ -58,7 +64,7 @@ class RerankRequest(PoolingRequest):
 
 
 def _text(document: str | dict[str, Any]) -> str:
-    """A record with more than its text is read whole."""
+    """Returns the text to rank for a document. A record with more than its text is read whole, as JSON."""
     if isinstance(document, str):
         return document
     if {"image", "image_url", "content"} & document.keys() and "text" not in document:

@@ -15,6 +15,7 @@ SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
 
 def settings(body: ResponsesRequest, request: Request) -> dict[str, Any]:
+    """Returns the settings that a response repeats, but for those in `SAMPLING`, which depend on the model."""
     summary = body.reasoning.extra.get("summary") if isinstance(body.reasoning, Thinking) else None
     return {name: getattr(body, name) for name in _AS_SENT} | {
         "tools": list(map(_tool, body.tools)),

@@ -1,4 +1,4 @@
-"""Responses' input and output items, as a conversation."""
+"""Reads the input and output items of Responses as a conversation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -7,20 +7,20 @@ from typing import Any
 from gateway.api import wire
 from gateway.api.openai.common import as_text, custom_arguments
 from gateway.api.openai.responses import summary, tools
-from gateway.api.parsing.content import Content
+from gateway.api.parsing.content import ROLES, Content
 from gateway.api.parsing.options import Thinking
 from gateway.api.parsing.tools import Offer
 from gateway.api.wire import WireModel
 from gateway.errors import InvalidRequest, Unsupported
-from gateway.types import Call, Effort, Message, Omission, Role, Tool, qualified
+from gateway.types import Call, Effort, Message, Omission, Tool, qualified
 
-_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
-_CALLS = {f"{kind}_call": kind for kind in tools.ARGUMENTS}
-_RESULTS = ("function_call_output", "custom_tool_call_output", "shell_call_output", "local_shell_call_output")
+_BUILTIN_CALLS = {f"{kind}_call": kind for kind in tools.ARGUMENTS}
+_CALLS = ("function_call", "custom_tool_call", *_BUILTIN_CALLS)
+_RESULTS = ("tool_search_output", *(f"{call}_output" for call in _CALLS if call != "tool_search_call"))
 
 
 class Item(WireModel):
-    """Its other fields depend on its kind."""
+    """An entry of `input`. Its other fields depend on its kind."""
 
     type: str = ""
     id: str = ""
@@ -28,33 +28,41 @@ class Item(WireModel):
 
     @property
     def kind(self) -> str:
+        """The item's type, which a message or a reference may leave out."""
         return self.type or ("item_reference" if self.id and not self.role else "message")
 
 
 class _Called(WireModel):
+    """The fields by which a call or its result names the call and the tool."""
+
     call_id: str = ""
     name: str = ""
     namespace: str | None = None
 
 
 class _Listing(WireModel):
+    """An item that brings tools in."""
+
     tools: list[dict[str, Any]]
 
 
 @dataclass
 class Conversation:
+    """The messages that items amount to, with the tools and the effort that those items set."""
+
     messages: list[Message] = field(default_factory=list)
     loaded: list[Tool] = field(default_factory=list)
     """The tools that its items bring in."""
     hosted: list[str] = field(default_factory=list)
+    """The kinds of the hosted tools that its items bring in."""
     omitted: list[Omission] = field(default_factory=list)
     effort: Effort | None = None
 
     def add(self, items: Sequence[Item]) -> "Conversation":
-        """Reasoning, text and calls that follow each other are one assistant turn."""
+        """Adds items, and returns itself. Reasoning, text and calls that follow each other are one assistant turn."""
         start = len(self.messages)
         for index, item in enumerate(items):
-            if new := self._read(item, f"input[{index}]"):
+            if new := self._to_message(item, f"input[{index}]"):
                 last = self.messages[-1] if len(self.messages) > start else None
                 if last and last.role == new.role == "assistant" and not (last.text and new.text):
                     self.messages[-1] = _joined(last, new)
@@ -66,25 +74,26 @@ class Conversation:
         self.messages = [message for message in self.messages if not _is_silent(message)]
         return self
 
-    def _read(self, item: Item, param: str) -> Message | None:
+    def _to_message(self, item: Item, param: str) -> Message | None:
+        """Returns an item's message, or None for an item that only changes settings or is left out."""
         fields, content = item.extra, Content()
         match item.kind:
             case "message":
-                if (item.role or "user") not in _ROLES:
-                    raise InvalidRequest(f"{param}.role: Input should be one of {', '.join(_ROLES)}", f"{param}.role")
-                return content.add(fields.get("content"), f"{param}.content").message(_ROLES[item.role or "user"])
+                if (item.role or "user") not in ROLES:
+                    raise InvalidRequest(f"{param}.role: Input should be one of {', '.join(ROLES)}", f"{param}.role")
+                return content.add(fields.get("content"), f"{param}.content").to_message(ROLES[item.role or "user"])
             case "agent_message":
                 content.texts.append(f"Message from {fields.get('author')} to {fields.get('recipient')}:")
-                return content.add(fields.get("content"), f"{param}.content").message("user")
+                return content.add(fields.get("content"), f"{param}.content").to_message("user")
             case "reasoning":
                 for name in ("content", "summary"):
                     content.add_thought(fields.get(name), f"{param}.{name}")
                 if fields.get("encrypted_content") and not any(content.thoughts):
                     content.omitted.append(Omission("reasoning"))
-                return content.message("assistant")
-            case kind if kind in ("function_call", "custom_tool_call", *_CALLS):
-                return Message("assistant", "", (_call(item, param),))
-            case kind if kind in (*_RESULTS, "apply_patch_call_output", "tool_search_output"):
+                return content.to_message("assistant")
+            case kind if kind in _CALLS:
+                return Message("assistant", "", (_to_call(item, param),))
+            case kind if kind in _RESULTS:
                 return self._result(item, param)
             case "additional_tools":
                 self._load(item, param)
@@ -108,7 +117,7 @@ class Conversation:
         elif item.kind == "apply_patch_call_output":
             content.texts.append(f"The patch has {item.extra.get('status', 'completed')}.")
         content.add_result(item.extra.get("output"), f"{param}.output")
-        return content.message("tool", call_id=called.call_id or item.id, name=called.name or None)
+        return content.to_message("tool", call_id=called.call_id or item.id, name=called.name or None)
 
     def _load(self, item: Item, param: str) -> Offer:
         offer = tools.read(wire.validate(_Listing, {"tools": []} | item.extra, param).tools, f"{param}.tools")
@@ -117,7 +126,7 @@ class Conversation:
         return offer
 
     def _unknown(self, item: Item, param: str) -> Message | None:
-        """Its text is shown. A hosted tool's work is reported even so, since its call is not."""
+        """Returns any text of an unknown item. A hosted tool's work is reported even so, as its call is not shown."""
         content = Content()
         for name in ("text", "content", "output", "message"):
             if isinstance(item.extra.get(name), str | list):
@@ -125,13 +134,13 @@ class Conversation:
         if not content.text or item.kind.endswith("_call"):
             self.omitted.append(Omission("items", item.kind))
         self.omitted += content.omitted
-        message = Message(_ROLES.get(item.role, "user"), content.text, pictures=tuple(content.pictures))
+        message = Message(ROLES.get(item.role, "user"), content.text, pictures=tuple(content.images))
         return message if content.text else None
 
 
-def _call(item: Item, param: str) -> Call:
+def _to_call(item: Item, param: str) -> Call:
     called, fields = wire.validate(_Called, item.extra, param), item.extra
-    if kind := _CALLS.get(item.kind):
+    if kind := _BUILTIN_CALLS.get(item.kind):
         arguments = fields.get(tools.ARGUMENTS[kind], {})
         if isinstance(arguments, dict) and kind != "tool_search":  # as the model wrote them
             arguments = {key: value for key, value in arguments.items() if value not in (None, {}, "exec")}

@@ -12,17 +12,20 @@ from gateway.api.parsing.tools import Named, Offer
 from gateway.types import Call, Tool, qualified
 
 ARGUMENTS = {"shell": "action", "local_shell": "action", "apply_patch": "operation", "tool_search": "arguments"}
-"""Tools that are named for their kind, and the field of their call's item that holds the arguments as an object."""
+"""The field of a call's item that holds its arguments as an object, for each tool that is named for its kind."""
 
 _FIXED: dict[str, dict[str, Any]] = {"shell": {"environment": None}, "tool_search": {"execution": "client"}}
 
 
 class Namespace(Named):
+    """A named group of tools."""
+
     description: str = ""
     tools: list[dict[str, Any]]
 
 
 def read(entries: Sequence[dict[str, Any]], within: str) -> Offer:
+    """Returns the offer that a list of tools makes. `within` is where the request holds that list."""
     offer = Offer()
     for index, entry in enumerate(entries):
         param, kind = f"{within}[{index}]", str(entry.get("type") or "function")
@@ -37,15 +40,16 @@ def read(entries: Sequence[dict[str, Any]], within: str) -> Offer:
             offer.hosted += inner.hosted
         elif kind == "tool_search" and entry.get("execution") == "client":
             offer.tools.append(replace(tools.function(entry | {"name": kind}, param), kind=kind))
-        elif (known := builtin_tools.openai(kind)) and not _runs_in_container(entry):
-            offer.tools.append(Tool(kind, known.description + _skills(entry), known.schema, param, kind=kind))
+        elif kind in builtin_tools.OPENAI and not _runs_in_container(entry):
+            description, schema = builtin_tools.OPENAI[kind]
+            offer.tools.append(Tool(kind, description + _skills(entry), schema, param, kind=kind))
         else:
             offer.hosted.append(kind)
     return offer
 
 
 def _within(group: Namespace, members: list[Tool]) -> list[Tool]:
-    """The first tool that is not deferred carries the namespace's description."""
+    """Returns a namespace's tools under qualified names. The first that is not deferred carries its description."""
     first = min(members, key=lambda tool: tool.deferred, default=None)
     return [
         replace(
@@ -71,14 +75,14 @@ def _skills(entry: dict[str, Any]) -> str:
 
 
 def names(tool: Tool) -> dict[str, str]:
+    """Returns the fields by which a call's item names its tool."""
     return {"name": tool.short_name} | ({"namespace": tool.namespace} if tool.namespace else {})
 
 
 def own_item(tool: Tool, call: Call) -> dict[str, Any]:
-    """The fields of the item for a tool that is named for its kind."""
+    """Returns the fields of the item that calls a tool that is named for its kind."""
     arguments = json.loads(call.arguments)
     if tool.kind == "local_shell":
         arguments = {"type": "exec", "env": {}} | arguments
-    return {"type": f"{tool.kind}_call", "call_id": call.id, ARGUMENTS[tool.kind]: arguments} | _FIXED.get(
-        tool.kind, {}
-    )
+    item = {"type": f"{tool.kind}_call", "call_id": call.id, ARGUMENTS[tool.kind]: arguments}
+    return item | _FIXED.get(tool.kind, {})

@@ -11,7 +11,7 @@ from pydantic import AliasChoices, AliasGenerator, BeforeValidator, ConfigDict, 
 from pydantic.alias_generators import to_camel
 
 from gateway.api.parsing.content import Content
-from gateway.api.wire import WireModel
+from gateway.api.wire import WireModel, validate
 from gateway.errors import InvalidRequest
 from gateway.types import Call, Message, Omission
 
@@ -91,12 +91,18 @@ class Turn(Proto):
     role: Annotated[Literal["user", "model", "function", "tool", "system", ""], LOWER] = ""
     parts: Parts = Field(default_factory=list)
 
+    def bare_part(self, param: str) -> list[Part]:
+        """Returns the turn's unknown fields as one part, if it has any. Some clients send a part in place of a turn."""
+        return [validate(Part, self.extra, param)] if self.extra else []
+
 
 def content_of(parts: Sequence[Part], param: str) -> Content:
-    """Returns what the parts of the object at `param` hold."""
+    """Returns what the parts at `param` hold. They are in no turn, so a call or result among them is left out."""
     content = Content()
     for index, part in enumerate(parts):
         part.add_to(content, f"{param}.parts[{index}]")
+        if part.function_call or part.function_response:
+            content.omitted.append(Omission("parts", "functionCall" if part.function_call else "functionResponse"))
     return content
 
 
@@ -114,7 +120,8 @@ def to_messages(turns: Sequence[Turn]) -> Iterator[Message]:
 
 def _located(turn: Turn, number: int) -> list[tuple[Part, str]]:
     """Returns the parts of a turn, each with where the request holds it."""
-    return [(part, f"contents[{number}].parts[{index}]") for index, part in enumerate(turn.parts)]
+    param = f"contents[{number}]"
+    return [(part, f"{param}.parts[{index}]") for index, part in enumerate(turn.parts or turn.bare_part(param))]
 
 
 def _model_messages(parts: list[tuple[Part, str]], unanswered: _Unanswered) -> Iterator[Message]:

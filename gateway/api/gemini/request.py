@@ -134,7 +134,8 @@ class GeminiRequest(Proto):
         wire.refuse_unsupported(unknown, _UNSUPPORTED)
         messages = list(to_messages(self.contents))
         if self.system_instruction:
-            messages.insert(0, content_of(self.system_instruction.parts, "systemInstruction").to_message("system"))
+            parts = self.system_instruction.parts or self.system_instruction.bare_part("systemInstruction")
+            messages.insert(0, content_of(parts, "systemInstruction").to_message("system"))
         prefill, lost_from_prefill = pop_prefill(messages) if can_continue(messages[-1]) else ("", ())
         answer, choice = config.answer_format(), self.tool_config.function_calling_config.to_choice()
         offered, unoffered = self._offer().resolve(choice, messages)

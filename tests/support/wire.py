@@ -3,39 +3,62 @@
 import json
 
 from anthropic.types import Message, RawMessageStreamEvent
+from google.genai.types import GenerateContentResponse
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
-_WHOLE = {"chat": ChatCompletion, "messages": Message, "responses": Response}
+"""The route of each API whose body names the model and says whether to stream. Gemini's route does both."""
+APIS = (*PATHS, "gemini")
+"""Every chat API. A test that runs on them all finds its route with `path`."""
+
+_WHOLE = {"chat": ChatCompletion, "messages": Message, "responses": Response, "gemini": GenerateContentResponse}
 _EVENT = {"chat": ChatCompletionChunk, "messages": RawMessageStreamEvent, "responses": ResponseStreamEvent}
 _EVENT = {api: TypeAdapter(kind) for api, kind in _EVENT.items()}
+_HISTORY = {"chat": "messages", "messages": "messages", "responses": "input", "gemini": "contents"}
+
+
+def path(api, request):
+    """Returns the route for a request that `body` made."""
+    if api != "gemini":
+        return PATHS[api]
+    verb = "streamGenerateContent?alt=sse" if request.get("stream") else "generateContent"
+    return f"/v1beta/models/{request['model']}:{verb}"
+
+
+def message(api, role, content):
+    """Returns an entry of a history. `content` is a text or a list of parts."""
+    if api != "gemini":
+        return {"role": role, "content": content}
+    parts = [{"text": content}] if isinstance(content, str) else list(map(_gemini_part, content))
+    return {"role": "model" if role == "assistant" else role, "parts": parts}
+
+
+def _gemini_part(part):
+    return {"text": part["text"]} if isinstance(part, dict) and part.get("type") == "text" else part
 
 
 def offer(api, tool):
     function = tool["function"]
-    anthropic = {
-        "name": function["name"],
-        "description": function["description"],
-        "input_schema": function["parameters"],
-    }
-    return {"chat": tool, "messages": anthropic, "responses": {"type": "function", **function}}[api]
+    named, schema = {"name": function["name"], "description": function["description"]}, function["parameters"]
+    return {
+        "chat": tool,
+        "messages": named | {"input_schema": schema},
+        "responses": {"type": "function", **function},
+        "gemini": {"functionDeclarations": [named | {"parametersJsonSchema": schema}]},
+    }[api]
 
 
 def body(api, text="Go.", tools=(), force=None, **extra):
-    made = {"model": "gpt-4o", "input" if api == "responses" else "messages": [{"role": "user", "content": text}]}
-    choices = {
-        "chat": {"type": "function", "function": {"name": force}},
-        "messages": {"type": "tool", "name": force},
-        "responses": {"type": "function", "name": force},
+    made = {"model": "gpt-4o", _HISTORY[api]: [message(api, "user", text)]}
+    forced = {
+        "chat": {"tool_choice": {"type": "function", "function": {"name": force}}},
+        "messages": {"tool_choice": {"type": "tool", "name": force}},
+        "responses": {"tool_choice": {"type": "function", "name": force}},
+        "gemini": {"toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [force]}}},
     }
-    return (
-        made
-        | {"tools": [offer(api, tool) for tool in tools]}
-        | ({"tool_choice": choices[api]} if force else {})
-        | extra
-    )
+    return made | {"tools": [offer(api, tool) for tool in tools]} | (forced[api] if force else {}) | extra
 
 
 def exchange(api, call_id, name, arguments, result):
@@ -54,11 +77,21 @@ def exchange(api, call_id, name, arguments, result):
             {"type": "function_call", "call_id": call_id, "name": name, "arguments": text},
             {"type": "function_call_output", "call_id": call_id, "output": result},
         ],
+        "gemini": [
+            {"role": "model", "parts": [{"functionCall": {"id": call_id, "name": name, "args": arguments}}]},
+            {"role": "user", "parts": [{"functionResponse": {"id": call_id, "name": name} | _gemini_result(result)}]},
+        ],
     }[api]
 
 
+def _gemini_result(result):
+    """Returns the field for a result. Only `parts` can hold a file."""
+    has_file = isinstance(result, list) and any(isinstance(part, dict) and "inlineData" in part for part in result)
+    return {"parts": list(map(_gemini_part, result))} if has_file else {"response": result}
+
+
 def history(api, request):
-    return request["input" if api == "responses" else "messages"]
+    return request[_HISTORY[api]]
 
 
 def whole(api, response):
@@ -68,6 +101,8 @@ def whole(api, response):
 
 def events(api, response):
     assert response.status_code == 200, response.text
+    if api == "gemini":
+        return _gemini_events(response)
     found = []
     for block in filter(None, response.text.split("\n\n")):
         fields = dict(line.split(": ", 1) for line in block.split("\n"))
@@ -81,9 +116,20 @@ def events(api, response):
     return found
 
 
+def _gemini_events(response):
+    found = [json.loads(line.removeprefix("data: ")) for line in response.text.split("\n") if line]
+    for event in found:
+        if "error" not in event:  # the SDK's type forbids the unknown fields that its client drops
+            GenerateContentResponse.model_validate({key: event[key] for key in event.keys() - {"surecall"}})
+    return found
+
+
 def error(api, response):
     """The error of a reply, or the one that ends its stream, checked to have its API's shape."""
     data = events(api, response)[-1] if response.status_code == 200 else response.json()
+    if api == "gemini":  # its own `code` is the HTTP status
+        assert data["error"].keys() == {"code", "message", "status", "details"}
+        return data["error"] | {"code": data["error"]["details"][0]["reason"]}
     assert {"type", "message"} <= data["error"].keys()
     assert (data.get("type") == "error") if api == "messages" else "param" in data["error"]
     return data["error"]

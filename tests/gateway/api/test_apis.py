@@ -1,4 +1,4 @@
-"""What holds on all three APIs."""
+"""What holds on every chat API."""
 
 import json
 import re
@@ -11,27 +11,32 @@ from tests.support.processes import GRANITE
 from tests.support.replies import BAD_TAGS, FAN_2
 from tests.support.scripted import call
 from tests.support.tools import FAN, NOTE, TAGS, tool
-from tests.support.wire import PATHS
 
-pytestmark = pytest.mark.parametrize("api", PATHS)
+pytestmark = pytest.mark.parametrize("api", wire.APIS)
 HOSTED = {"type": "web_search", "name": "web_search"}
 IMAGES = {
     "chat": {"type": "image_url", "image_url": {"url": "data:,"}},
     "messages": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}},
     "responses": {"type": "input_image", "image_url": "data:,"},
+    "gemini": {"inlineData": {"mimeType": "image/png", "data": "AA"}},
+}
+THINKING = {
+    "messages": {"thinking": {"type": "enabled", "budget_tokens": 1024}},
+    "gemini": {"generationConfig": {"thinkingConfig": {"includeThoughts": True}}},
 }
 
 
-def post(model, api, body):
-    return model.http.post(PATHS[api], json=body)
+def post(model, api, body, headers=None):
+    return model.http.post(wire.path(api, body), json=body, headers=headers)
 
 
 def test_replies_and_events_fit_the_sdks_types(model, api, monkeypatch):
     monkeypatch.setattr("gateway.api.replying.event_response.KEEP_ALIVE", 0.02)
     model.say(["<think>Well.</think>Sure.\n", 0.15, f"{FAN_2}\n{call('save_note', text='é')}"])
-    thinking = {"thinking": {"type": "enabled", "budget_tokens": 1024}} if api == "messages" else {}
+    thinking = THINKING.get(api, {})
     reply = wire.whole(api, post(model, api, wire.body(api, tools=[FAN, NOTE], **thinking)))
-    events = wire.events(api, post(model, api, wire.body(api, tools=[FAN, NOTE], stream=True, **thinking)))
+    stream = post(model, api, wire.body(api, tools=[FAN, NOTE], stream=True, **thinking))
+    events = wire.events(api, stream)
     for text in (reply.model_dump_json(), str(events)):
         assert all(word in text for word in ("Well", "Sure", "set_fan", "é"))
         assert "<" not in text
@@ -40,19 +45,20 @@ def test_replies_and_events_fit_the_sdks_types(model, api, monkeypatch):
         for e in events
         if e.get("type") in ("ping", "response.in_progress") or e.get("choices", [{}])[0].get("delta") == {}
     ]
-    assert len(alive) > 2
+    blank_lines = stream.text.count("\n") - 2 * len(events)
+    assert (blank_lines if api == "gemini" else len(alive)) > 2
 
 
 def test_one_conversation_gives_one_prompt(model, api):
+    result = {"output": "done"} if api == "gemini" else "done"  # its results are always JSON
     for name in ("chat", api):
         body = wire.body(name, "Fan?", [FAN, NOTE])
-        wire.history(name, body).extend(wire.exchange(name, "call_1", "set_fan", {"speed": 2}, "done"))
-        wire.history(name, body).extend(
-            [{"role": "assistant", "content": "Set."}, {"role": "user", "content": "Thanks"}]
-        )
+        wire.history(name, body).extend(wire.exchange(name, "call_1", "set_fan", {"speed": 2}, result))
+        wire.history(name, body).extend([wire.message(name, "assistant", "Set."), wire.message(name, "user", "Thanks")])
         if name == "chat":
             body["messages"].insert(0, {"role": "system", "content": "Be kind."})
         rules = {"system": [{"type": "text", "text": "Be kind."}], "instructions": "Be kind."}
+        rules["systemInstruction"] = {"parts": [{"text": "Be kind."}]}
         wire.whole(name, post(model, name, body | (rules if name != "chat" else {})))
     assert model.jobs[0].prompt == model.jobs[1].prompt
     assert all(text in model.prompt() for text in ("Be kind.", FAN_2, "done", "Thanks"))
@@ -66,7 +72,8 @@ def test_the_next_prompt_starts_with_all_that_the_engine_has_seen(model, api, fo
     wire.history(api, body).extend(wire.exchange(api, "call_1", "set_fan", {"speed": 2}, "done"))
     wire.whole(api, post(model, api, body))
     first, second = (job.prompt for job in model.jobs)
-    assert second[: len(first)] == first
+    narrows = api == "gemini" and force is not None  # it forces a call by allowing fewer tools, and only those show
+    assert (second[: len(first)] == first) != narrows
     assert FAN_2 in model.prompt()
 
 
@@ -81,19 +88,26 @@ def test_an_invalid_forced_call_is_an_error(model, api, stream):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_cut_call_is_not_sent(model, api, stream):
     model.say(FAN_2)
-    text = post(model, api, wire.body(api, tools=[FAN], stream=stream, max_tokens=9, max_output_tokens=9)).text
-    assert {"chat": '"length"', "messages": '"max_tokens"', "responses": '"incomplete"'}[api] in text
+    limits = {"max_tokens": 9, "max_output_tokens": 9, "generationConfig": {"maxOutputTokens": 9}}
+    text = post(model, api, wire.body(api, tools=[FAN], stream=stream, **limits)).text
+    reasons = {"chat": "length", "messages": "max_tokens", "responses": "incomplete", "gemini": "MAX_TOKENS"}
+    assert f'"{reasons[api]}"' in text
     assert "call_" not in text
 
 
 def test_a_hosted_tool_is_left_out_and_cannot_be_forced(model, api):
+    name, hosted = ("googleSearch", {"googleSearch": {}}) if api == "gemini" else ("web_search", HOSTED)
     body = wire.body(api, tools=[FAN])
-    body["tools"].append(HOSTED)
-    assert post(model, api, body).headers["x-surecall-omitted"] == "hosted_tools=1; name=web_search"
-    assert "web_search" not in model.prompt()
-    forced = post(model, api, body | {"tool_choice": HOSTED | ({"type": "tool"} if api == "messages" else {})})
-    assert (forced.status_code, "hosted" in wire.error(api, forced)["message"]) == (400, True)
-    alone = post(model, api, body | {"tools": [HOSTED]})
+    body["tools"].append(hosted)
+    assert post(model, api, body).headers["x-surecall-omitted"] == f"hosted_tools=1; name={name}"
+    assert name not in model.prompt()
+    if api == "gemini":  # it can force only a function
+        choice, why = {"toolConfig": wire.body(api, force=name)["toolConfig"]}, "not among the tools"
+    else:
+        choice, why = {"tool_choice": HOSTED | ({"type": "tool"} if api == "messages" else {})}, "hosted"
+    forced = post(model, api, body | choice)
+    assert (forced.status_code, why in wire.error(api, forced)["message"]) == (400, True)
+    alone = post(model, api, body | {"tools": [hosted]})
     assert (alone.status_code, "only hosted" in wire.error(api, alone)["message"]) == (400, True)
 
 
@@ -110,11 +124,11 @@ def test_an_image_is_refused_from_the_user_and_replaced_in_a_result(model, api):
 
 @pytest.mark.parametrize("place", ["earlier", "after a result"])
 def test_an_image_that_is_not_the_question_is_replaced_and_reported(model, api, place):
-    picture, body = {"role": "user", "content": [IMAGES[api]]}, wire.body(api)
+    image, body = wire.message(api, "user", [IMAGES[api]]), wire.body(api)
     if place == "earlier":
-        wire.history(api, body).insert(0, picture)
+        wire.history(api, body).insert(0, image)
     else:
-        wire.history(api, body).extend([*wire.exchange(api, "c", "shot", {}, "See below."), picture])
+        wire.history(api, body).extend([*wire.exchange(api, "c", "shot", {}, "See below."), image])
     assert post(model, api, body).headers["x-surecall-omitted"] == "images=1"
     assert "[image omitted" in model.prompt()
 
@@ -146,9 +160,9 @@ def test_results_follow_their_calls_however_the_client_spread_them(model, api):
     (a, of_a), (b, of_b), (c, of_c) = (wire.exchange(api, id_, f"tool_{id_}", {}, f"of {id_}") for id_ in "abc")
     again, of_again = wire.exchange(api, "a", "tool_d", {}, "of d")
     body = wire.body(api)
-    wire.history(api, body).extend([a, b, c, of_c, {"role": "user", "content": "Hurry."}, of_a, of_b, again, of_again])
+    wire.history(api, body).extend([a, b, c, of_c, wire.message(api, "user", "Hurry."), of_a, of_b, again, of_again])
     wire.whole(api, post(model, api, body))
-    assert re.findall(r"tool_([a-d])\b", model.prompt()) == re.findall(r"of (\w)\n", model.prompt()) == [*"abcd"]
+    assert re.findall(r"tool_([a-d])\b", model.prompt()) == re.findall(r'of (\w)"?\n', model.prompt()) == [*"abcd"]
     assert model.prompt().index("of c") < model.prompt().index("Hurry.")
 
 
@@ -166,7 +180,7 @@ def test_a_broken_tool_is_left_out_unless_it_is_forced_or_alone(model, api, sche
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    ("said", "force", "header", "again", "outcome"),
+    ("asked", "force", "header", "again", "outcome"),
     [
         ("Go.", None, "", FAN_2, "repaired"),
         ("Fan to 9.", None, "", "It cannot.", "text"),
@@ -174,10 +188,10 @@ def test_a_broken_tool_is_left_out_unless_it_is_forced_or_alone(model, api, sche
         ("Fan to 9.", "set_fan", "Coerce", FAN_2, "coerced"),
     ],
 )
-def test_a_reply_says_what_was_repaired(model, api, stream, said, force, header, again, outcome):
+def test_a_reply_says_what_was_repaired(model, api, stream, asked, force, header, again, outcome):
     model.say(call("set_fan", speed=9), again)
-    body = wire.body(api, said, [FAN], force, stream=stream)
-    response = model.http.post(PATHS[api], json=body, headers={"x-surecall-out-of-bounds": header})
+    body = wire.body(api, asked, [FAN], force, stream=stream)
+    response = post(model, api, body, headers={"x-surecall-out-of-bounds": header})
     note = wire.events(api, response)[-1]["surecall"]["repairs"] if stream else response.headers["x-surecall-repairs"]
     assert note == f"tool=set_fan; field=/speed; outcome={outcome}; tries=1"
     assert ("call_" in response.text.replace("tool_call_", "")) == (outcome in ("repaired", "coerced"))
@@ -188,12 +202,12 @@ def test_that_header_holds_no_raw_text_and_stays_short(model, api):
     model.say("\n".join(call("f", **{name: n}) for n in range(1, 13)), "No.")
     body = wire.body(api, tools=[tool("f", **{name: {"type": "integer", "maximum": 0}})])
     with patch.object(model.service.models.get(GRANITE).engine, "context_length", 20_000):
-        *listed, rest = model.http.post(PATHS[api], json=body).headers["x-surecall-repairs"].split(", ")
+        *listed, rest = post(model, api, body).headers["x-surecall-repairs"].split(", ")
     assert (len(listed), rest) == (8, "more=4; outcome=text")
     assert all(entry.startswith("tool=f; field=/%C3%BC%2C%20") and len(entry) < 150 for entry in listed)
 
 
 def test_an_unknown_way_to_treat_bounds_is_refused(model, api):
-    response = model.http.post(PATHS[api], json=wire.body(api), headers={"x-surecall-out-of-bounds": "clamp"})
+    response = post(model, api, wire.body(api), headers={"x-surecall-out-of-bounds": "clamp"})
     assert response.status_code == 400
     assert "x-surecall-out-of-bounds" in wire.error(api, response)["message"]

@@ -22,6 +22,23 @@ generation.max-examples = {few}
 include-path-regex = "^/v1/(chat/completions|messages|responses)$|^/v1beta/.*:generateContent$"
 generation.max-examples = {many}
 """
+GEMINI_SCHEMA = {
+    "type": "OBJECT",
+    "properties": {"a": {"type": "INTEGER", "enum": ["1"], "nullable": True}, "b": {"ref": "#/defs/b"}},
+    "propertyOrdering": ["b", "a"],
+    "defs": {"b": {"anyOf": [{"type": "ARRAY", "items": {"type": "STRING"}, "maxItems": "2"}]}},
+}
+GEMINI_SETTINGS = {
+    "systemInstruction": {"parts": [{"inlineData": {"mimeType": "text/plain", "data": "YQ=="}}]},
+    "generationConfig": {
+        "temperature": 1,
+        "seed": 1,
+        "stopSequences": ["a"],
+        "thinkingConfig": {"thinkingBudget": 5, "thinkingLevel": "LOW"},
+        "responseMimeType": "application/json",
+        "responseSchema": GEMINI_SCHEMA,
+    },
+}
 
 
 @pytest.fixture
@@ -51,15 +68,18 @@ def test_schemathesis_finds_no_server_error(terse, tmp_path, effort):
 
 
 @EFFORT
-@pytest.mark.parametrize("api", wire.PATHS)
+@pytest.mark.parametrize("api", wire.APIS)
 def test_damaged_requests_get_an_answer_or_a_refusal(terse, api, effort):
     body = wire.body(api, [{"type": "text", "text": "Go."}], [FAN, TAGS], "set_fan", stream=True, temperature=1, seed=1)
     wire.history(api, body).extend(wire.exchange(api, "c", "set_fan", {"speed": 1}, [{"type": "text", "text": "ok"}]))
     custom = {"type": "custom", "name": "c", "format": {"type": "grammar", "syntax": "regex", "definition": "a+"}}
     body["tools"].append({"type": "namespace", "name": "n", "tools": [custom]})
+    if api == "gemini":
+        body["tools"].append({"functionDeclarations": [{"name": "g", "parameters": GEMINI_SCHEMA}]})
+        body |= GEMINI_SETTINGS
     random, statuses = Random(api), set()
     for _ in range(200 * effort):
-        response = terse.http.post(wire.PATHS[api], json=(damaged := mutate(body, random)))
+        response = terse.http.post(wire.path(api, body), json=(damaged := mutate(body, random)))
         assert response.status_code < 500, damaged
         statuses.add(response.status_code)
     assert {200, 400} <= statuses

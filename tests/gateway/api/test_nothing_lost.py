@@ -7,7 +7,6 @@ from random import Random
 import pytest
 
 from tests.support import wire
-from tests.support.wire import PATHS
 
 W = "$word"
 FILE = "$file"
@@ -115,38 +114,88 @@ ENTRIES = {
         {"type": "novel", "text": W},
         {"type": "novel", "payload": W},
     ],
+    "gemini": [
+        {"parts": W},
+        {"parts": {"text": W}},
+        *({"role": role, "parts": [{"text": W}]} for role in ("function", "tool", "USER")),
+        *({"role": role, key: W} for role in ("user", "model") for key in ("text", "content")),
+    ],
 }
+
+# Gemini shares no part, field or tool with the other APIs.
+GEMINI_PARTS = [
+    W,
+    {"text": W},
+    {"text": W, "thought": True},
+    {"text": W, "thoughtSignature": "a"},
+    {"inlineData": {"mimeType": "text/plain", "data": FILE}},
+    {"inline_data": {"mime_type": "text/csv", "data": FILE}},
+    {"inlineData": {"mimeType": "audio/wav", "data": FILE}},
+    {"fileData": {"mimeType": "application/pdf", "fileUri": W}},
+    {"fileData": {"mimeType": "image/png", "fileUri": W}},
+    {"executableCode": {"language": "PYTHON", "code": W}},
+    {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": W}},
+    {"functionCall": {"name": "f", "args": {"a": W}}},
+    {"functionResponse": {"name": "f", "response": {"a": W}}},
+    {"novel": W},
+]
+GEMINI_FIELDS = [
+    {"systemInstruction": W},
+    {"system_instruction": {"parts": [{"text": "a"}, {"text": W}]}},
+    {"systemInstruction": {"text": W}},
+    *({"systemInstruction": {"parts": [part]}} for part in GEMINI_PARTS),
+    {"cachedContent": W},
+    {"generationConfig": {"responseMimeType": "text/x.enum", "responseSchema": {"enum": [W, "Fine."]}}},
+    *(
+        {"generationConfig": {"responseMimeType": "application/json", key: schema}}
+        for key in ("responseSchema", "responseJsonSchema")
+        for schema in SCHEMAS[:3]
+    ),
+]
+DECLARATIONS = [
+    *({"name": "f", key: W} for key in ("name", "description")),
+    *({"name": "f", key: schema} for key in ("parameters", "parametersJsonSchema") for schema in SCHEMAS),
+    *({"name": "f", key: SCHEMA} for key in ("response", "responseJsonSchema", "input_schema", "arguments")),
+    {"name": "f", "description": W, "parameters": {"ref": "#/no"}},
+]
+GEMINI_TOOLS = [*({"functionDeclarations": [one]} for one in DECLARATIONS), {"fileSearch": {"metadataFilter": W}}]
 
 
 def surroundings(api, random):
     """Ordinary entries, of which none is ever reported."""
-    turns = [[{"role": "user", "content": "Hi."}], [{"role": "assistant", "content": "Hello."}]]
+    turns = [[wire.message(api, "user", "Hi.")], [wire.message(api, "assistant", "Hello.")]]
     turns.append(wire.exchange(api, "c", "f", {}, "Done."))
     return [entry for _ in range(random.randrange(3)) for entry in random.choice(turns)]
 
 
 def requests(api, random):
+    parts, fields, tools, other = PARTS, FIELDS, TOOLS, {"name": "other"}
+    results = RESULTS
     insertions = [[entry] for entry in ENTRIES[api]]
-    insertions += [[{"role": role, "content": [part]}] for part in PARTS for role in ("user", "assistant", "system")]
-    insertions += [wire.exchange(api, "x", "f", {}, result) for result in RESULTS]
+    if api == "gemini":
+        parts, fields, tools, other = GEMINI_PARTS, GEMINI_FIELDS, GEMINI_TOOLS, {"functionDeclarations": other}
+        results = [result for result in RESULTS if FILE not in str(result)]  # shown as JSON, so still in base64
+        insertions += [[{"parts": [{"functionResponse": {"name": "f", "parts": [part]}}]}] for part in parts[1:]]
+    insertions += [[wire.message(api, role, [part])] for part in parts for role in ("user", "assistant", "system")]
+    insertions += [wire.exchange(api, "x", "f", {}, result) for result in results]
     insertions += [wire.exchange(api, "x", *call, "a") for call in ((W, {}), ("f", {"a": W}), ("f", {W: [1]}))]
     for entries in insertions:
         body = wire.body(api)
         wire.history(api, body).extend([*surroundings(api, random), *entries, *surroundings(api, random)])
         yield body
-    yield from (wire.body(api) | fields for fields in FIELDS)
-    yield from (wire.body(api) | {"tools": random.sample([tool, {"name": "other"}], 2)} for tool in TOOLS)
+    yield from (wire.body(api) | field for field in fields)
+    yield from (wire.body(api) | {"tools": random.sample([tool, other], 2)} for tool in tools)
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("api", wire.APIS)
 def test_every_word_reaches_the_model_or_is_reported_or_refused(model, api, seed):
     random, fates = Random(seed), []
     for body in requests(api, random):
         word = f"w{random.getrandbits(40):x}"
         text = json.dumps(body).replace(W, word).replace(FILE, b64encode(word.encode()).decode())
         model.say(lambda prompt: '{"a": "b"}' if "JSON" in prompt.partition("Go.")[0][:150] else "Fine.")
-        reply = model.http.post(PATHS[api], content=text)
+        reply = model.http.post(wire.path(api, body), content=text)
         assert reply.status_code in (200, 400), (text, reply.text)
         seen = reply.status_code == 200 and word in model.prompt(0)
         assert seen or reply.status_code == 400 or "x-surecall-omitted" in reply.headers, text
@@ -154,10 +203,10 @@ def test_every_word_reaches_the_model_or_is_reported_or_refused(model, api, seed
     assert fates.count("seen") > fates.count("reported") > fates.count("refused") > 0
 
 
-@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("api", wire.APIS)
 def test_an_ordinary_request_reports_nothing(model, api):
     random = Random(0)
     for _ in range(10):
         body = wire.body(api)
         wire.history(api, body).extend(surroundings(api, random))
-        assert "x-surecall-omitted" not in model.http.post(PATHS[api], json=body).headers
+        assert "x-surecall-omitted" not in model.http.post(wire.path(api, body), json=body).headers

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from llguidance import LLMatcher, LLParserLimits
 
-from grammars.custom.syntax import Syntax, parse
-from grammars.custom.writer import Writer
+from grammars.custom.syntax import ParsedGrammar, parse
+from grammars.custom.writer import CustomGrammarWriter
 from grammars.schema import CompiledSchema, SchemaError, Unsatisfiable, Validator, compile_arguments, compile_schema
 from grammars.schema.emit.rules import Rules
 from grammars.schema.emit.scalars.terminals import byte_tokenizer
@@ -21,11 +21,13 @@ from grammars.schema.notation import JSON, RAW_ALPHABET, Notation, Quoting
 SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 _MAX_DEFINITIONS = 500
 _WHOLE_INPUT = LLParserLimits(initial_lexer_fuel=10**9, step_lexer_fuel=10**9, max_lexer_states=10**7)
-"""The usual limits are for one step. Here one step takes all of the input."""
+"""The parser's limits for a check. The usual ones are for one step, and here one step takes all of the input."""
 
 
 @dataclass(frozen=True)
 class InputValidator(Validator):
+    """A validator that also checks the `input` argument against the client's grammar."""
+
     grammar: str
     """The client's grammar over plain text."""
 
@@ -42,35 +44,39 @@ class InputValidator(Validator):
 
 
 def mismatch(grammar: str, text: str, whole: bool = True) -> str | None:
-    """Where `text`, or without `whole` the start of one, leaves `grammar`. An ambiguous grammar takes cubic time."""
+    """Returns where `text` leaves `grammar`, in words, or None if it matches.
+
+    Without `whole`, the start of a match is enough. An ambiguous grammar takes cubic time.
+    """
     data = text.encode()
     matcher = LLMatcher(byte_tokenizer(), grammar, log_level=0, limits=_WHOLE_INPUT)
-    if (matched := matcher.try_consume_tokens(list(data))) == len(data) and (not whole or matcher.is_accepting()):
+    matched = matcher.try_consume_tokens(list(data))
+    if matched == len(data) and (not whole or matcher.is_accepting()):
         return None
     return f"the input leaves its grammar after {data[:matched][-60:].decode(errors='ignore')!r}"
 
 
 def compile_custom(syntax: str, definition: str, notation: Notation) -> CompiledSchema:
+    """Compiles a custom tool's arguments. `syntax` is `lark` or `regex`, and `definition` is the client's grammar."""
     parsed, prefix = parse(syntax, definition), _prefix(syntax, definition)
     plain = _over_plain_text(parsed, prefix)
-    compiled = compile_arguments(
-        SCHEMA, notation, (prefix, lambda rules, quoting: Writer(parsed, rules, quoting).write())
-    )
+    strings = prefix, lambda rules, quoting: CustomGrammarWriter(parsed, rules, quoting).write()
+    compiled = compile_arguments(SCHEMA, notation, strings)
     validator = InputValidator(compiled.validator.schema, plain.lark)
     return replace(compiled, validator=validator, reader_grammar=compile_arguments(SCHEMA, notation))
 
 
 def compile_text(syntax: str, definition: str) -> CompiledSchema:
-    """The client's grammar over plain text, as for an answer that must match it."""
+    """Compiles the client's grammar over plain text, for an answer that must match it."""
     compiled = _over_plain_text(parse(syntax, definition), _prefix(syntax, definition))
     return replace(compiled, reader_grammar=replace(compiled, root="ANY_ANSWER?", rules={"ANY_ANSWER": "/(?s:.+)/"}))
 
 
-def _over_plain_text(parsed: Syntax, prefix: str) -> CompiledSchema:
+def _over_plain_text(parsed: ParsedGrammar, prefix: str) -> CompiledSchema:
     if len(parsed.definitions) > _MAX_DEFINITIONS:
         raise SchemaError(f"the grammar has more than {_MAX_DEFINITIONS} definitions")
     rules = Rules(prefix, JSON, str, set())
-    root = Writer(parsed, rules, Quoting(RAW_ALPHABET)).write()
+    root = CustomGrammarWriter(parsed, rules, Quoting(RAW_ALPHABET)).write()
     compiled = replace(compile_schema({"type": "string"}), root=root, rules=rules.written)
     matcher = LLMatcher(byte_tokenizer(), compiled.lark, log_level=0)
     matcher.compute_bitmask()

@@ -34,48 +34,63 @@ _COMMON = {
 
 @dataclass(frozen=True)
 class Pattern:
+    """A regular expression. Literal strings and imported terminals become these too."""
+
     source: str
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A choice among sequences of expressions."""
+
     options: tuple[tuple["Expression", ...], ...]
 
 
 @dataclass(frozen=True)
-class Repeat:
+class Repetition:
+    """An expression under a quantifier. `most` is None where there is no upper bound."""
+
     item: "Expression"
     least: int
     most: int | None
 
 
-Expression = Pattern | Choice | Repeat | str
-"""A `str` is the name of a definition."""
+Expression = Pattern | Choice | Repetition | str
+"""The body of a definition, or a part of one. A `str` is the name of another definition."""
 
 
 @dataclass
-class Syntax:
+class ParsedGrammar:
+    """A client's grammar: its rules and terminals by name, and what `%ignore` allows between terminals."""
+
     definitions: dict[str, Expression] = field(default_factory=dict)
     ignored: list[Expression] = field(default_factory=list)
 
 
-def parse(syntax: str, definition: str) -> Syntax:
+def parse(syntax: str, definition: str) -> ParsedGrammar:
+    """Parses `definition`, whose `syntax` is `lark` or `regex`. Raises `SchemaError` for what is not allowed."""
     if len(definition) > MAX_CHARACTERS:
         raise SchemaError(f"the grammar is longer than {MAX_CHARACTERS:,} characters")
     try:
-        return Syntax({"start": _pattern(definition)}) if syntax == "regex" else _Parser(definition).run()
+        return ParsedGrammar({"start": _pattern(definition)}) if syntax == "regex" else _Parser(definition).run()
     except regex.PatternError as error:
         raise SchemaError(f"not a usable regular expression: {error}") from None
 
 
-def names(expression: Expression) -> Iterator[str]:
+def leaves(expression: Expression) -> Iterator[Pattern | str]:
+    """Yields the patterns and the names in `expression`."""
     match expression:
-        case str():
-            yield expression
         case Choice(options):
-            yield from (name for option in options for item in option for name in names(item))
-        case Repeat(item):
-            yield from names(item)
+            yield from (leaf for option in options for item in option for leaf in leaves(item))
+        case Repetition(item):
+            yield from leaves(item)
+        case _:
+            yield expression
+
+
+def names(*expressions: Expression) -> set[str]:
+    """Returns the names of the definitions that `expressions` use directly."""
+    return {leaf for expression in expressions for leaf in leaves(expression) if isinstance(leaf, str)}
 
 
 def _pattern(source: str, flags: str = "") -> Pattern:
@@ -88,29 +103,30 @@ def _escaped(text: str) -> str:
 
 
 class _Parser:
+    """A recursive-descent parser for the subset of Lark that a client may use."""
+
     def __init__(self, source: str) -> None:
         self._source = source
         self._tokens = [token for token in _TOKEN.finditer(source + "\n") if token.lastgroup != "skip"]
         self._at = 0
-        self._syntax = Syntax()
+        self._parsed = ParsedGrammar()
 
-    def run(self) -> Syntax:
+    def run(self) -> ParsedGrammar:
         while self._at < len(self._tokens):
             if self._skip("%import"):
                 self._import()
             elif self._skip("%ignore"):
-                self._syntax.ignored.append(self._choice(0))
+                self._parsed.ignored.append(self._choice(0))
             elif self._peek() != "\n":
                 self._skip("?", "!")
                 name = self._name()
                 self._expect(":")
                 self._define(name, self._choice(0))
             self._expect("\n")
-        defined = self._syntax.definitions
-        used = {name for body in (*defined.values(), *self._syntax.ignored, "start") for name in names(body)}
-        if undefined := used - defined.keys():
+        defined = self._parsed.definitions
+        if undefined := names("start", *defined.values(), *self._parsed.ignored) - defined.keys():
             raise SchemaError(f"the grammar does not define `{min(undefined)}`")
-        return self._syntax
+        return self._parsed
 
     def _error(self, problem: str) -> SchemaError:
         at = self._tokens[min(self._at, len(self._tokens) - 1)].start()
@@ -140,16 +156,18 @@ class _Parser:
         return self._take("name") or ""
 
     def _define(self, name: str, body: Expression) -> None:
-        if self._syntax.definitions.setdefault(name, body) is not body:
+        if self._parsed.definitions.setdefault(name, body) is not body:
             raise self._error(f"`{name}` is defined twice")
 
     def _import(self) -> None:
         module, _, name = (self._take("name") or "").partition(".")
-        wanted = {self._name() if self._skip("->") else name: name}
+        alias = self._name() if self._skip("->") else name
+        wanted = {alias: name}
         if not name and self._skip("("):
             wanted = {}
             while not self._skip(")"):
-                wanted |= {(name := self._name()): name}
+                name = self._name()
+                wanted[name] = name
                 self._skip(",")
         for alias, name in wanted.items():
             if module != "common" or name not in _COMMON:
@@ -172,20 +190,20 @@ class _Parser:
     def _repeated(self, item: Expression) -> Expression:
         for sign, least, most in (("?", 0, 1), ("*", 0, None), ("+", 1, None)):
             if self._skip(sign):
-                return Repeat(item, least, most)
+                return Repetition(item, least, most)
         if (count := self._take("count")) is None:
             return item
         bounds = re.split(r",|\.\.", re.sub(r"[\s{}~]", "", count))
         if any(len(bound) > 5 for bound in bounds) or (bounds[-1] and int(bounds[-1]) < int(bounds[0] or 0)):
             raise self._error(f"{count} is too large or counts backwards")
-        return Repeat(item, int(bounds[0] or 0), int(bounds[-1]) if bounds[-1] else None)
+        return Repetition(item, int(bounds[0] or 0), int(bounds[-1]) if bounds[-1] else None)
 
     def _atom(self, depth: int) -> Expression:
         for opening, closing in ("()", "[]"):
             if self._skip(opening):
                 inner = self._choice(depth + 1)
                 self._expect(closing)
-                return inner if opening == "(" else Repeat(inner, 0, 1)
+                return inner if opening == "(" else Repetition(inner, 0, 1)
         if found := self._take("regex"):
             source, _, flags = found[1:].rpartition("/")
             return _pattern(source, flags)

@@ -1,103 +1,102 @@
 """Writes a client's parsed grammar again, over the spelling of a string in the model's notation."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from grammars import lark
-from grammars.custom.syntax import Choice, Expression, Pattern, Repeat, Syntax, names
+from grammars.custom.syntax import Choice, Expression, ParsedGrammar, Pattern, Repetition, leaves, names
 from grammars.schema import SchemaError
 from grammars.schema.emit.rules import Rules
 from grammars.schema.emit.scalars import patterns
 from grammars.schema.notation import Alphabet, Quoting
 
+_LeafWriter = Callable[[Pattern | str, bool], str]
 
-class Writer:
-    """Whatever is not recursive becomes one terminal, which llguidance's greedy lexer cannot cut wrongly."""
 
-    def __init__(self, syntax: Syntax, rules: Rules, quoting: Quoting) -> None:
-        self._syntax = syntax
+class CustomGrammarWriter:
+    """A writer of a client's grammar as the content of one string.
+
+    Whatever is not recursive becomes one terminal, which llguidance's greedy lexer cannot cut wrongly.
+    """
+
+    def __init__(self, parsed: ParsedGrammar, rules: Rules, quoting: Quoting) -> None:
+        self._parsed = parsed
         self._rules = rules
         self._quoting = quoting
         self._terminals: dict[str, str] = {}
         self._names: dict[str, str] = {}
 
     def write(self) -> str:
-        graph = {name: set(names(body)) for name, body in self._syntax.definitions.items()}
-        order = TopologicalSorter(graph)
-        try:
+        """Adds the rules, and returns an expression for the whole string with its quotes."""
+        definitions, quoting = self._parsed.definitions, self._quoting
+        order = TopologicalSorter({name: names(body) for name, body in definitions.items()})
+        with suppress(CycleError):  # the order still gives every definition that reaches no cycle
             order.prepare()
-        except CycleError:  # the order still gives every definition that reaches no cycle
-            recursive = True
-        else:
-            recursive = False
         regular: list[str] = []
         while ready := order.get_ready():
             regular += ready
             order.done(*ready)
-        if any(name not in regular for item in self._syntax.ignored for name in names(item)):
+        if not names(*self._parsed.ignored).issubset(regular):
             raise SchemaError("%ignore takes terminals only")
         for name in sorted(regular, key=lambda name: not _is_terminal(name)):  # ignored text needs its terminals
-            body = self._regular(self._syntax.definitions[name], spaced=not _is_terminal(name))
+            body = _write(definitions[name], self._in_terminal, spaced=not _is_terminal(name))
             self._terminals[name] = self._rules.terminal(body)
-        if not recursive or "start" in regular:
-            return self._rules.enclosed(f"({self._terminals['start']} {self._ignored()})", self._quoting)
-        self._names = {name: self._rules.name() for name in graph if not _is_terminal(name) or name not in regular}
+        if "start" in regular:
+            return self._rules.enclosed(f"({self._terminals['start']} {self._ignored(self._in_terminal)})", quoting)
+        self._names = {n: self._rules.name() for n in definitions if not _is_terminal(n) or n not in regular}
         for name, rule in self._names.items():
-            self._rules.written[rule] = self._free(self._syntax.definitions[name], spaced=True)
-        close = lark.literal(self._quoting.text_close) if self._quoting.text_close else ""
-        return f"{self._quoting.open} {self._names['start']} {self._gap()} {close} {self._quoting.close}"
+            self._rules.written[rule] = _write(definitions[name], self._in_rule, spaced=True)
+        close = lark.literal(quoting.text_close) if quoting.text_close else ""
+        return f"{quoting.open} {self._names['start']} {self._ignored(self._in_rule)} {close} {quoting.close}"
 
-    def _ignored(self) -> str:
-        options = [self._regular(item, spaced=False) for item in self._syntax.ignored]
+    def _ignored(self, write_leaf: _LeafWriter) -> str:
+        """Returns an expression for any amount of the text that `%ignore` allows."""
+        options = [_write(item, write_leaf, spaced=False) for item in self._parsed.ignored]
         return f"{lark.either(options)}*" if options else ""
 
-    def _regular(self, expression: Expression, spaced: bool) -> str:
-        """`spaced` allows ignored text before each terminal."""
-        match expression:
-            case Choice(options):
-                return lark.either(" ".join(self._regular(i, spaced) for i in option) or '""' for option in options)
-            case Repeat(item, least, most):
-                return lark.repeat(self._regular(item, spaced), least, most)
-            case Pattern(source):
-                return f"{self._ignored() if spaced else ''} {_whole(source, self._quoting.alphabet)}"
-            case name if name not in self._terminals:
-                raise SchemaError(f"a terminal cannot use the rule `{name}`")
-            case name:
-                return f"{self._ignored() if spaced and _is_terminal(name) else ''} {self._terminals[name]}"
+    def _in_terminal(self, leaf: Pattern | str, spaced: bool) -> str:
+        """Writes a leaf of a definition that is not recursive."""
+        if isinstance(leaf, Pattern):
+            return f"{self._ignored(self._in_terminal) if spaced else ''} {_whole(leaf.source, self._quoting.alphabet)}"
+        if leaf not in self._terminals:
+            raise SchemaError(f"a terminal cannot use the rule `{leaf}`")
+        return f"{self._ignored(self._in_terminal) if spaced and _is_terminal(leaf) else ''} {self._terminals[leaf]}"
 
-    def _gap(self) -> str:
-        options = [self._free(item, spaced=False) for item in self._syntax.ignored]
-        return f"{lark.either(options)}*" if options else ""
+    def _in_rule(self, leaf: Pattern | str, spaced: bool) -> str:
+        """Writes a leaf of a recursive grammar's rule."""
+        if isinstance(leaf, str) and leaf in self._names:
+            return self._names[leaf]
+        return f"{self._ignored(self._in_rule) if spaced else ''} {self._lexeme(leaf)}"
 
-    def _free(self, expression: Expression, spaced: bool) -> str:
-        match expression:
-            case Choice(options):
-                return lark.either(" ".join(self._free(i, spaced) for i in option) or '""' for option in options)
-            case Repeat(item, least, most):
-                return lark.repeat(self._free(item, spaced), least, most)
-            case str() if expression in self._names:
-                return self._names[expression]
-            case _:
-                return f"{self._gap() if spaced else ''} {self._lexeme(expression)}"
+    def _lexeme(self, leaf: Pattern | str) -> str:
+        """Writes a leaf as one terminal, or as a rule of small ones if it can hold an escape.
 
-    def _lexeme(self, expression: Pattern | str) -> str:
-        """A terminal that may go on with one escape would swallow the backslash of another. Such a one is cut up."""
-        body = self._syntax.definitions[expression] if isinstance(expression, str) else expression
-        if not any(patterns.holds_escapes(source, self._quoting.alphabet) for source in self._sources(body)):
-            return self._rules.terminal(self._regular(expression, spaced=False))
+        A terminal that may go on with one escape would swallow the backslash of another.
+        """
+        body = self._parsed.definitions[leaf] if isinstance(leaf, str) else leaf
+        if not self._holds_escapes(body):
+            return self._rules.terminal(self._in_terminal(leaf, spaced=False))
         if isinstance(body, Pattern):
             return self._rules.add(patterns.in_pieces(body.source, self._quoting.alphabet, self._rules.terminal))
-        return self._rules.add(self._free(body, spaced=False))
+        return self._rules.add(_write(body, self._in_rule, spaced=False))
 
-    def _sources(self, expression: Expression) -> set[str]:
-        match expression:
-            case Choice(options):
-                return {source for option in options for item in option for source in self._sources(item)}
-            case Repeat(item):
-                return self._sources(item)
-            case Pattern(source):
-                return {source}
-            case name:
-                return self._sources(self._syntax.definitions[name])
+    def _holds_escapes(self, expression: Expression) -> bool:
+        if isinstance(expression, Pattern):
+            return patterns.holds_escapes(expression.source, self._quoting.alphabet)
+        parts = [self._parsed.definitions[expression]] if isinstance(expression, str) else leaves(expression)
+        return any(map(self._holds_escapes, parts))
+
+
+def _write(expression: Expression, write_leaf: _LeafWriter, spaced: bool) -> str:
+    """Returns `expression` in llguidance's Lark. `spaced` allows ignored text before each terminal."""
+    match expression:
+        case Choice(options):
+            return lark.either(" ".join(_write(i, write_leaf, spaced) for i in option) or '""' for option in options)
+        case Repetition(item, least, most):
+            return lark.repeat(_write(item, write_leaf, spaced), least, most)
+        case _:
+            return write_leaf(expression, spaced)
 
 
 def _is_terminal(name: str) -> bool:

@@ -21,9 +21,10 @@ _TOKENS_A_STEP = 4
 
 
 def least_chance(load: int, step_cost: int) -> float:
-    """A draft token pays if its chance exceeds the share of the engine's time that goes into kept tokens.
+    """Returns the chance of being right below which a draft token does not pay.
 
-    That share grows with the `load`, the number of requests that share each step's fixed cost.
+    That is the share of the engine's time that goes into kept tokens. It grows with the `load`, the number of requests
+    that share each step's fixed cost.
     """
     kept = load * _TOKENS_A_STEP
     return kept / (step_cost + kept + load)
@@ -31,34 +32,39 @@ def least_chance(load: int, step_cost: int) -> float:
 
 @dataclass
 class Turn:
-    """`output` grows as the engine writes."""
+    """One running request, as its drafter needs it. `output` grows as the engine writes."""
 
     hints: Sequence[str]
     client: str
     prompt: Sequence[int]
     output: Sequence[int]
     drafter: Drafter | None = None
-    reader_grammar: int = 0
+    followed: int = 0
+    """How many tokens of `output` the drafter has seen."""
 
     def catch_up(self, drafter: Drafter) -> None:
-        drafter.follow(self.output[self.reader_grammar :])
-        self.reader_grammar = len(self.output)
+        """Gives `drafter` the tokens that the engine has written since the last call."""
+        drafter.follow(self.output[self.followed :])
+        self.followed = len(self.output)
 
 
 class Batch:
+    """The turns that an engine runs, by request id, and the statistics of their clients."""
+
     def __init__(self) -> None:
-        self._habits: LRUCache[str, ClientStats] = LRUCache(MAX_CLIENTS)
+        self._stats: LRUCache[str, ClientStats] = LRUCache(MAX_CLIENTS)
         self._turns: dict[str, Turn] = {}
 
     def add(self, id_: str, turn: Turn) -> None:
         self._turns[id_] = turn
 
     def draft(self, id_: str, tokenizer: LLTokenizer, most: int, least_chance: float) -> list[int]:
+        """Returns up to `most` draft tokens for a turn, or none if it is unknown or its drafter has failed."""
         if turn := self._turns.get(id_):
             with self._contained(id_):
                 if turn.drafter is None:
-                    habits = self._habits[turn.client] = self._habits.get(turn.client) or ClientStats()
-                    turn.drafter = Drafter(Hints(*turn.hints), turn.prompt, tokenizer, habits)
+                    stats = self._stats[turn.client] = self._stats.get(turn.client) or ClientStats()
+                    turn.drafter = Drafter(Hints(*turn.hints), turn.prompt, tokenizer, stats)
                 turn.catch_up(turn.drafter)
                 return turn.drafter.draft(most, least_chance)
         return []
@@ -71,7 +77,7 @@ class Batch:
 
     @contextmanager
     def _contained(self, id_: str) -> Iterator[None]:
-        """A fault costs this turn its drafts, and nothing else."""
+        """Catches a drafter's fault, which then costs this turn its drafts and nothing else."""
         try:
             yield
         except (KeyboardInterrupt, SystemExit):

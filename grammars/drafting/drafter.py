@@ -7,11 +7,11 @@ from cachetools import LRUCache, cached
 from llguidance import LLTokenizer
 
 from grammars.drafting import lookup
+from grammars.drafting.graph import StateGraph
 from grammars.drafting.guesser import Guesser
-from grammars.drafting.hints import CUES, SKETCH, Hints
+from grammars.drafting.hints import CONTEXT_JSON, SKETCH, Hints
 from grammars.drafting.states import DraftState
 from grammars.drafting.stats import ClientStats, Guess, TurnMemory
-from grammars.drafting.walk import StateGraph
 from grammars.vocabulary import Vocabulary
 
 _CHARACTERS_A_TOKEN = 5
@@ -19,28 +19,26 @@ _CACHE_CHARACTERS, _ENTRY_CHARACTERS = 4 * 2**20, 2000
 
 
 @cached(LRUCache(_CACHE_CHARACTERS, lambda prepared: prepared[2]))
-def _prepare(sketch: str, tokenizer: LLTokenizer) -> tuple[StateGraph, Vocabulary, int]:
-    """The number is what the other two count for in the cache."""
-    parsed = SKETCH.validate_json(sketch)
-    return StateGraph(parsed), Vocabulary(tokenizer, parsed.controls, ()), len(sketch) + _ENTRY_CHARACTERS
+def _prepare(summary: str, tokenizer: LLTokenizer) -> tuple[StateGraph, Vocabulary, int]:
+    """Returns what all turns with this summary share, and the size that it counts for in the cache."""
+    parsed = SKETCH.validate_json(summary)
+    return StateGraph(parsed), Vocabulary(tokenizer, parsed.controls, ()), len(summary) + _ENTRY_CHARACTERS
 
 
 class Drafter:
-    """`habits` belongs to the client that asks, and learns from this turn."""
+    """The drafter of one turn. `stats` belongs to the client that asks, and learns from this turn."""
 
-    def __init__(self, hints: Hints, prompt: Sequence[int], tokenizer: LLTokenizer, habits: ClientStats) -> None:
-        self._walk, self._vocabulary, _ = _prepare(hints.sketch, tokenizer)
+    def __init__(self, hints: Hints, prompt: Sequence[int], tokenizer: LLTokenizer, stats: ClientStats) -> None:
+        self._graph, self._vocabulary, _ = _prepare(hints.summary, tokenizer)
         self._tokenizer = tokenizer
-        self._habits = habits
-        self._notes = TurnMemory(habits)
-        cues = CUES.validate_json(hints.cues)
-        start = len(prompt) - cues.head
-        context = tokenizer.decode_bytes(list(prompt[max(start - lookup.WINDOW // 3, 0) : start]))
-        self._guesser = Guesser(
-            self._walk.sketch, cues, context[-lookup.WINDOW :].decode(errors="ignore"), habits.chances
-        )
+        self._stats = stats
+        self._memory = TurnMemory(stats)
+        context = CONTEXT_JSON.validate_json(hints.context)
+        start = len(prompt) - context.head
+        window = tokenizer.decode_bytes(list(prompt[max(start - lookup.WINDOW // 3, 0) : start]))[-lookup.WINDOW :]
+        self._guesser = Guesser(self._graph.summary, context, window.decode(errors="ignore"), stats)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._place: DraftState = self._walk.prose
+        self._state: DraftState = self._graph.prose
         self._unread = ""
         self._guesses: list[Guess] = []
         self.follow(prompt[start:])
@@ -48,16 +46,16 @@ class Drafter:
     def follow(self, tokens: Sequence[int]) -> None:
         """Takes what the model has written since the last call."""
         text = self._decoder.decode(self._tokenizer.decode_bytes(list(tokens)))
-        self._score(text)
+        self._record_outcomes(text)
         self._guesser.lookup.follow(text)
-        self._place, self._unread = self._walk.advance(self._place, self._unread + text, self._guesser, self._notes)
+        self._state, self._unread = self._graph.advance(self._state, self._unread + text, self._guesser, self._memory)
 
     def draft(self, most: int, least_chance: float) -> list[int]:
-        """Up to `most` tokens. It ends before the chance that all are right falls below `least_chance`."""
+        """Returns up to `most` tokens, ending before the chance that all are right falls below `least_chance`."""
         text, beyond, chance = "", "", 1.0
-        for guess in self._guess_on():
-            self._guesses.append(guess)  # one that is not drafted is scored too, or its chance could never rise
-            chance *= self._habits.chances[guess.reason]
+        for guess in self._guesses_ahead():
+            self._guesses.append(guess)  # one that is not drafted is checked too, or its chance could never rise
+            chance *= self._stats.chances[guess.reason]
             if chance < least_chance or len(text) > _CHARACTERS_A_TOKEN * most:
                 beyond = guess.text[:_CHARACTERS_A_TOKEN]
                 break
@@ -65,7 +63,7 @@ class Drafter:
         return self._tokens(text, beyond)[:most] if text else []
 
     def _tokens(self, text: str, beyond: str) -> list[int]:
-        """Those of `text`, but for a last one that would join what is guessed `beyond` it."""
+        """Returns the tokens of `text`, but for a last one that would join what is guessed `beyond` it."""
         tokens, surplus = [], len(beyond.encode())
         if half := self._decoder.getstate()[0]:  # the model is in the middle of a character
             if not (first := text[0].encode()).startswith(half):
@@ -76,24 +74,25 @@ class Drafter:
             surplus -= len(self._tokenizer.decode_bytes([tokens.pop()]))
         return tokens
 
-    def _guess_on(self) -> Iterator[Guess]:
-        place, unread, notes = self._place, self._unread, self._notes.imagined()
+    def _guesses_ahead(self) -> Iterator[Guess]:
+        """Yields guess after guess, each made as if those before it had come true."""
+        state, unread, memory = self._state, self._unread, self._memory.fork()
         while True:
             text = ""
-            for guess in place.guess(unread, self._guesser, notes):
+            for guess in state.guess(unread, self._guesser, memory):
                 yield guess
                 text += guess.text
             if not text:
                 return
-            place, unread = self._walk.advance(place, unread + text, self._guesser, notes)
+            state, unread = self._graph.advance(state, unread + text, self._guesser, memory)
 
-    def _score(self, text: str) -> None:
+    def _record_outcomes(self, text: str) -> None:
         """Records which of the latest guesses came true, as far as `text` tells."""
         for guess in self._guesses:
             known, text = text[: len(guess.text)], text[len(guess.text) :]
             if not guess.text.startswith(known):
-                self._habits.record(guess.reason, right=False)
+                self._stats.record(guess.reason, right=False)
                 break
             if known:
-                self._habits.record(guess.reason, right=True, weight=len(known) / len(guess.text))
+                self._stats.record(guess.reason, right=True, weight=len(known) / len(guess.text))
         self._guesses = []

@@ -1,4 +1,4 @@
-"""What an engine is told about a turn, beside its prompt and its grammar."""
+"""What an engine gets to know about a turn, beside its prompt and its grammar."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -8,26 +8,28 @@ from pydantic import TypeAdapter
 from grammars.formats import CallFormat
 
 FIELD = "surecall_hints_1"
-"""Their name among a request's `vllm_xargs`. An engine of a release that expects other hints does not find them."""
+"""The hints' name among a request's `vllm_xargs`. An engine that expects another version does not find them."""
 
 Kind = Literal["object", "array", "string", "number", "boolean", "unknown"]
 
 
 class Hints(NamedTuple):
-    """Both are JSON. Turns with the same tools have the same sketch, so both sides can cache it."""
+    """What the gateway sends to a drafter with each request, as two JSON texts."""
 
-    sketch: str
-    cues: str
+    summary: str
+    """A `SchemaSummary`. Turns with the same tools have the same one, so both sides can cache it."""
+    context: str
+    """A `DraftContext`."""
 
 
 @dataclass(frozen=True)
 class Node:
-    """The likeliest reading of one subschema. It refers to others by their index in the sketch."""
+    """The likeliest reading of one subschema. It refers to others by their index in the summary."""
 
     kind: Kind = "unknown"
     choices: tuple[str, ...] = ()
     members: dict[str, int] = field(default_factory=dict)
-    """Those that the first case of a union requires stand first."""
+    """The node of each key. The keys that the first case of a union requires stand first."""
     required: frozenset[str] = frozenset()
     item: int | None = None
 
@@ -37,12 +39,16 @@ UNKNOWN = Node()
 
 @dataclass(frozen=True, eq=False)
 class SchemaSummary:
+    """A turn's call format and schemas, in as much detail as a drafter needs."""
+
     format: CallFormat
     controls: dict[str, int]
     """The control tokens in the format's markup."""
     nodes: tuple[Node, ...] = ()
     tools: dict[str, int] = field(default_factory=dict)
+    """The root node of each tool's arguments."""
     answer: int | None = None
+    """The root node of a JSON answer, if the turn may give one."""
 
     def node(self, index: int | None) -> Node:
         return UNKNOWN if index is None else self.nodes[index]
@@ -50,7 +56,7 @@ class SchemaSummary:
 
 @dataclass(frozen=True)
 class DraftContext:
-    """What the prompt holds too, but in the template's own markup."""
+    """The parts of a conversation that values tend to come from, free of the template's markup."""
 
     said: str = ""
     """The last user message."""
@@ -63,7 +69,7 @@ class DraftContext:
 
     @property
     def json(self) -> str:
-        return CUES.dump_json(self, exclude_defaults=True).decode()
+        return CONTEXT_JSON.dump_json(self, exclude_defaults=True).decode()
 
 
-SKETCH, CUES = TypeAdapter(SchemaSummary), TypeAdapter(DraftContext)
+SKETCH, CONTEXT_JSON = TypeAdapter(SchemaSummary), TypeAdapter(DraftContext)

@@ -1,25 +1,29 @@
 """Finds where the latest text stood before. What followed it there may follow again."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from os.path import commonprefix
 
 from grammars.drafting.stats import Guess, Reason
 
 TAIL = 48
-"""The characters that are compared. A longer match is no likelier to go on."""
+"""How many characters are compared. A longer match is no likelier to go on."""
 WINDOW = 96_000
-"""The characters of a prompt, and of a turn, that are searched. A search that fails reads them all."""
+"""How many characters of a prompt, and of a turn, are searched. A search that fails reads them all."""
 
 ECHOES = (Reason.FAINT_ECHO, Reason.SHORT_ECHO, Reason.FAIR_ECHO, Reason.LONG_ECHO)
+"""The reasons for a guess in prose, from the shortest match to the longest. `COPIES` are those inside a value."""
 COPIES = (Reason.FAINT_COPY, Reason.SHORT_COPY, Reason.FAIR_COPY, Reason.LONG_COPY)
+_MATCH_LENGTHS = (8, 16, 32)
+"""The lengths of match at which each of those reasons gives way to the next."""
 _AHEAD = 400
 _SHORTEST, _SURE = 4, 16
 _WORD = re.compile(r"\s*(?:[A-Za-z]+|\\.|\S)|\s+")
 
 
 class Lookup:
-    """Searches a turn's own text first, and of equal matches takes the latest."""
+    """A prompt lookup over text. It searches the turn's own text first, and of equal matches takes the latest."""
 
     def __init__(self) -> None:
         self._written = ""
@@ -28,12 +32,13 @@ class Lookup:
         self._has_looked = False
 
     def follow(self, text: str) -> None:
+        """Takes the text that the model has written since the last call."""
         self._written = (self._written + text)[-WINDOW:]
         self._copying = self._copying[len(commonprefix([self._copying, text])) :]
         self._has_looked = False
 
     def sequel(self, tail: str, sources: Iterable[str]) -> tuple[str, int]:
-        """What follows the best match of `tail`'s end, and that match's length."""
+        """Returns what follows the best match of `tail`'s end, and that match's length."""
         tail = tail[-TAIL:]
         sequel, length = _longest_match(tail, (self._written, *sources))
         if length < _SURE and (resumed := self._resumed(tail, length)):
@@ -44,7 +49,7 @@ class Lookup:
         return sequel, length
 
     def _resumed(self, tail: str, elsewhere: int) -> str:
-        """An edit changes a word or two, and then goes on with its passage."""
+        """Returns the rest of the last copied passage if `tail` rejoins it, as an edit does after a word or two."""
         for length in range(min(len(tail), _SURE), max(elsewhere - _SHORTEST, 1), -1):
             if (start := self._copying.find(tail[-length:], 0, 6 * length + 8)) >= 0:
                 return self._copying[start + length :]
@@ -65,7 +70,6 @@ def _longest_match(tail: str, sources: Iterable[str]) -> tuple[str, int]:
 
 
 def word_by_word(text: str, matched: int, reasons: Sequence[Reason]) -> Iterator[Guess]:
-    """Each word that comes true makes the match longer, and the next one likelier."""
+    """Yields `text` as one guess a word. Each word that comes true lengthens the match, so the next is likelier."""
     for word in _WORD.finditer(text):
-        length = matched + word.start()
-        yield Guess(word[0], reasons[0 if length < 8 else 1 if length < 16 else 2 if length < 32 else 3])
+        yield Guess(word[0], reasons[bisect_right(_MATCH_LENGTHS, matched + word.start())])

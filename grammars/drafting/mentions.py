@@ -27,8 +27,10 @@ MINOR_WORDS = frozenset(
 
 
 class Mention(NamedTuple):
+    """A number, name, quotation or path in the user's message."""
+
     text: str
-    """As a value spells it."""
+    """The mention as a value spells it."""
     number: bool
     start: int
     end: int
@@ -36,12 +38,12 @@ class Mention(NamedTuple):
 
 @lru_cache(maxsize=8192)
 def stems(name: str) -> frozenset[str]:
-    """`departureDates` has those of `departure` and `date`."""
+    """Returns the stems of the words in `name`. `departureDates` has those of `departure` and `date`."""
     return frozenset(map(_stem, _WORD.findall(name))) - MINOR_WORDS
 
 
 def plain_number(text: str) -> str:
-    """Models drop the zeros at the end of `74.50`. Other text stays as it is."""
+    """Returns a decimal without its last zeros, as models write `74.50`. Other text stays as it is."""
     return text.rstrip("0").removesuffix(".") if _DECIMAL.fullmatch(text) else text
 
 
@@ -51,12 +53,14 @@ def _stem(word: str) -> str:
 
 
 class Mentions:
-    def __init__(self, said: str) -> None:
-        self.said = said
-        self._lowered = said.replace("İ", "I").lower()  # the one letter that is longer in lower case
-        self.all = [mention for found in _MENTION.finditer(said) if (mention := self._mention(found))]
+    """The mentions in one user message, indexed by their text and by the words near them."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+        self._lowered = message.replace("İ", "I").lower()  # the one letter that is longer in lower case
+        self.all = [mention for found in _MENTION.finditer(message) if (mention := self._mention(found))]
         self.numbers = frozenset(index for index, mention in enumerate(self.all) if mention.number)
-        self._words = list(_WORD.finditer(said))
+        self._words = list(_WORD.finditer(message))
         self._stems = [_stem(word[0]) for word in self._words]
         self._starts = [word.start() for word in self._words]
         self.stems = frozenset(self._stems)
@@ -67,7 +71,7 @@ class Mentions:
             self._index(index, mention)
 
     def nearness(self, words: Iterable[str]) -> dict[int, float]:
-        """For the mentions that have any of these stems near them."""
+        """Returns how near these stems stand to each mention that has any of them near it, by the mention's index."""
         scores: dict[int, float] = {}
         for word in words:
             for index, weight in self._near.get(word, {}).items():
@@ -75,7 +79,7 @@ class Mentions:
         return scores
 
     def find(self, text: str) -> int | None:
-        """Where `text` first stands from the start of a word, in any case."""
+        """Returns where `text` first stands from the start of a word, in any case."""
         text = text.lower()
         start = self._lowered.find(text) if text else -1
         while start > 0 and self._lowered[start - 1].isalnum():
@@ -83,11 +87,12 @@ class Mentions:
         return start if start >= 0 else None
 
     def word_before(self, index: int) -> str:
+        """Returns the stem of the word before the mention at `index`."""
         at = bisect_left(self._starts, self.all[index].start)
         return self._stems[at - 1] if at else ""
 
     def after(self, words: frozenset[str]) -> int | None:
-        """Where the last run of these stems ends."""
+        """Returns where the last word with one of these stems ends."""
         if words.isdisjoint(self.stems):
             return None
         return next(w.end() for w, stem in zip(self._words[::-1], self._stems[::-1], strict=True) if stem in words)
@@ -97,19 +102,19 @@ class Mentions:
         text, (start, end) = found[found.lastindex], found.span()
         if found["number"]:
             return Mention(plain_number(text.replace(",", "")), True, start, end)
-        if found["name"] and _SENTENCE_END.search(self.said[max(start - 3, 0) : start]):
+        if found["name"] and _SENTENCE_END.search(self.message[max(start - 3, 0) : start]):
             text = text.partition(" ")[2].removeprefix("the ")  # any sentence starts with a capital
             start = end - len(text)
         return None if text in ("", "I") else Mention(text, False, start, end)
 
     def _index(self, index: int, mention: Mention) -> None:
-        """The words between two mentions speak of both, and no word reaches past another mention."""
+        """Records the words near `mention`. Those between two mentions count for both, and none reaches past one."""
         first, last = bisect_left(self._starts, mention.start), bisect_left(self._starts, mention.end)
         floor = bisect_left(self._starts, self.all[index - 1].end) if index else 0
         ceiling = bisect_left(self._starts, self.all[index + 1].start) if index + 1 < len(self.all) else None
         before = zip(self._stems[max(floor, first - len(_BEFORE)) : first][::-1], _BEFORE, strict=False)
         follows = self._stems[last : ceiling or len(self._stems)][: len(_AFTER)]
-        if self.said[mention.end : mention.end + 1] in ",.;\n":
+        if self.message[mention.end : mention.end + 1] in ",.;\n":
             follows = []
         within = ((stem, 0.7) for stem in self._stems[first:last])
         for stem, weight in (*before, *within, *zip(follows, _AFTER, strict=False)):

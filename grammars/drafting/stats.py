@@ -1,6 +1,6 @@
 """What one client's turns have shown so far: how the model writes for it, and which guesses come true."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
 from enum import Enum
 from typing import NamedTuple
 
@@ -63,42 +63,49 @@ class Reason(Enum):
 
 
 class Guess(NamedTuple):
+    """A piece of text that may come next, and why it may."""
+
     text: str
     reason: Reason
 
 
 class ClientStats:
-    """`facts` are about an argument or a piece of markup, such as the key that followed it or its last value."""
+    """What the drafter has learned from one client's turns."""
 
     def __init__(self) -> None:
         self.facts: LRUCache[Hashable, str] = LRUCache(MAX_FACTS)
+        """What is known of an argument or a piece of markup, such as the key that followed it or its last value."""
         self.chances = {reason: reason.prior for reason in Reason}
+        """How often a guess with each reason comes true."""
         self._trials = dict.fromkeys(Reason, float(_PRIOR_WEIGHT))
 
     def record(self, reason: Reason, right: bool, weight: float = 1) -> None:
+        """Moves the chance of `reason` toward the outcome of one guess, of which the share `weight` was checked."""
         trials = self._trials[reason] = min(self._trials[reason] + weight, _MEMORY)
         self.chances[reason] += (right - self.chances[reason]) * weight / trials
 
 
 class TurnMemory:
-    """What a turn has shown. `imagined` gives a copy for guessed text, from which no habit is learned."""
+    """What one turn has shown, on top of its client's facts. It stores new facts in the client's `stats`."""
 
-    def __init__(self, habits: ClientStats, real: bool = True) -> None:
+    def __init__(self, stats: ClientStats) -> None:
         self.used: tuple[int, ...] = ()
         """Which of the user's mentions have become values, the latest last."""
         self.tools: tuple[str, ...] = ()
-        self._habits = habits
-        self._real = real
-        self._imagined: dict[Hashable, str] = {}
+        """The latest tools that the turn has called."""
+        self._stats = stats
+        self._guessed: dict[Hashable, str] = {}
+        self._storage: MutableMapping[Hashable, str] = stats.facts
 
-    def imagined(self) -> "TurnMemory":
-        notes = TurnMemory(self._habits, real=False)
-        notes.used, notes.tools = self.used, self.tools
-        return notes
+    def fork(self) -> "TurnMemory":
+        """Returns a copy for guessed text. It keeps new facts to itself, so that nothing is learned from a guess."""
+        fork = TurnMemory(self._stats)
+        fork.used, fork.tools, fork._storage = self.used, self.tools, fork._guessed
+        return fork
 
     def recall(self, about: Hashable, default: str = "") -> str:
-        return self._imagined[about] if about in self._imagined else self._habits.facts.get(about, default)
+        return self._guessed[about] if about in self._guessed else self._stats.facts.get(about, default)
 
-    def note(self, about: Hashable, fact: str) -> None:
+    def store(self, about: Hashable, fact: str) -> None:
         if len(fact) <= MAX_FACT_LENGTH:
-            (self._habits.facts if self._real else self._imagined)[about] = fact
+            self._storage[about] = fact

@@ -1,4 +1,4 @@
-"""The places inside a call's arguments or a JSON answer."""
+"""The states inside a call's arguments or a JSON answer."""
 
 import re
 from collections.abc import Iterator
@@ -18,26 +18,26 @@ _SHORT_VALUE = 120
 _MEMBER = re.compile(r"""(\s*[{,]\s*["']?)([^"':{}\s][^"':]{0,99})(["']?\s*:)""")
 _BEGUN_MEMBER = re.compile(r"""(\s*[{,]\s*["']?)([^"':]{0,100})["']?\s*""")
 _OBJECT_END = re.compile(r"\s*(?:\{\s*)?\}")
-_ARRAY_MARK = re.compile(r"(\s*)([\[,\]]?)")
 _SCALAR = re.compile(r"(\s*)([\w.+-]{0,40})")
 
 
 @dataclass(frozen=True)
-class Style:
-    """How nested values are written. Spacing is learned for each `name` and depth, since answers are often indented."""
+class ValueStyle:
+    """How nested values are written. Spacing is learned for each `name` and depth, as answers are often indented."""
 
     name: str
     quote: str = '"'
     raw: bool = False
-    """Strings have no escapes, keys no quotes, and punctuation no spaces."""
+    """Whether strings have no escapes, keys no quotes, and punctuation no spaces."""
     depth: int = 0
 
-    def deeper(self) -> "Style":
+    def deeper(self) -> "ValueStyle":
         if self.depth > _MAX_DEPTH:
             raise OffFormat
-        return Style(self.name, self.quote, self.raw, self.depth + 1)
+        return ValueStyle(self.name, self.quote, self.raw, self.depth + 1)
 
-    def habit(self, role: str) -> tuple[str, int, str]:
+    def spacing_key(self, role: str) -> tuple[str, int, str]:
+        """Returns the key under which a `TurnMemory` holds the spacing at `role`."""
         return self.name, self.depth, role
 
     @property
@@ -46,49 +46,51 @@ class Style:
 
 
 @dataclass(slots=True)
-class Value:
-    """Before a value, or in a number or a keyword. `role` says what stands before it, and `space` is the usual gap."""
+class ValueState:
+    """The state before a value, or in a number or a keyword.
 
-    spot: ValueSlot
-    style: Style
+    `role` says what stands before the value, and `space` is the usual gap there.
+    """
+
+    slot: ValueSlot
+    style: ValueStyle
     then: DraftState
     role: str = "whole"
     space: str = ""
 
-    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
+    def read(self, text: str, guesser: Guesser, memory: TurnMemory) -> Step | None:
         found = _SCALAR.match(text)
         assert found
         space, word = found.groups()
         rest, quote = text[found.end() :], self.style.quote
         if not rest or (not word and rest != quote and quote.startswith(rest)):
             return None
-        if not rest.startswith("]") or word:
-            notes.note(self.style.habit(self.role), space)
+        if rest.startswith("]") and not word:  # an empty array
+            return self.then, rest
+        memory.store(self.style.spacing_key(self.role), space)
         if word:
-            guesser.saw_value(self.spot, word, notes)
+            guesser.saw_value(self.slot, word, memory)
             return self.then, rest
         if rest.startswith("{"):
-            return Members(self.spot, self.style.deeper(), self.then), rest
+            return ObjectState(self.slot, self.style.deeper(), self.then), rest
         if rest.startswith("["):
-            return Items(self.spot.item(guesser.sketch), self.style.deeper(), self.then), rest
-        if rest.startswith("]"):
-            return self.then, rest
+            return ArrayState(self.slot.item(guesser.summary), self.style.deeper(), self.then), rest
         if opened := next((mark for mark in (quote, "'") if rest.startswith(mark)), None):
-            notes.note((self.style.name, "quote"), opened)
-            return String(self.spot, opened, not self.style.raw, self.then), rest[len(opened) :]
+            memory.store((self.style.name, "quote"), opened)
+            return StringState(self.slot, opened, not self.style.raw, self.then), rest[len(opened) :]
         raise OffFormat
 
-    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
-        begun, kind = text.lstrip(), self.spot.node.kind
+    def guess(self, text: str, guesser: Guesser, memory: TurnMemory) -> Iterator[Guess]:
+        begun, kind = text.lstrip(), self.slot.node.kind
         if not begun:
-            space = notes.recall(self.style.habit(self.role), self.space)
+            space = memory.recall(self.style.spacing_key(self.role), self.space)
             yield Guess(rest_of(space, text), Reason.SPACING)
-        quote = notes.recall((self.style.name, "quote"), self.style.quote)
+        quote = memory.recall((self.style.name, "quote"), self.style.quote)
         opening = {"object": "{", "array": "[", "string": quote}.get(kind)
         if opening and opening.startswith(begun):
             yield Guess(opening[len(begun) :], Reason.MARKUP)
             return
-        value = guesser.value(self.spot, begun, notes)
+        value = guesser.value(self.slot, begun, memory)
         if value and _SCALAR.fullmatch(value.text):
             yield Guess(value.text[len(begun) :], value.reason)
         elif begun and begun[-1] not in ".-":
@@ -96,23 +98,25 @@ class Value:
         else:
             return
         # Only what follows a number shows that it has ended.
-        ahead = notes.imagined()
-        guesser.saw_value(self.spot, value.text if value else begun, ahead)
+        ahead = memory.fork()
+        guesser.saw_value(self.slot, value.text if value else begun, ahead)
         yield from self.then.guess("", guesser, ahead)
 
 
 @dataclass(slots=True)
-class String:
-    spot: ValueSlot
+class StringState:
+    """The state inside a string, which `closer` ends."""
+
+    slot: ValueSlot
     closer: str
     escaped: bool
     then: DraftState
     long: bool = False
-    """Its start has been let go, so that each step reads only what is new."""
+    """Whether the string's start has been dropped, so that each step reads only what is new."""
 
-    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
+    def read(self, text: str, guesser: Guesser, memory: TurnMemory) -> Step | None:
         if (end := self._end(text)) >= 0:
-            guesser.saw_value(self.spot, text[:end], notes)
+            guesser.saw_value(self.slot, text[:end], memory)
             return self.then, text[end + len(self.closer) :]
         if len(text) <= _SHORT_VALUE + lookup.TAIL:
             return None
@@ -120,14 +124,14 @@ class String:
         assert content
         return replace(self, long=True), text[content.end() :]
 
-    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, memory: TurnMemory) -> Iterator[Guess]:
         closing = next((self.closer[:n] for n in range(len(self.closer), 1, -1) if text.endswith(self.closer[:n])), "")
         if closing:
             yield Guess(self.closer[len(closing) :], Reason.MARKUP)
             return
-        is_copied = self.long or guesser.is_copied(self.spot, notes)
+        is_copied = self.long or guesser.is_copied(self.slot, memory)
         if not is_copied:
-            if value := guesser.value(self.spot, text, notes):
+            if value := guesser.value(self.slot, text, memory):
                 rest = value.text[len(text) :]
                 yield Guess((escape(rest) if self.escaped else rest) + self.closer, value.reason)
                 return
@@ -159,72 +163,67 @@ def _content(quote: str, escaped: bool) -> re.Pattern[str]:
 
 
 @dataclass(slots=True)
-class Items:
-    """At an array's opening bracket, or after one of its items."""
+class ArrayState:
+    """The state at an array's opening bracket, or after one of its items."""
 
     item: ValueSlot
-    style: Style
+    style: ValueStyle
     then: DraftState
 
-    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
-        found = _ARRAY_MARK.match(text)
-        assert found
-        rest = text[found.end() :]
-        match found[2]:
+    def read(self, text: str, guesser: Guesser, memory: TurnMemory) -> Step | None:
+        if not (stripped := text.lstrip()):
+            return None
+        mark, rest = stripped[0], stripped[1:]
+        match mark:
             case "[":
-                return Value(self.item, self.style, self, "first item"), rest
+                return ValueState(self.item, self.style, self, "first item"), rest
             case ",":
-                return Value(self.item, self.style, self, "next item", self.style.space), rest
+                return ValueState(self.item, self.style, self, "next item", self.style.space), rest
             case "]":
-                notes.note(self.style.habit("]"), found[0])
+                memory.store(self.style.spacing_key("]"), text.removesuffix(rest))
                 return self.then, rest
-        if rest:
-            raise OffFormat
-        return None
+        raise OffFormat
 
-    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
-        if not text and guesser.lists_more(notes):
+    def guess(self, text: str, guesser: Guesser, memory: TurnMemory) -> Iterator[Guess]:
+        if not text and guesser.lists_more(memory):
             yield Guess(",", Reason.LISTED_ITEM)
         else:
-            yield Guess(rest_of(notes.recall(self.style.habit("]"), "]"), text), Reason.LAST_ITEM)
+            yield Guess(rest_of(memory.recall(self.style.spacing_key("]"), "]"), text), Reason.LAST_ITEM)
 
 
 @dataclass(slots=True)
-class Members:
-    """At an object's opening brace, or after one of its values."""
+class ObjectState:
+    """The state at an object's opening brace, or after one of its values."""
 
-    spot: ValueSlot
-    style: Style
+    slot: ValueSlot
+    style: ValueStyle
     then: DraftState
     written: tuple[str, ...] = ()
 
-    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
+    def read(self, text: str, guesser: Guesser, memory: TurnMemory) -> Step | None:
         if found := _MEMBER.match(text):
             lead, key, _ = found.groups()
-            notes.note(self.style.habit("," if self.written else "{"), lead)
-            guesser.saw_key(self.spot, self.written, key, notes)
-            after = Members(self.spot, self.style, self.then, (*self.written[-_MAX_KEYS:], key))
-            value = Value(self.spot.member(key, guesser.sketch), self.style, after, "member", self.style.space)
+            memory.store(self.style.spacing_key("," if self.written else "{"), lead)
+            guesser.saw_key(self.slot, self.written, key, memory)
+            after = ObjectState(self.slot, self.style, self.then, (*self.written[-_MAX_KEYS:], key))
+            value = ValueState(self.slot.member(key, guesser.summary), self.style, after, "member", self.style.space)
             return value, text[found.end() :]
         if found := _OBJECT_END.match(text):
-            guesser.saw_key(self.spot, self.written, END, notes)
+            guesser.saw_key(self.slot, self.written, END, memory)
             if self.written:
-                notes.note(self.style.habit("}"), found[0])
+                memory.store(self.style.spacing_key("}"), found[0])
             return self.then, text[found.end() :]
         if text.strip() and not _BEGUN_MEMBER.fullmatch(text):
             raise OffFormat
         return None
 
-    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
-        lead, found = self._usual_lead(notes), _BEGUN_MEMBER.fullmatch(text)
-        if text.isspace():  # only a closing brace has space before it
-            key: Guess | None = Guess(END, Reason.MARKUP)
-        elif found and text.strip() != "{":
-            key = guesser.key(self.spot, self.written, found[2], notes)
-        else:
-            key = guesser.key(self.spot, self.written, None, notes)
+    def guess(self, text: str, guesser: Guesser, memory: TurnMemory) -> Iterator[Guess]:
+        lead, found = self._usual_lead(memory), _BEGUN_MEMBER.fullmatch(text)
+        begun = found[2] if found and text.strip() != "{" else None
+        # Only a closing brace has space before it.
+        key = Guess(END, Reason.MARKUP) if text.isspace() else guesser.key(self.slot, self.written, begun, memory)
         if key and key.text == END:
-            close = notes.recall(self.style.habit("}"), "\n}" if "\n" in lead else "}")
+            close = memory.recall(self.style.spacing_key("}"), "\n}" if "\n" in lead else "}")
             yield Guess(rest_of(close, text) if self.written else "}", key.reason)
         elif key:
             key_has_begun = found and (found[2] or found[1][-1] in "\"'")
@@ -232,73 +231,73 @@ class Members:
             quote = lead[-1] if lead[-1] in "\"'" else ""
             yield Guess(rest_of(f"{lead}{key.text}{quote}:", text), key.reason)
 
-    def _usual_lead(self, notes: TurnMemory) -> str:
-        """What stands before the next key. An object that opens on a new line gives each key one."""
+    def _usual_lead(self, memory: TurnMemory) -> str:
+        """Returns what stands before the next key. An object that opens on a new line gives each key one."""
         style = self.style
-        first = notes.recall(style.habit("{"), "{" if style.raw else '{"')
+        first = memory.recall(style.spacing_key("{"), "{" if style.raw else '{"')
         if not self.written:
             return first
-        return notes.recall(style.habit(","), "," + ("" if "\n" in first else style.space) + first[1:])
+        return memory.recall(style.spacing_key(","), "," + ("" if "\n" in first else style.space) + first[1:])
 
 
 @dataclass(slots=True)
-class Listing:
-    """Between arguments that are written one by one. `close` ends the call."""
+class KeyedState:
+    """The state between arguments that are written one by one. `close` ends the call."""
 
-    spot: ValueSlot
+    slot: ValueSlot
     keyed: Keyed
     close: str
     then: DraftState
     written: tuple[str, ...] = ()
 
-    def read(self, text: str, guesser: Guesser, notes: TurnMemory) -> Step | None:
+    def read(self, text: str, guesser: Guesser, memory: TurnMemory) -> Step | None:
         keyed, (lead, close) = self.keyed, self._markup()
         if text.startswith(close):
-            guesser.saw_key(self.spot, self.written, END, notes)
+            guesser.saw_key(self.slot, self.written, END, memory)
             return self.then, text[len(close) :]
         if lead.startswith(text) or close.startswith(text):
             return None
         key, mark, rest = text.removeprefix(lead).partition(keyed.before_value[0])
         if not text.startswith(lead) or len(key) > _SHORT_VALUE:
             raise OffFormat
-        spot, rest = self.spot.member(key, guesser.sketch), mark + rest
-        after = Listing(self.spot, keyed, self.close, self.then, (*self.written[-_MAX_KEYS:], key))
-        for before, raw in self._ways(spot):
+        slot, rest = self.slot.member(key, guesser.summary), mark + rest
+        after = KeyedState(self.slot, keyed, self.close, self.then, (*self.written[-_MAX_KEYS:], key))
+        for before, raw in self._ways(slot):
             if rest.startswith(before):
-                guesser.saw_key(self.spot, self.written, key, notes)
+                guesser.saw_key(self.slot, self.written, key, memory)
                 if raw:
-                    return String(spot, keyed.after_value, False, after), rest[len(before) :]
-                style = Style("argument", keyed.quote or '"', raw=keyed.values == "quoted")
-                return Value(spot, style, Markup(((keyed.after_value, after),))), rest[len(before) :]
-        if not any(before.startswith(rest) for before, _ in self._ways(spot)):
+                    return StringState(slot, keyed.after_value, False, after), rest[len(before) :]
+                style = ValueStyle("argument", keyed.quote or '"', raw=keyed.values == "quoted")
+                return ValueState(slot, style, Markup(((keyed.after_value, after),))), rest[len(before) :]
+        if not any(before.startswith(rest) for before, _ in self._ways(slot)):
             raise OffFormat
         return None
 
-    def guess(self, text: str, guesser: Guesser, notes: TurnMemory) -> Iterator[Guess]:
+    def guess(self, text: str, guesser: Guesser, memory: TurnMemory) -> Iterator[Guess]:
         lead, close = self._markup()
         if not close.startswith(text):
             begun = text[len(lead) :].partition(self.keyed.before_value[0])[0]
-            key = guesser.key(self.spot, self.written, begun, notes)
+            key = guesser.key(self.slot, self.written, begun, memory)
         elif commonprefix([lead, close]).startswith(text):
-            key = guesser.key(self.spot, self.written, None, notes)
+            key = guesser.key(self.slot, self.written, None, memory)
         else:
             key = Guess(END, Reason.MARKUP)
         if key and key.text == END:
             yield Guess(close[len(text) :], key.reason)
         elif key:
-            members = (lead + key.text + way for way, _ in self._ways(self.spot.member(key.text, guesser.sketch)))
+            members = (lead + key.text + way for way, _ in self._ways(self.slot.member(key.text, guesser.summary)))
             if member := next((member for member in members if member.startswith(text)), None):
                 yield Guess(member[len(text) :], key.reason)
 
     def _markup(self) -> tuple[str, str]:
-        """What opens the next argument, and what closes the call instead."""
+        """Returns what opens the next argument, and what closes the call instead."""
         keyed = self.keyed
         return (keyed.separator, self.close) if self.written else (keyed.open, keyed.empty + self.close)
 
-    def _ways(self, spot: ValueSlot) -> list[tuple[str, bool]]:
-        """The markup before a value, and whether raw text follows it. The likelier comes first."""
+    def _ways(self, slot: ValueSlot) -> list[tuple[str, bool]]:
+        """Returns each markup that may precede a value, the likelier first, and whether raw text follows it."""
         keyed = self.keyed
         if keyed.before_string is None:
             return [(keyed.before_value, False)]
         ways = [(keyed.before_string, True), (keyed.before_value, False)]
-        return ways if spot.node.kind in ("string", "unknown") else ways[::-1]
+        return ways if slot.node.kind in ("string", "unknown") else ways[::-1]

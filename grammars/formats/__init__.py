@@ -12,15 +12,16 @@ from typing import Literal
 
 NAME, ID, INDEX, GAP = "$name", "$id", "$index", "$gap"
 HOLES = {ID: "[A-Za-z0-9_-]{1,40}", INDEX: "[0-9]{1,4}", GAP: r"[ \t\r\n]{0,24}"}
-"""What may stand for each, as a regular expression that Python and llguidance read alike."""
+"""What may stand for each placeholder, as a regular expression that Python and llguidance read alike."""
 ANY_HOLE = re.compile(f"({'|'.join(map(re.escape, (NAME, *HOLES)))})")
 MARKER = re.compile(r"<[^<>]*>?|\[/?[A-Z_]{3,}\]")
 
 
 @dataclass(frozen=True)
 class Keyed:
-    """Arguments one by one: `open`, key, `before_value`, value, `after_value`, `separator`, the next key, and so on.
+    """The markup of arguments that are written one by one, and not as one JSON object.
 
+    The order is `open`, key, `before_value`, value, `after_value`, `separator`, the next key, and so on.
     With `before_string`, a string argument is raw text that `after_value` ends. Other values are
     JSON, Python literals, or JSON with bare keys and with raw strings between two `quote` markers.
     """
@@ -29,19 +30,20 @@ class Keyed:
     before_value: str
     separator: str
     empty: str
-    """Stands in place of all the above where there are no arguments."""
+    """What stands in place of all the above where there are no arguments."""
     after_value: str = ""
     before_string: str | None = None
     values: Literal["json", "python", "quoted"] = "json"
     quote: str = ""
     cdata: bool = False
-    """Raw text may stand in XML's CDATA brackets, which are no part of it."""
+    """Whether raw text may stand in XML's CDATA brackets, which are no part of it."""
 
 
 @dataclass(frozen=True)
 class CallFormat:
-    """A turn's calls are `first` arguments `close`, then for each further one `next` arguments `close`, then `end`.
+    """The markup in which one model family writes tool calls.
 
+    A turn's calls are `first` arguments `close`, then for each further one `next` arguments `close`, then `end`.
     `first` and `close` list their spellings, the template's own first. Without `next` a turn has one call.
     Inside a call the mask leads a model back to this form. But where the turn could also be text, or end, a mask
     would lose the call. So the fields from `other_first` on hold what models write there in its place.
@@ -49,20 +51,23 @@ class CallFormat:
 
     name: str
     first: tuple[str, ...]
+    """The spellings of the first call's head: all the markup that stands before its arguments."""
     close: tuple[str, ...]
     next: str | None = None
     end: str = ""
     keyed: Keyed | None = None
-    """None where the arguments are one JSON object."""
+    """The markup of the arguments, or None where they are one JSON object."""
     text_open: str = ""
     text_close: str = ""
-    """These frame a text reply. A format with a `text_open` gives every message a header."""
+    """What closes a text reply, which `text_open` opens. A format with a `text_open` gives every message a header."""
     between: str = ""
     """In such a format, what leads from a text to the turn's next message."""
     aside: str = ""
     """The header of a text that comes before a call, if it is not `text_open`."""
     other_first: tuple[str, ...] = ()
+    """Heads that models write in place of `first`, though their template does not."""
     other_next: tuple[str, ...] = ()
+    """Heads that models write in place of `next`."""
     strays: tuple[str, ...] = ()
     """Heads after which the grammar cannot follow a call. The model writes on freely, and its calls are read after."""
     wrappers: tuple[tuple[str, str], ...] = ()
@@ -74,7 +79,7 @@ class CallFormat:
 
     @cached_property
     def trigger(self) -> str:
-        """What tells a call from text. In a framed format the header does."""
+        """The text that tells a call from prose. It is empty where a message's header does that."""
         head = self.first[0].lstrip()
         return "" if self.has_message_headers else marker_of(head) or head.partition(NAME)[0]
 
@@ -95,6 +100,7 @@ class CallFormat:
 
     @property
     def follows_text(self) -> bool:
+        """Whether a call may start after text, as it can where its head opens with a marker."""
         return self.trigger in self.triggers
 
     @cached_property
@@ -105,11 +111,13 @@ class CallFormat:
 
     @cached_property
     def markup(self) -> list[str]:
+        """All the format's markup outside the arguments."""
         heads = [*self.first, *self.other_first, self.next or ""]
         return [*heads, *self.close, self.end, self.text_open, self.text_close, self.between, self.aside]
 
     @cached_property
     def argument_markup(self) -> list[str]:
+        """The markup around keyed arguments."""
         keyed = self.keyed
         if keyed is None:
             return []
@@ -118,29 +126,32 @@ class CallFormat:
 
     @cached_property
     def markers(self) -> frozenset[str]:
-        """Call markup, which text may contain only as code."""
+        """The markers in the calls' markup, which text may contain only as code."""
         return markers_in(self.markup)
 
 
 def marker_of(head: str) -> str:
-    """The marker with which `head` starts, if any."""
+    """Returns the marker, such as `<tool_call>`, with which `head` starts. It is empty if there is none."""
     found = MARKER.match(ANY_HOLE.split(head)[0])
     return found[0] if found else ""
 
 
 def markers_in(markups: Iterable[str]) -> frozenset[str]:
+    """Returns the markers in `markups`, but for those of three characters or fewer."""
     parts = (part for markup in markups for part in ANY_HOLE.split(markup))
     return frozenset(marker for part in parts for marker in MARKER.findall(part) if len(marker) > 3)
 
 
 def spaced(markup: str) -> str:
-    """`markup` with any spacing at its start, and after a comma or semicolon there."""
+    """Returns `markup` with any spacing allowed at its start, and after a comma or semicolon there."""
     return re.sub(r"\A\s*(?:([,;])\s*)?", lambda found: f"{GAP}{found[1]}{GAP}" if found[1] else GAP, markup)
 
 
 @dataclass(frozen=True)
 class Thinking:
+    """The markers around a model's reasoning."""
+
     open: str = "<think>"
     close: str = "</think>"
     expected: bool = True
-    """False where the template knows no thinking: a block is then recognised only at the start of free text."""
+    """Whether the template knows thinking. If not, a block is recognised only at the start of free text."""

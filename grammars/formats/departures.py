@@ -14,13 +14,14 @@ from grammars.formats import GAP, NAME, CallFormat, marker_of
 
 
 def with_departures(format_: CallFormat) -> CallFormat:
-    return (
-        _with_messages(format_) if format_.has_message_headers else _with_unwrapped(_with_lists(_with_titles(format_)))
-    )
+    """Returns `format_` with the other heads and the strays that follow from its markup."""
+    if format_.has_message_headers:
+        return _with_messages(format_)
+    return _with_unwrapped(_with_lists(_with_titles(format_)))
 
 
 def _with_messages(format_: CallFormat) -> CallFormat:
-    """What leads from one call's message to the next also leads from a text to a call."""
+    """Sets `between`: what leads from one call's message to the next also leads from a text to a call."""
     first = format_.first[0]
     if format_.between or not (format_.next and format_.next.endswith(first)):
         return format_
@@ -29,12 +30,13 @@ def _with_messages(format_: CallFormat) -> CallFormat:
 
 
 def _with_titles(format_: CallFormat) -> CallFormat:
-    """A head that opens with a title, such as `Action:`, is no marker, but is distinct enough to follow text."""
+    """Adds a head that opens with a title, such as `Action:`, as a stray. It is no marker, but may follow text."""
     head = format_.first[0].lstrip()
     return replace(format_, strays=(head,)) if head[0].isalpha() else format_
 
 
 def _with_lists(format_: CallFormat) -> CallFormat:
+    """Adds a call with no list around it, and a new list for each call."""
     first, item = format_.first[0].lstrip(), (format_.next or "").lstrip()
     if not item or item == first:
         return format_
@@ -44,7 +46,7 @@ def _with_lists(format_: CallFormat) -> CallFormat:
 
 
 def _with_unwrapped(format_: CallFormat) -> CallFormat:
-    """Where each call has a wrapper, its closing tag is what ends raw text. So a call without one is a stray."""
+    """Adds a call without its wrapper as a stray, since the wrapper's closing tag is what ends raw text."""
     first = format_.first[0].lstrip()
     inner = first.removeprefix(marker_of(first)).lstrip()
     if format_.keyed and marker_of(inner) and inner not in format_.other_first:
@@ -53,7 +55,7 @@ def _with_unwrapped(format_: CallFormat) -> CallFormat:
 
 
 def in_own_markup(format_: CallFormat, text: str) -> str:
-    """Calls that may be strays, in the format's own markup."""
+    """Returns `text`, whose calls may be strays, rewritten in the format's own markup."""
     text = text.lstrip()
     if not format_.strays:
         return text

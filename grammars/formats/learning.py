@@ -18,21 +18,25 @@ IDS = ("probeid01", "probeid02", "probeid03", "probeid04")
 
 ProbeCall = tuple[str, dict[str, Any]]
 Render = Callable[[Sequence[ProbeCall]], str | None]
-"""The template's text for a turn of these calls, without header and end of turn; None if it refuses."""
+"""A function that gives the template's text for these calls, without header and end of turn, or None if it refuses."""
 
 _STRINGS = {"keyone": "valueone", "keytwo": "valuetwo"}
 _NUMBERS = {"keyone": 7771, "keytwo": 7772}
 _THINKING = (Thinking(), Thinking("[THINK]", "[/THINK]"), Thinking("<|channel>thought", "<channel|>"))
-"""For templates that mention thinking and never render a thought."""
+"""The markers to look for in templates that mention thinking and never render a thought."""
 _TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
 
 
-def learn_thinking(prompt: str, said: str, reasoned: str | None, source: str) -> tuple[Thinking, str]:
-    """The thinking markers and a turn's header, from the generation prompt and a reply without and with thought."""
+def learn_thinking(prompt: str, plain: str, reasoned: str | None, source: str) -> tuple[Thinking, str]:
+    """Returns the thinking markers and a turn's header.
+
+    `prompt` is the generation prompt, `plain` and `reasoned` are a reply without and with a thought, and `source` is
+    the template's own text.
+    """
     mentioned = (known for known in _THINKING if known.open in source or known.close in source)
     thinking = next(mentioned, Thinking(expected=False))
     before, found, after = (reasoned or "").partition(THOUGHT)
-    header = said.partition(SAID)[0]
+    header = plain.partition(SAID)[0]
     if header.count("<") > 1 and not prompt.startswith(header) and prompt.endswith(header[header.index("<", 1) :]):
         prompt = header  # the prompt ends with a further instruction before the header
     words = prompt.removeprefix(before).strip()
@@ -41,7 +45,7 @@ def learn_thinking(prompt: str, said: str, reasoned: str | None, source: str) ->
     if found and SAID in after and (tags := list(_TAG.finditer(before))):
         own = before.startswith(prompt) and before.removeprefix(prompt).strip()
         header = prompt if own else before[: tags[-1].start()]
-        between, frame = after.partition(SAID)[0], said.partition(SAID)[0].removeprefix(header)
+        between, frame = after.partition(SAID)[0], plain.partition(SAID)[0].removeprefix(header)
         close = between.removesuffix(frame).strip() or between.strip()
         opening = before.removeprefix(header)
         return Thinking(opening.rstrip() if opening.startswith(" ") else opening.strip(), close), header
@@ -49,27 +53,27 @@ def learn_thinking(prompt: str, said: str, reasoned: str | None, source: str) ->
 
 
 def with_reply(reasoned: str) -> str | None:
-    """A thought before a call, made to look like one before a reply: the first tag after it closes it."""
+    """Rewrites a thought before a call to look like one before a reply. The first tag after the thought closes it."""
     before, _, after = reasoned.partition(THOUGHT)
     return (tag := _TAG.search(after)) and f"{before}{THOUGHT}{tag[0]}{SAID}"
 
 
 def after_header(text: str, header: str, thinking: Thinking) -> str:
-    """What the model itself would write of `text`: no header, and no empty thinking block."""
+    """Returns what the model itself would write of `text`: no header, and no empty thinking block."""
     # Some templates space a header otherwise in the history than in the prompt.
     trailing = header.removeprefix(header.rstrip())
     found = re.match(r"\s*" + r"\s*".join(map(re.escape, "".join(header.split()))), text)
     if found and header.strip() and not text.startswith(header):
         text = text[found.end() :].removeprefix(trailing)
     else:
-        text = text.removeprefix(_shared(header, text))
+        text = text.removeprefix(_common_start(header, text))
     opening, close = re.escape(thinking.open), re.escape(thinking.close)
     # Others take a last reply for the start of one, and put it after the opening that ends their prompt.
     return re.sub(rf"\A\s*(({opening}\s*)?{close}|{opening}(?!(?s:.*){close}))\s*", "", text)
 
 
 def candidates(render: Render) -> Iterator[CallFormat]:
-    """The formats that could explain what `render` writes, simplest first. The caller tests them."""
+    """Yields the formats that could explain what `render` writes, simplest first. The caller tests them."""
     one = render([(TOOLS[0], _STRINGS)]) or ""
     two = render([(TOOLS[0], _STRINGS), (TOOLS[1], _STRINGS)]) or ""
     if not all(word in one for word in (TOOLS[0], *_STRINGS, *_STRINGS.values())):
@@ -85,7 +89,8 @@ def candidates(render: Render) -> Iterator[CallFormat]:
     if len(strings_cut) != 5 or len(numbers_cut) != 5:
         return
     lead, before_value, between, _, tail = numbers_cut
-    head, opening = (part := lead.rpartition(TOOLS[0]))[0] + part[1], part[2]
+    opening = lead.rpartition(TOOLS[0])[2]
+    head = lead.removesuffix(opening)
     after_value = ""
     if raw := strings_cut[2] == between:
         if not (tag := _TAG.search(commonprefix([between, tail]))):
@@ -96,12 +101,12 @@ def candidates(render: Render) -> Iterator[CallFormat]:
     quote = "" if raw else strings_cut[1].removeprefix(before_value)
     tail = tail.removeprefix(after_value)
     keyed = Keyed(
-        opening,
-        before_value,
-        between.removeprefix(after_value),
-        empty.removeprefix(head).removesuffix(tail),
-        after_value,
-        strings_cut[1] if raw else None,
+        open=opening,
+        before_value=before_value,
+        separator=between.removeprefix(after_value),
+        empty=empty.removeprefix(head).removesuffix(tail),
+        after_value=after_value,
+        before_string=strings_cut[1] if raw else None,
     )
     body = f"{opening}keyone{strings_cut[1]}valueone{strings_cut[2]}keytwo{strings_cut[3]}valuetwo{quote}{after_value}"
     learned = _around("learned tags" if raw else "learned keys", head, tail, two.split(body))
@@ -116,24 +121,25 @@ def candidates(render: Render) -> Iterator[CallFormat]:
 
 
 def _around(name: str, head: str, tail: str, around_two: list[str]) -> CallFormat:
-    """A format from the text before and after one call's arguments, and that around two calls' arguments."""
-    head, tail = _general(head), _general(tail)
+    """Returns a format from the text before and after one call's arguments, and that around two calls' arguments."""
+    head, tail = _with_placeholders(head), _with_placeholders(tail)
     close, following = tail, None
     if len(around_two) == 3:
         # Some templates end the list of calls only where there are several.
-        between, tail = map(_general, around_two[1:])
-        close = _shared(between, tail).rstrip()
+        between, tail = map(_with_placeholders, around_two[1:])
+        close = _common_start(between, tail).rstrip()
         following = between.removeprefix(close)
     without_id = close.replace(f', "id": "{ID}"', "")  # models leave out an id that their template writes
-    return CallFormat(name, (head,), tuple(dict.fromkeys([close, without_id])), following, tail.removeprefix(close))
+    closes = tuple(dict.fromkeys([close, without_id]))
+    return CallFormat(name, first=(head,), close=closes, next=following, end=tail.removeprefix(close))
 
 
-def _shared(a: str, b: str) -> str:
-    """The common start of two texts, without half a tag."""
+def _common_start(a: str, b: str) -> str:
+    """Returns the common start of two texts, without half a tag."""
     return re.sub(r"<[^<>]*\Z", "", commonprefix([a, b]))
 
 
-def _general(markup: str) -> str:
-    """A number that stands alone counts the calls."""
+def _with_placeholders(markup: str) -> str:
+    """Returns `markup` with placeholders for the probe's names and ids, and for a lone number, which counts calls."""
     markup = re.sub(r"(?<![\w|.-])[0-9]+(?![\w|.])", INDEX, markup)
     return re.sub("|".join(IDS), ID, re.sub("|".join(TOOLS), NAME, markup))

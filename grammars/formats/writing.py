@@ -11,7 +11,7 @@ CDATA = "<![CDATA[", "]]>"
 
 
 def write_calls(format_: CallFormat, calls: Sequence[tuple[str, dict[str, Any]]], earlier: int = 0) -> str:
-    """`earlier` counts the conversation's calls before these."""
+    """Returns `calls` as a model of this format writes them. `earlier` counts the conversation's calls before these."""
     written = []
     for index, (name, arguments) in enumerate(calls):
         head = format_.first[0] if index == 0 else format_.next or f"\n{format_.first[0]}"
@@ -21,12 +21,14 @@ def write_calls(format_: CallFormat, calls: Sequence[tuple[str, dict[str, Any]]]
 
 
 def fill(markup: str, name: str, index: int) -> str:
+    """Returns `markup` with its placeholders filled for call number `index`, of the tool `name`."""
     markup = markup.replace(ID, f"call{index:05}").replace(INDEX, str(index))
     return markup.replace(NAME, spell_name(markup, name))
 
 
 @lru_cache(maxsize=4096)
 def spell_name(head: str, name: str) -> str:
+    """Returns `name` as it stands in `head`, which is with JSON's escapes if `head` quotes it."""
     return json.dumps(name, ensure_ascii=False)[1:-1] if f'"{NAME}"' in head else name
 
 

@@ -41,15 +41,15 @@ ASKED = "Book a room in Tromsø for 3 nights with a sea view. The ages are 41, 3
 BOOKED = {"city": "Tromsø", "nights": 3, "view": "sea", "guests": {"ages": [41, 39, 7]}}
 
 
-def turn(model, said, calls, earlier=(), before=""):
-    request = Request((*earlier, Message("user", said)), (EDIT, BOOK, LOGIN))
+def turn(model, message, calls, earlier=(), before=""):
+    request = Request((*earlier, Message("user", message)), (EDIT, BOOK, LOGIN))
     return record(model, request, before + write_calls(model.syntax.format, calls))
 
 
-def misses(model, recording, habits=None, least_chance=0.0):
+def misses(model, recording, stats=None, least_chance=0.0):
     """The tokens that the model had to write itself, after its first three."""
     tokenizer, output, at, own = model.vocabulary.tokenizer, recording.output, 3, []
-    drafter, new = Drafter(recording.hints, recording.prompt, tokenizer, habits or ClientStats()), output[:3]
+    drafter, new = Drafter(recording.hints, recording.prompt, tokenizer, stats or ClientStats()), output[:3]
     while at < len(output):
         drafter.follow(new)
         draft = [*drafter.draft(1000, least_chance), None]
@@ -74,8 +74,8 @@ def test_a_call_that_follows_from_the_request_is_drafted_whole(name, markers_as_
 def test_a_second_call_takes_the_values_that_the_first_left(name):
     model = speaking(name, True)
     other = {"city": "Bergen", "nights": 5, "view": "sea", "guests": {"ages": [60]}}
-    said = f"{ASKED} Then book a room in Bergen for 5 nights, for the age 60."
-    assert len(misses(model, turn(model, said, [("book_room", BOOKED), ("book_room", other)]))) <= 2
+    message = f"{ASKED} Then book a room in Bergen for 5 nights, for the age 60."
+    assert len(misses(model, turn(model, message, [("book_room", BOOKED), ("book_room", other)]))) <= 2
 
 
 @pytest.mark.parametrize("name", ["hermes", "qwen3-coder", "harmony", "olmo"])
@@ -89,7 +89,7 @@ def test_an_edit_copies_a_file_from_an_earlier_result(name):
     assert len(misses(model, recording)) < 12
 
 
-def test_a_call_after_a_thought_that_drafts_half_of_one():
+def test_a_call_after_a_thought_that_writes_half_of_one():
     thought = '<think>\nPerhaps <tool_call>\n{"name": "log_in", no.\n</think>\n\n'
     with_call = turn(QWEN, ASKED, [("book_room", BOOKED)], before=thought)
     assert misses(QWEN, with_call) == misses(QWEN, turn(QWEN, ASKED, [], before=thought + "<tool_call>"))
@@ -101,11 +101,11 @@ def test_prose_is_drafted_from_the_context():
 
 
 def test_an_answers_indentation_is_learned():
-    shape, habits = TurnSpec(answer=compile_schema(BOOK.parameters)), ClientStats()
-    hints = Hints(sketch(shape, QWEN.syntax), draft_context([Message("user", ASKED)]).json)
+    spec, stats = TurnSpec(answer=compile_schema(BOOK.parameters)), ClientStats()
+    hints = Hints(sketch(spec, QWEN.syntax), draft_context([Message("user", ASKED)]).json)
     recording = Recording(hints, [], [*QWEN.vocabulary.encode(json.dumps(BOOKED, indent=2, ensure_ascii=False)), 0])
-    assert misses(QWEN, recording, habits) != []
-    assert misses(QWEN, recording, habits) == []
+    assert misses(QWEN, recording, stats) != []
+    assert misses(QWEN, recording, stats) == []
 
 
 def first_draft(drafts, recording, client="", least_chance=0.0):

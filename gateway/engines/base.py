@@ -71,7 +71,7 @@ class Job:
     adapter: str | None = None
     logprobs: int | None = None
     """How many alternatives to give in each token's logprobs. None asks for no logprobs."""
-    scores_prompt: bool = False
+    wants_prompt_logprobs: bool = False
     """Whether to give the logprobs of the prompt's own tokens too."""
 
 

@@ -68,7 +68,7 @@ class Prompter:
                 problem = self.tokenizer.plain(str(error))
         raise InvalidRequest(f"The model's chat template refused the request: {problem}", "messages")
 
-    def unseen_thoughts(self, messages: Sequence[Message], prompt: Prompt) -> int:
+    def count_dropped_reasoning(self, messages: Sequence[Message], prompt: Prompt) -> int:
         """Returns how many messages' reasoning the template left out. Most keep none, or only the latest turn's."""
         thoughts = [message.reasoning.strip() for message in messages if message.reasoning.strip()]
         text = self.tokenizer.plain(prompt.rendered) if thoughts else ""

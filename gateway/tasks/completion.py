@@ -80,7 +80,7 @@ class Completer:
     async def _events(self, asked: Completion, ids: list[int], usage: Usage) -> AsyncGenerator[Event]:
         room, usage.prompt = self.context() - len(ids), len(ids)
         limit = room if asked.max_tokens is None else min(asked.max_tokens, room)
-        scores_prompt = asked.echo and asked.logprobs is not None
+        wants_prompt_logprobs = asked.echo and asked.logprobs is not None
         # An engine writes one token at the least, and only then has the prompt's logprobs.
         job = Job(
             ids,
@@ -90,7 +90,7 @@ class Completer:
             client=asked.client,
             adapter=self.adapter,
             logprobs=asked.logprobs,
-            scores_prompt=scores_prompt,
+            wants_prompt_logprobs=wants_prompt_logprobs,
         )
         stops, decode = StopStrings(asked.stop), codecs.getincrementaldecoder("utf-8")("replace").decode
         async with aclosing(self.engine.generate(job)) as steps:

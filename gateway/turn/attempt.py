@@ -41,7 +41,7 @@ class Attempt:
             sampling=sampling,
             stop_tokens=grammar.last_tokens | self._early_stops,
             client=client,
-            hints=Hints(grammar.sketch, replace(plan.draft_context, head=len(self._head)).json),
+            hints=Hints(grammar.schema_summary, replace(plan.draft_context, head=len(self._head)).json),
             images=plan.images,
             adapter=adapter,
             logprobs=plan.logprobs,

@@ -100,7 +100,7 @@ class Planner:
         budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
         omissions = [*encoded.omissions, *request.omissions]
         omissions += (Omission("invalid_tools", name) for name in broken)
-        omissions += [Omission("reasoning")] * self.prompter.unseen_thoughts(request.messages, encoded.prompt)
+        omissions += [Omission("reasoning")] * self.prompter.count_dropped_reasoning(request.messages, encoded.prompt)
         return Plan(
             prompt=encoded.ids,
             grammar=await self.grammar(spec),
@@ -218,7 +218,7 @@ def _with_answer(spec: TurnSpec, form: AnswerFormat, outcome: CompiledSchema | S
 
 
 def _size(grammar: TurnGrammar) -> int:
-    return len(grammar.lark) + len(grammar.sketch) + _MATCHER_CHARACTERS
+    return len(grammar.lark) + len(grammar.schema_summary) + _MATCHER_CHARACTERS
 
 
 def _prompt_bytes(request: Request) -> float:

@@ -31,7 +31,7 @@ def least_chance(load: int, step_cost: int) -> float:
 
 
 @dataclass
-class Turn:
+class DraftedTurn:
     """One running request, as its drafter needs it. `output` grows as the engine writes."""
 
     hints: Sequence[str]
@@ -48,14 +48,14 @@ class Turn:
         self.followed = len(self.output)
 
 
-class Batch:
+class DrafterBatch:
     """The turns that an engine runs, by request id, and the statistics of their clients."""
 
     def __init__(self) -> None:
         self._stats: LRUCache[str, ClientStats] = LRUCache(MAX_CLIENTS)
-        self._turns: dict[str, Turn] = {}
+        self._turns: dict[str, DraftedTurn] = {}
 
-    def add(self, id_: str, turn: Turn) -> None:
+    def add(self, id_: str, turn: DraftedTurn) -> None:
         self._turns[id_] = turn
 
     def draft(self, id_: str, tokenizer: LLTokenizer, most: int, least_chance: float) -> list[int]:

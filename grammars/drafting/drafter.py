@@ -9,7 +9,7 @@ from llguidance import LLTokenizer
 from grammars.drafting import lookup
 from grammars.drafting.graph import StateGraph
 from grammars.drafting.guesser import Guesser
-from grammars.drafting.hints import CONTEXT_JSON, SKETCH, Hints
+from grammars.drafting.hints import CONTEXT_JSON, SUMMARY_JSON, Hints
 from grammars.drafting.states import DraftState
 from grammars.drafting.stats import ClientStats, Guess, TurnMemory
 from grammars.vocabulary import Vocabulary
@@ -21,7 +21,7 @@ _CACHE_CHARACTERS, _ENTRY_CHARACTERS = 4 * 2**20, 2000
 @cached(LRUCache(_CACHE_CHARACTERS, lambda prepared: prepared[2]))
 def _prepare(summary: str, tokenizer: LLTokenizer) -> tuple[StateGraph, Vocabulary, int]:
     """Returns what all turns with this summary share, and the size that it counts for in the cache."""
-    parsed = SKETCH.validate_json(summary)
+    parsed = SUMMARY_JSON.validate_json(summary)
     return StateGraph(parsed), Vocabulary(tokenizer, parsed.controls, ()), len(summary) + _ENTRY_CHARACTERS
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from grammars.drafting.hints import DraftContext, Node, SchemaSummary
+from grammars.drafting.hints import DraftContext, SchemaSummary, SummaryNode
 from grammars.drafting.lookup import Lookup
 from grammars.drafting.mentions import MINOR_WORDS, Mentions, plain_number, stems
 from grammars.drafting.stats import ClientStats, Guess, Reason, TurnMemory
@@ -30,7 +30,7 @@ _LISTED = re.compile(r"\W{0,2}(?:,|,? and|,? or) ?\W{0,2}")
 class ValueSlot(NamedTuple):
     """Where a value stands. `path` is the same in every turn that writes this argument of this tool."""
 
-    node: Node
+    node: SummaryNode
     key: str
     path: int
     listed: bool = False

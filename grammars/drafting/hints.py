@@ -23,7 +23,7 @@ class Hints(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Node:
+class SummaryNode:
     """The likeliest reading of one subschema. It refers to others by their index in the summary."""
 
     kind: Kind = "unknown"
@@ -34,7 +34,7 @@ class Node:
     item: int | None = None
 
 
-UNKNOWN = Node()
+UNKNOWN = SummaryNode()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +44,13 @@ class SchemaSummary:
     format: CallFormat
     controls: dict[str, int]
     """The control tokens in the format's markup."""
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[SummaryNode, ...] = ()
     tools: dict[str, int] = field(default_factory=dict)
     """The root node of each tool's arguments."""
     answer: int | None = None
     """The root node of a JSON answer, if the turn may give one."""
 
-    def node(self, index: int | None) -> Node:
+    def node(self, index: int | None) -> SummaryNode:
         return UNKNOWN if index is None else self.nodes[index]
 
 
@@ -72,4 +72,4 @@ class DraftContext:
         return CONTEXT_JSON.dump_json(self, exclude_defaults=True).decode()
 
 
-SKETCH, CONTEXT_JSON = TypeAdapter(SchemaSummary), TypeAdapter(DraftContext)
+SUMMARY_JSON, CONTEXT_JSON = TypeAdapter(SchemaSummary), TypeAdapter(DraftContext)

@@ -12,7 +12,7 @@ from typing import Any
 
 from grammars.formats import ID, INDEX, NAME, CallFormat, Keyed, Thinking
 
-SAID, THOUGHT = "probesaid", "probethought"
+REPLY, THOUGHT = "probesaid", "probethought"
 TOOLS = ("probealpha", "probebeta")
 IDS = ("probeid01", "probeid02", "probeid03", "probeid04")
 
@@ -36,16 +36,16 @@ def learn_thinking(prompt: str, plain: str, reasoned: str | None, source: str) -
     mentioned = (known for known in _THINKING if known.open in source or known.close in source)
     thinking = next(mentioned, Thinking(expected=False))
     before, found, after = (reasoned or "").partition(THOUGHT)
-    header = plain.partition(SAID)[0]
+    header = plain.partition(REPLY)[0]
     if header.count("<") > 1 and not prompt.startswith(header) and prompt.endswith(header[header.index("<", 1) :]):
         prompt = header  # the prompt ends with a further instruction before the header
     words = prompt.removeprefix(before).strip()
-    if found and SAID in after and prompt.startswith(before) and words and not _TAG.search(words):
-        return Thinking(words, after.partition(SAID)[0].strip()), before  # it opens a thought with words
-    if found and SAID in after and (tags := list(_TAG.finditer(before))):
+    if found and REPLY in after and prompt.startswith(before) and words and not _TAG.search(words):
+        return Thinking(words, after.partition(REPLY)[0].strip()), before  # it opens a thought with words
+    if found and REPLY in after and (tags := list(_TAG.finditer(before))):
         own = before.startswith(prompt) and before.removeprefix(prompt).strip()
         header = prompt if own else before[: tags[-1].start()]
-        between, frame = after.partition(SAID)[0], plain.partition(SAID)[0].removeprefix(header)
+        between, frame = after.partition(REPLY)[0], plain.partition(REPLY)[0].removeprefix(header)
         close = between.removesuffix(frame).strip() or between.strip()
         opening = before.removeprefix(header)
         return Thinking(opening.rstrip() if opening.startswith(" ") else opening.strip(), close), header
@@ -55,7 +55,7 @@ def learn_thinking(prompt: str, plain: str, reasoned: str | None, source: str) -
 def with_reply(reasoned: str) -> str | None:
     """Rewrites a thought before a call to look like one before a reply. The first tag after the thought closes it."""
     before, _, after = reasoned.partition(THOUGHT)
-    return (tag := _TAG.search(after)) and f"{before}{THOUGHT}{tag[0]}{SAID}"
+    return (tag := _TAG.search(after)) and f"{before}{THOUGHT}{tag[0]}{REPLY}"
 
 
 def after_header(text: str, header: str, thinking: Thinking) -> str:

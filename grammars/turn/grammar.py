@@ -7,7 +7,7 @@ from llguidance import LLMatcher, LLParserLimits
 
 from grammars.formats import ANY_HOLE, NAME, marker_of
 from grammars.formats.writing import fill
-from grammars.turn.draft_hints import sketch
+from grammars.turn.draft_hints import schema_summary
 from grammars.turn.spec import TurnSpec
 from grammars.turn.syntax import ModelSyntax
 from grammars.turn.write.base import answers_directly, call_limit, odd_names
@@ -40,7 +40,7 @@ class TurnGrammar:
         """A token that only ever ends the turn's one call. An engine that stops on it saves the step for EOS."""
         self.next_to_last = self._next_to_last()
         """The tokens after which, as a rule, only that last token can come. Stopping on them saves its step too."""
-        self.sketch = sketch(spec, syntax)
+        self.schema_summary = schema_summary(spec, syntax)
         """The summary of the schemas that an engine drafts tokens from, as JSON."""
         self._matcher = self._started(self.lark)
         if spec.text or any(tool.reader_grammar for _, tool in spec.tools):

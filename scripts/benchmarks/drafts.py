@@ -19,7 +19,7 @@ from grammars import compile_arguments
 from grammars.drafting import batch
 from grammars.drafting.hints import Hints
 from grammars.formats.writing import write_calls
-from grammars.turn.draft_hints import sketch
+from grammars.turn.draft_hints import schema_summary
 from grammars.turn.spec import TurnSpec
 from scripts.benchmarks import bfcl
 from scripts.benchmarks.client import send
@@ -73,14 +73,14 @@ def run(sides: Sides, count: int) -> Table:
 def record(prompter: Prompter, request: Request, written: str) -> Recording:
     syntax, vocabulary = prompter.syntax, prompter.vocabulary
     tools = tuple((tool.name, compile_arguments(tool.parameters, syntax.notation)) for tool in request.tools)
-    hints = Hints(sketch(TurnSpec(tools), syntax), draft_context(request.messages).json)
+    hints = Hints(schema_summary(TurnSpec(tools), syntax), draft_context(request.messages).json)
     prompt = prompter.tokenizer.encode(prompter.render(request, request.tools).rendered)
     return Recording(hints, prompt, [*vocabulary.encode(written), min(vocabulary.ends)])
 
 
 def replay(recordings: Sequence[Recording], tokenizer: LLTokenizer, load: int = 1) -> list[float]:
     """Plays an engine that runs `load` turns at once. Gives the seconds that each draft took."""
-    drafts = batch.Batch()
+    drafts = batch.DrafterBatch()
     seconds: list[float] = []
     least_chance = batch.least_chance(load, batch.CPU_STEP)
     # Past the schedule's end an engine drafts nothing. The drafter is timed there all the same.
@@ -90,7 +90,7 @@ def replay(recordings: Sequence[Recording], tokenizer: LLTokenizer, load: int = 
         for number, recording in islice(waiting, load - len(running)):
             written = recording.output[:1]
             running[str(number)] = recording.output, written
-            drafts.add(str(number), batch.Turn(recording.hints, "", recording.prompt, written))
+            drafts.add(str(number), batch.DraftedTurn(recording.hints, "", recording.prompt, written))
         if not running:
             return seconds
         for id_, (output, written) in [*running.items()]:

@@ -75,7 +75,7 @@ class Scripted:
         """The nth token has a log probability of -n."""
         if job.logprobs is None:
             return Step([id_], finish)
-        echoed = [TokenLogprobs(-0.5)] * (len(job.prompt) - 1) if job.scores_prompt and spent == 1 else ()
+        echoed = [TokenLogprobs(-0.5)] * (len(job.prompt) - 1) if job.wants_prompt_logprobs and spent == 1 else ()
         return Step([id_], finish, None, [TokenLogprobs(-spent, ((id_, -spent), (0, -99))[: job.logprobs])], echoed)
 
     async def healthy(self):

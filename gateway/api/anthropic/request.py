@@ -87,7 +87,7 @@ def _add_tool(offer: Offer, entry: dict[str, Any], param: str) -> Offer:
     elif builtin := builtin_tools.anthropic(kind):
         description, schema = builtin
         described = {"description": description} | {key: value for key, value in entry.items() if value}
-        offer.tools.append(wire.validate(Described, described, param).tool(schema, param))
+        offer.tools.append(wire.validate(Described, described, param).to_tool(schema, param))
     else:
         offer.hosted.append(kind)
     return offer

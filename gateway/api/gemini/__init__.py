@@ -32,7 +32,7 @@ async def _reply(http: Request, model: str, stream: bool) -> ChatResponse:
     context = context_of(http)
     body, sse = await wire.read(GeminiRequest, context.body), http.query_params.get("alt") == "sse"
     count = body.generation_config.candidate_count
-    request = await wire.offload_if_large(context.body, body.to_request, model)
+    request = await wire.offload_if_large(context.body, body.to_request)
     reply = ChatResponse(context, model, request, GeminiEncoder(count, stream, sse), stream, count)
     if not sse:
         reply.stream_type = "application/json"
@@ -44,14 +44,14 @@ async def _reply(http: Request, model: str, stream: bool) -> ChatResponse:
 async def count_tokens(http: Request, model: str) -> Response:
     context = context_of(http)
     body = await wire.read(CountRequest, context.body)
-    request = await wire.offload_if_large(context.body, body.to_request, model)
+    request = await wire.offload_if_large(context.body, body.to_request)
     return wire.json_response(TotalTokens(totalTokens=await while_wanted(http, context.count_tokens(model, request))))
 
 
 def _translate(data: Any) -> tuple[str, types.Request]:
     body = wire.validate(GeminiRequest, data)
     model = str(body.extra.get("model", "")).removeprefix("models/")
-    return model, body.to_request(model)
+    return model, body.to_request()
 
 
 API = Api(

@@ -126,7 +126,7 @@ class GeminiRequest(Proto):
     tool_config: ToolConfig = Field(default_factory=ToolConfig)
     generation_config: Generation = Field(default_factory=Generation)
 
-    def to_request(self, model: str) -> types.Request:
+    def to_request(self) -> types.Request:
         """Returns the neutral request. A last turn that is the model's text is the start of the reply."""
         config = self.generation_config
         thinking = config.thinking_config or Thinking()

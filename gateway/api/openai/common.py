@@ -108,7 +108,7 @@ def custom_tool(entry: dict[str, Any], param: str) -> types.Tool:
     grammar = (given.syntax, given.definition or "") if spec.format.type == "grammar" else None
     about = f"Text that matches this {grammar[0]} grammar:\n{grammar[1]}" if grammar else "Free text."
     schema = custom.SCHEMA | {"properties": {"input": {"type": "string", "description": about}}}
-    return replace(spec.tool(schema, f"{param}.format"), kind="custom", grammar=grammar)
+    return replace(spec.to_tool(schema, f"{param}.format"), kind="custom", grammar=grammar)
 
 
 def custom_arguments(text: str) -> str:

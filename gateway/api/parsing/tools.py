@@ -37,7 +37,7 @@ class Described(Named):
     input_examples: Any = None
     output_schema: Any = None
 
-    def tool(self, schema: Any, param: str) -> Tool:
+    def to_tool(self, schema: Any, param: str) -> Tool:
         """Returns the neutral tool. Its examples and output schema join its description, which templates show."""
         about = self.description
         for label, value in (("Examples of arguments", self.input_examples), ("It returns", self.output_schema)):
@@ -61,7 +61,7 @@ def function(entry: dict[str, Any], param: str) -> Tool:
     fields, param = flattened(entry, "function", param)
     described = wire.validate(Described, fields, param)
     schema, where = schema_in(fields, param) or (None, f"{param}.parameters")
-    return described.tool(schema, where)
+    return described.to_tool(schema, where)
 
 
 @dataclass

@@ -76,7 +76,7 @@ class EmbeddedEngine:
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         job = replace(job, stop_tokens=job.stop_tokens | self._vocabulary.ends)
         row, sent, prompt_logprobs = RowSampler(job, self._vocabulary.tokenizer), 0, []
-        if job.scores_prompt:
+        if job.wants_prompt_logprobs:
             computing = self._direct.submit(direct.prompt_logprobs, self._model, job.prompt, job.logprobs or 0)
             prompt_logprobs = await asyncio.wrap_future(computing)
         async with aclosing(self._with_images(job, row) if job.images else self._batched(job, row)) as steps:

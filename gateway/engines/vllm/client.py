@@ -70,7 +70,7 @@ class VllmEngine:
             parts = [{"type": "image_url", "url": url} for url in urls]
             own = {"token_ids": job.prompt, "content_parts": parts, "sampling_params": sampling | {"extra_args": extra}}
             return "inference/v1/generate", body | own
-        own = {"prompt": job.prompt, "vllm_xargs": extra, "echo": job.scores_prompt, "return_token_ids": True}
+        own = {"prompt": job.prompt, "vllm_xargs": extra, "echo": job.wants_prompt_logprobs, "return_token_ids": True}
         return "v1/completions", body | sampling | own | {"return_tokens_as_token_ids": True}
 
     async def healthy(self) -> bool:

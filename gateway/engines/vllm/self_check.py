@@ -34,7 +34,7 @@ class Sample:
     call_start: str
 
 
-async def proven(connection: Connection, spec: ModelSpec, sample: Sample) -> VllmEngine:
+async def checked_engine(connection: Connection, spec: ModelSpec, sample: Sample) -> VllmEngine:
     """Returns an engine for `connection`, or raises `StartupError` if its tokenizer, grammars or adapters are wrong."""
     if missing := [name for name in spec.adapters if name not in connection.names]:
         raise StartupError(f"vLLM lacks an adapter; start it with `--enable-lora --lora-modules {missing[0]}=FOLDER`")

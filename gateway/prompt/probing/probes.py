@@ -9,7 +9,7 @@ from gateway.prompt.template import Template, TemplateRefusal
 from gateway.types import Call, Message, Tool
 from grammars.formats import CallFormat, Thinking, learning
 from grammars.formats.known import GENERIC
-from grammars.formats.learning import IDS, SAID, THOUGHT, TOOLS, ProbeCall
+from grammars.formats.learning import IDS, REPLY, THOUGHT, TOOLS, ProbeCall
 from grammars.vocabulary import Vocabulary
 
 ASK, AGAIN = Message("user", "probeask"), Message("user", "probeagain")
@@ -65,16 +65,16 @@ class Probes:
 
     def learn_turn(self) -> None:
         """Learns the header of a turn, its thinking markers, and the token that ends it."""
-        answered = self.after_ask(Message("assistant", SAID))
-        reasoned: str | None = self.after_ask(Message("assistant", SAID, reasoning=THOUGHT))
+        answered = self.after_ask(Message("assistant", REPLY))
+        reasoned: str | None = self.after_ask(Message("assistant", REPLY, reasoning=THOUGHT))
         if THOUGHT not in (reasoned or ""):  # some show thoughts only beside calls
             reasoned = learning.with_reply(
                 self.after_ask(replace(calling([(TOOLS[0], {})]), reasoning=THOUGHT), tools=OFFER)
             )
         prompt = self.after_ask()
         self.thinking, self._header = learning.learn_thinking(prompt, answered, reasoned, self.template.source)
-        self.text_open, _, tail = learning.after_header(answered, self._header, self.thinking).partition(SAID)
-        before_next_turn = self.after_ask(Message("assistant", SAID), AGAIN).partition(SAID)[2]
+        self.text_open, _, tail = learning.after_header(answered, self._header, self.thinking).partition(REPLY)
+        before_next_turn = self.after_ask(Message("assistant", REPLY), AGAIN).partition(REPLY)[2]
         inner = self._control_ids(self.thinking.close)
         own = [id_ for id_ in self._control_ids(tail) if id_ not in inner]
         ends = own[:1] or [id_ for id_ in self._control_ids(before_next_turn)[:1] if id_ not in inner]

@@ -9,9 +9,9 @@ from gateway.prompt.probing.probes import AGAIN, ASK, OFFER, Probes
 from gateway.prompt.tools import KEYWORD_PROBES, probe_schema
 from gateway.types import Call, Message, Tool
 from grammars.formats.known import NAMED_ID
-from grammars.formats.learning import IDS, SAID, THOUGHT, TOOLS
+from grammars.formats.learning import IDS, REPLY, THOUGHT, TOOLS
 
-_RULE, _LATE, _REPLY = Message("system", "proberule"), Message("system", "probelate"), Message("assistant", SAID)
+_RULE, _LATE, _REPLY = Message("system", "proberule"), Message("system", "probelate"), Message("assistant", REPLY)
 _WRITTEN = {"written_calls": True, "written_results": True}
 _NO_LATE_SYSTEM = {"no_late_system": True}
 _NO_SYSTEM = {"no_system": True, "alternating": True}

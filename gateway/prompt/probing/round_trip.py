@@ -7,7 +7,7 @@ from typing import Literal
 from gateway.prompt.probing.probes import AGAIN, ASK, OFFER, Probes, calling
 from gateway.types import Message
 from grammars import compile_arguments
-from grammars.formats.learning import IDS, SAID, THOUGHT, TOOLS, ProbeCall
+from grammars.formats.learning import IDS, REPLY, THOUGHT, TOOLS, ProbeCall
 from grammars.formats.writing import write_calls
 from grammars.turn.grammar import GrammarError, TurnGrammar
 from grammars.turn.pieces import Prose, RawJson, Thought
@@ -46,13 +46,13 @@ class RoundTrip:
         """Returns the first kind of turn that does not read back. Calls are written as the history will show them."""
         probes, format_, thinking = self._probes, self._syntax.format, self._syntax.thinking
         is_wrapped = (probes.text_open.strip(), probes.text_close) in format_.wrappers
-        text = SAID + format_.text_close
+        text = REPLY + format_.text_close
         if format_.has_message_headers or is_wrapped:
-            text = probes.written(Message("assistant", SAID))
-        if self._read(text, self._state([ASK])) != ("", SAID, []):
+            text = probes.written(Message("assistant", REPLY))
+        if self._read(text, self._state([ASK])) != ("", REPLY, []):
             return "a text reply"
         thought = f"{thinking.open}{THOUGHT}{thinking.close}{text}"
-        if thinking.expected and self._read(thought, "optional") != (THOUGHT, SAID, []):
+        if thinking.expected and self._read(thought, "optional") != (THOUGHT, REPLY, []):
             return "a thought"
         calls = TRIAL[: 3 if format_.next and not probes.quirks.one_call_each else 1]
         if self._read(self._calls(calls, []), self._state([ASK])) != ("", "", calls):

@@ -30,7 +30,7 @@ async def start(
     spec = ModelSpec(source_of(config), vocabulary, config.context_length, vision, adapters)
     if engine_name(config) == "vllm":
         async with _vllm(config, everyone, checkpoint) as connection:
-            engine = await self_check.proven(connection, spec, _sample(checkpoint, speech))
+            engine = await self_check.checked_engine(connection, spec, _sample(checkpoint, speech))
             connection.mark_ready()
             yield engine
     else:

@@ -46,7 +46,9 @@ def terse(model, monkeypatch):
     """An engine that is always cut off at once, which every grammar allows."""
 
     async def generate(job):
-        yield Step([], "length", None, (), [TokenLogprobs(-1)] * (len(job.prompt) - 1) if job.scores_prompt else ())
+        yield Step(
+            [], "length", None, (), [TokenLogprobs(-1)] * (len(job.prompt) - 1) if job.wants_prompt_logprobs else ()
+        )
 
     monkeypatch.setattr(model, "generate", generate)
     return model

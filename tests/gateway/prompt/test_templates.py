@@ -14,7 +14,7 @@ from gateway.prompt.template import TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.types import Call, Message, Request, Tool
 from grammars import compile_arguments
-from grammars.formats.learning import SAID
+from grammars.formats.learning import REPLY
 from grammars.formats.writing import write_calls
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import Prose, RawJson, Thought
@@ -151,9 +151,9 @@ def test_thought_text_and_calls_are_kept_apart(name):
     format_, thinking = model.syntax.format, model.syntax.thinking
     thought = f"{thinking.open}\nHm 世.\n{thinking.close}" + ("" if format_.has_message_headers else "\n\n")
     call = write_calls(format_, [("search", {"text": "x"})])
-    cases = [(f"{format_.text_open}{SAID} é{format_.text_close}", f"{SAID} é", 0), (call, "", 1)]
+    cases = [(f"{format_.text_open}{REPLY} é{format_.text_close}", f"{REPLY} é", 0), (call, "", 1)]
     if format_.follows_text:
-        cases.append((f"{SAID}\n{call}", SAID, 1))
+        cases.append((f"{REPLY}\n{call}", REPLY, 1))
     for reply, text, calls in cases:
         pieces = read(grammar(model, thinking="optional"), any_split(model.vocabulary, thought + reply, random))
         joined = ["".join(piece.text for piece in pieces if isinstance(piece, kind)) for kind in (Thought, Prose)]

@@ -14,7 +14,7 @@ from grammars.drafting.hints import Hints
 from grammars.drafting.stats import ClientStats
 from grammars.formats.known import FORMATS
 from grammars.formats.writing import write_calls
-from grammars.turn.draft_hints import sketch
+from grammars.turn.draft_hints import schema_summary
 from grammars.turn.spec import TurnSpec
 from scripts.benchmarks.drafts import Recording, record
 from tests.support import generate
@@ -102,27 +102,27 @@ def test_prose_is_drafted_from_the_context():
 
 def test_an_answers_indentation_is_learned():
     spec, stats = TurnSpec(answer=compile_schema(BOOK.parameters)), ClientStats()
-    hints = Hints(sketch(spec, QWEN.syntax), draft_context([Message("user", ASKED)]).json)
+    hints = Hints(schema_summary(spec, QWEN.syntax), draft_context([Message("user", ASKED)]).json)
     recording = Recording(hints, [], [*QWEN.vocabulary.encode(json.dumps(BOOKED, indent=2, ensure_ascii=False)), 0])
     assert misses(QWEN, recording, stats) != []
     assert misses(QWEN, recording, stats) == []
 
 
 def first_draft(drafts, recording, client="", least_chance=0.0):
-    drafts.add("first", batch.Turn(recording.hints, client, recording.prompt, recording.output[:1]))
+    drafts.add("first", batch.DraftedTurn(recording.hints, client, recording.prompt, recording.output[:1]))
     return QWEN.vocabulary.tokenizer.decode_str(drafts.draft("first", QWEN.vocabulary.tokenizer, 1000, least_chance))
 
 
 def run(drafts, recording, client=""):
     written = recording.output[:1]
-    drafts.add("run", batch.Turn(recording.hints, client, recording.prompt, written))
+    drafts.add("run", batch.DraftedTurn(recording.hints, client, recording.prompt, written))
     drafts.draft("run", QWEN.vocabulary.tokenizer, 1000, 0)
     written += recording.output[1:]
     drafts.finish("run")
 
 
 def test_what_one_client_wrote_feeds_only_its_own_drafts():
-    drafts, recording = batch.Batch(), turn(QWEN, "Log in.", [("log_in", {"token": "s3cret-value"})])
+    drafts, recording = batch.DrafterBatch(), turn(QWEN, "Log in.", [("log_in", {"token": "s3cret-value"})])
     before = first_draft(drafts, recording, "other")
     for _ in range(2):
         run(drafts, recording, "owner")
@@ -133,12 +133,12 @@ def test_what_one_client_wrote_feeds_only_its_own_drafts():
 def test_drafts_shrink_with_load():
     recording = turn(QWEN, ASKED, [("book_room", BOOKED)])
     chances = [batch.least_chance(load, batch.GPU_STEP) for load in (1, 16, 256)]
-    alone, some, busy = (len(first_draft(batch.Batch(), recording, least_chance=chance)) for chance in chances)
+    alone, some, busy = (len(first_draft(batch.DrafterBatch(), recording, least_chance=chance)) for chance in chances)
     assert alone > some > busy > 0
 
 
 def test_a_kind_of_guess_that_keeps_failing_is_no_longer_drafted():
-    drafts = batch.Batch()
+    drafts = batch.DrafterBatch()
     asked = turn(QWEN, "Log in as Alice.", [("log_in", {"token": "Alice"})])
     assert "Alice" in first_draft(drafts, asked, least_chance=0.2)
     for number in range(30):
@@ -149,7 +149,7 @@ def test_a_kind_of_guess_that_keeps_failing_is_no_longer_drafted():
 
 @pytest.mark.parametrize("hints", [["private words", "{}"], ["private words"], 7])
 def test_a_fault_costs_only_its_own_drafts(caplog, hints):
-    drafts, recording = batch.Batch(), turn(QWEN, ASKED, [("book_room", BOOKED)])
+    drafts, recording = batch.DrafterBatch(), turn(QWEN, ASKED, [("book_room", BOOKED)])
     assert first_draft(drafts, replace(recording, hints=hints)) == ""
     assert drafts.draft("first", QWEN.vocabulary.tokenizer, 8, 0) == []
     assert len(caplog.records) == 1
@@ -160,7 +160,7 @@ def test_a_fault_costs_only_its_own_drafts(caplog, hints):
 def test_memory_does_not_grow_with_traffic(monkeypatch):
     monkeypatch.setattr("grammars.drafting.stats.MAX_FACTS", 50)
     monkeypatch.setattr(batch, "MAX_CLIENTS", 5)
-    drafts, recording, sizes = batch.Batch(), turn(QWEN, "Log in.", []), []
+    drafts, recording, sizes = batch.DrafterBatch(), turn(QWEN, "Log in.", []), []
     tracemalloc.start()
     for half in range(2):
         for number in range(300 * half, 300 * half + 300):

@@ -31,14 +31,16 @@ class DraftingScheduler(Scheduler):  # type: ignore[misc, unused-ignore]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._batch = batch.Batch()
+        self._batch = batch.DrafterBatch()
         self._step_cost = batch.CPU_STEP if current_platform.is_cpu() else batch.GPU_STEP
 
     def add_request(self, request: Any) -> None:
         # Hints hold a user's words, and vLLM logs a request's options when its engine fails.
         hints = request.sampling_params and (request.sampling_params.extra_args or {}).pop(FIELD, None)
         if hints and request.use_structured_output:
-            turn = batch.Turn(hints, request.cache_salt or "", request.prompt_token_ids, request.output_token_ids)
+            turn = batch.DraftedTurn(
+                hints, request.cache_salt or "", request.prompt_token_ids, request.output_token_ids
+            )
             self._batch.add(request.request_id, turn)
         # An idle engine would run empty steps until the grammar is compiled, and then be late for the first real one.
         compiling = request.structured_output_request and request.structured_output_request._grammar

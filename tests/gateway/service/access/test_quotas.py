@@ -92,7 +92,7 @@ def test_a_clients_grammar_is_never_followed_in_the_gateways_process(server, mon
                 followed.append(self.grammar)
             return getattr(object.__getattribute__(self, "matcher"), name)
 
-    for module in ("grammars.turn.grammar", "grammars.custom", "gateway.turn.stages.answer_stream"):
+    for module in ("grammars.turn.grammar", "grammars.custom", "gateway.turn.stages.answer"):
         monkeypatch.setattr(f"{module}.LLMatcher", Watched)
     server.say(script)
     reply = server.http.post("/v1/responses", json=wire.body("responses") | fields, headers={"x-api-key": "future"})

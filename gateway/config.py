@@ -1,4 +1,4 @@
-"""`models.yaml`."""
+"""The configuration in `models.yaml`: its sections, their checks, and how the file is found and read."""
 
 import hashlib
 import re
@@ -18,7 +18,6 @@ from pydantic import (
     HttpUrl,
     ValidationError,
     ValidationInfo,
-    field_validator,
     model_validator,
 )
 
@@ -39,11 +38,11 @@ _ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) e
 _GLOB = re.compile(r"(?![-!])(?!\[[^]]*]\Z)(?:[\w.*?/:@+~-]|\[!?[\w.-]+])+")
 _EMPTY_KEYS = [hashlib.sha256(key).hexdigest() for key in (b"", b"\n")]
 _NEVER_BLANK = ("max_concurrent", "requests_per_minute", "tokens_per_day", "expires")
-"""Left out, each of these allows more. So a blank one, as from a variable that was not set, is a mistake."""
+"""The settings that allow more when left out. So a blank one, as from a variable that was not set, is a mistake."""
 
 
 def _listed(given: object) -> object:
-    """A list may be typed with commas, or be one word."""
+    """Returns a list of words, which may have been typed with commas or as one word."""
     entries = [given] if isinstance(given, str) else given
     if not (isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)):
         return given
@@ -51,7 +50,7 @@ def _listed(given: object) -> object:
 
 
 def _plain_globs(globs: list[str]) -> list[str]:
-    """One that matches nothing by mistake would deny nothing."""
+    """Refuses an entry that is not one glob, since one that matches nothing by mistake would deny nothing."""
     if doubtful := [glob for glob in globs if not _GLOB.fullmatch(glob)]:
         raise ValueError(
             f"{doubtful[0]!r} is not one glob. Separate entries with commas, and write ? for an odd character"
@@ -65,6 +64,25 @@ def _no_regexes(globs: list[str]) -> list[str]:
     return globs
 
 
+def _format_is_known(name: str) -> str | None:
+    if name.lower() not in (*FORMATS, "auto"):
+        raise ValueError(f"the formats are auto, {', '.join(sorted(FORMATS))}")
+    return None if name.lower() == "auto" else name.lower()
+
+
+def _is_a_key(sha256: str) -> str:
+    if sha256 in _EMPTY_KEYS:
+        raise ValueError("this is the hash of an empty key; make one with `surecall key`")
+    return sha256
+
+
+def _origins_are_whole(origins: list[str]) -> list[str]:
+    origins = [origin.lower().rstrip("/") for origin in origins]
+    if wrong := [origin for origin in origins if not re.fullmatch(r"[a-z-]+://[^/*]+", origin)]:
+        raise ValueError(f"{wrong[0]} is not an origin, such as https://chat.example.com")
+    return origins
+
+
 def _in_utc(time: datetime) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
@@ -75,27 +93,33 @@ LocalFile = Annotated[FilePath, BeforeValidator(_beside_the_file)]
 
 
 class _Section(BaseModel):
+    """A part of the file. An unknown key in it is a mistake."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class SelectionConfig(_Section):
+    """A model's `select_tools`: how many of a request's tools it is shown, and which embedder picks them."""
+
     keep: int = Field(default=16, ge=1)
     above: int | None = Field(default=None, ge=1)
     model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class ModelConfig(_Section):
+    """One entry of `models`: where a model's files are, how its engine runs, and how its turns go."""
+
     name: str = Field(min_length=1)
     source: str = ""
     """A hub id or a folder. It is `name` unless it is given."""
     revision: str | None = None
     task: Annotated[Task, _ANY_CASE] = "chat"
     base: str | None = None
-    """With it, `source` is a LoRA adapter for the model of this name."""
+    """The name of the model for which `source` is a LoRA adapter, if it is one."""
     aliases: Words = Field(default_factory=list)
     engine: Annotated[Literal["auto", "embedded", "vllm"], _ANY_CASE] = "auto"
     context_length: int | None = Field(default=None, ge=64)
-    format: str | None = None
+    format: Annotated[str, AfterValidator(_format_is_known)] | None = None
     chat_template: LocalFile | None = None
     max_calls_per_turn: int = Field(default=128, ge=1, le=256)
     repairs: int = Field(default=2, ge=0, le=10)
@@ -112,13 +136,6 @@ class ModelConfig(_Section):
     gpus: list[int] | None = None
     speculation: Annotated[Literal["auto", "off"], _ANY_CASE] = "auto"
 
-    @field_validator("format")
-    @classmethod
-    def _format_is_known(cls, name: str) -> str | None:
-        if name.lower() not in (*FORMATS, "auto"):
-            raise ValueError(f"the formats are auto, {', '.join(sorted(FORMATS))}")
-        return None if name.lower() == "auto" else name.lower()
-
     @model_validator(mode="after")
     def _keys_fit_the_engine(self) -> Self:
         self.source = self.source or self.name
@@ -133,12 +150,15 @@ class ModelConfig(_Section):
 
     @property
     def tasks(self) -> tuple[Task, ...]:
+        """The tasks that the model can do. A chat model can also complete text."""
         return ("chat", "complete") if self.task == "chat" else (self.task,)
 
 
 class KeyConfig(_Section):
+    """One entry of `keys`: an API key's hash, what it may use, and its rate limits."""
+
     name: str = Field(pattern=r"^[\w.@-]{1,64}$")
-    sha256: Annotated[str, _ANY_CASE, Field(pattern="^[0-9a-f]{64}$")]
+    sha256: Annotated[str, _ANY_CASE, Field(pattern="^[0-9a-f]{64}$"), AfterValidator(_is_a_key)]
     models: Globs = Field(default=["*"])
     tools: Globs = Field(default=["*"])
     deny_tools: Annotated[Globs, AfterValidator(_no_regexes)] = Field(default_factory=list)
@@ -148,25 +168,24 @@ class KeyConfig(_Section):
     expires: Annotated[datetime, AfterValidator(_in_utc)] | None = None
     operator: bool = False
 
-    @field_validator("sha256")
-    @classmethod
-    def _is_a_key(cls, sha256: str) -> str:
-        if sha256 in _EMPTY_KEYS:
-            raise ValueError("this is the hash of an empty key; make one with `surecall key`")
-        return sha256
-
 
 class AuditConfig(_Section):
+    """Where the audit log is, and whether it holds the arguments of calls."""
+
     path: Annotated[Path, BeforeValidator(_beside_the_file)]
     arguments: bool = False
 
 
 class TlsConfig(_Section):
+    """The server's certificate and its private key."""
+
     certificate: LocalFile
     key: LocalFile
 
 
 class Limits(_Section):
+    """The server's bounds on sizes, counts and times."""
+
     body_mb: int = Field(default=32, ge=1)
     tools: int = Field(default=1024, ge=1)
     images: int = Field(default=100, ge=0)
@@ -181,60 +200,54 @@ class Limits(_Section):
     store_seconds: float = Field(default=86400, gt=0)
 
 
+@AfterValidator
+def _names_differ(entries: list[ModelConfig] | list[KeyConfig]) -> object:
+    if twice := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
+        raise ValueError(f"{twice[0]} is listed twice")
+    return entries
+
+
+def _keys_differ(keys: list[KeyConfig]) -> list[KeyConfig]:
+    owners: dict[str, str] = {}
+    for key in keys:
+        if (owner := owners.setdefault(key.sha256, key.name)) != key.name:
+            raise ValueError(f"{owner} and {key.name} have the same hash, so it is unclear whose rules hold")
+        if re.fullmatch(r"env-[0-9]+", key.name):
+            raise ValueError(f"the name {key.name} is kept for a key from {KEY_VARIABLE}")
+    return keys
+
+
+def _adapters_inherit(models: list[ModelConfig]) -> list[ModelConfig]:
+    """Gives each adapter its base's settings, but for those that it gives itself."""
+    bases = {model.name: model for model in models if not model.base and "complete" in model.tasks}
+    for index, model in enumerate(models):
+        if model.base and model.base not in bases:
+            raise ValueError(f"the `base` of {model.name} is {model.base}, which is no language model in this list")
+        if model.base:
+            own = model.model_fields_set | {"source", "revision", "aliases"}
+            models[index] = bases[model.base].model_copy(update={key: getattr(model, key) for key in own})
+    return models
+
+
 class Config(_Section):
-    models: list[ModelConfig] = Field(min_length=1)
-    keys: list[KeyConfig] = Field(default_factory=list)
-    cors_origins: Words = Field(default_factory=list)
+    """The whole of `models.yaml`."""
+
+    models: Annotated[list[ModelConfig], Field(min_length=1), _names_differ, AfterValidator(_adapters_inherit)]
+    keys: Annotated[list[KeyConfig], _names_differ, AfterValidator(_keys_differ)] = Field(default_factory=list)
+    cors_origins: Annotated[Words, AfterValidator(_origins_are_whole)] = Field(default_factory=list)
     image_hosts: Globs = Field(default_factory=list)
     tls: TlsConfig | None = None
     audit: AuditConfig | None = None
     limits: Limits = Limits()
     state_url: Annotated[str, Field(pattern=r"^(redis|valkey)s?://")] | None = None
 
-    @field_validator("models", "keys")
-    @classmethod
-    def _names_differ(cls, entries: list[ModelConfig] | list[KeyConfig]) -> object:
-        if twice := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
-            raise ValueError(f"{twice[0]} is listed twice")
-        return entries
-
-    @field_validator("keys")
-    @classmethod
-    def _keys_differ(cls, keys: list[KeyConfig]) -> list[KeyConfig]:
-        owners: dict[str, str] = {}
-        for key in keys:
-            if owners.setdefault(key.sha256, key.name) != key.name:
-                raise ValueError(
-                    f"{owners[key.sha256]} and {key.name} have the same hash, so it is unclear whose rules hold"
-                )
-            if re.fullmatch(r"env-[0-9]+", key.name):
-                raise ValueError(f"the name {key.name} is kept for a key from {KEY_VARIABLE}")
-        return keys
-
-    @field_validator("models")
-    @classmethod
-    def _adapters_inherit(cls, models: list[ModelConfig]) -> list[ModelConfig]:
-        """An adapter has its base's settings, but for those that it gives itself."""
-        bases = {model.name: model for model in models if not model.base and "complete" in model.tasks}
-        for index, model in enumerate(models):
-            if model.base and model.base not in bases:
-                raise ValueError(f"the `base` of {model.name} is {model.base}, which is no language model in this list")
-            if model.base:
-                own = model.model_fields_set | {"source", "revision", "aliases"}
-                models[index] = bases[model.base].model_copy(update={key: getattr(model, key) for key in own})
-        return models
-
-    @field_validator("cors_origins")
-    @classmethod
-    def _origins_are_whole(cls, origins: list[str]) -> list[str]:
-        origins = [origin.lower().rstrip("/") for origin in origins]
-        if wrong := [origin for origin in origins if not re.fullmatch(r"[a-z-]+://[^/*]+", origin)]:
-            raise ValueError(f"{wrong[0]} is not an origin, such as https://chat.example.com")
-        return origins
+    def model(self, name: str | None) -> ModelConfig | None:
+        """Returns the model of exactly this name, if there is one."""
+        return next((model for model in self.models if model.name == name), None)
 
 
 class _Loader(yaml.BaseLoader):
-    """Leaves scalars as text for pydantic to type (YAML would read `off` as false), and skips empty entries."""
+    """A YAML loader that skips empty entries, and leaves scalars to pydantic, since YAML reads `off` as false."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:
         seen = set()
@@ -257,12 +270,13 @@ def _empty(node: yaml.Node) -> bool:
 
 
 def locate(path: Path | None) -> Path:
+    """Returns the file to read: `path`, else ./models.yaml, else the packaged one."""
     local = Path(FILE_NAME)
     return path or (local if local.exists() else _packaged())
 
 
 def load(model: str | None, path: Path | None) -> Config:
-    """The configuration for `surecall serve [MODEL] [--config PATH]`."""
+    """Returns the configuration for `surecall serve [MODEL] [--config PATH]`."""
     config = read(locate(path))
     if model:  # the file's keys and limits hold for it too
         listed = [entry for entry in config.models if entry.name == model]
@@ -273,6 +287,7 @@ def load(model: str | None, path: Path | None) -> Config:
 
 
 def read(path: Path) -> Config:
+    """Returns the configuration in a file. Raises `StartupError` with the line of each mistake."""
     try:
         with path.open("rb") as file:
             loader = _Loader(file)
@@ -292,17 +307,18 @@ def read(path: Path) -> Config:
 
 
 def _line(node: yaml.Node | None, location: tuple[int | str, ...]) -> int:
+    """Returns the number of the line that a pydantic error's `location` leads to, or of the nearest above it."""
     line = 0
     for step in location:
         if isinstance(node, yaml.MappingNode):
-            place, node = next(((key, value) for key, value in node.value if key.value == step), (None, None))
+            found, node = next(((key, value) for key, value in node.value if key.value == step), (None, None))
         else:
-            place = node = node.value[step] if isinstance(node, yaml.SequenceNode) and isinstance(step, int) else None
-        line = place.start_mark.line if place else line
+            found = node = node.value[step] if isinstance(node, yaml.SequenceNode) and isinstance(step, int) else None
+        line = found.start_mark.line if found else line
     return line + 1
 
 
 def _packaged() -> Path:
-    """A wheel carries the default inside the package; a checkout has it at the root."""
+    """Returns the default file. A wheel carries it inside the package, and a checkout has it at the root."""
     package = Path(__file__).parent
     return package / FILE_NAME if (package / FILE_NAME).exists() else package.parent / FILE_NAME

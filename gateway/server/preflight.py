@@ -20,13 +20,15 @@ _WEIGHTS = (".safetensors", ".bin", ".pt", ".gguf")
 
 @dataclass
 class Report:
+    """What the check found of one model, or of the settings that all models share."""
+
     title: str
     facts: list[tuple[str, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        """A step that fails does not hide the problems of the next."""
+        """Records the block's failure as a problem, so that it does not hide those of the next step."""
         try:
             yield
         except (StartupError, GatewayError, OSError, UnicodeError) as error:
@@ -38,6 +40,7 @@ class Report:
 
 
 def reports(config: Config, path: Path) -> Iterator[Report]:
+    """Yields the report on the shared settings, and then one for each model."""
     yield _settings(config, path)
     for model in config.models:
         yield _model(model, config)
@@ -63,8 +66,8 @@ def _is_writable(path: Path) -> bool:
     return os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)
 
 
-def _model(config: ModelConfig, everyone: Config) -> Report:
-    base, report = loading.base_of(config, everyone), Report(config.name, [("task", config.task)])
+def _model(model_config: ModelConfig, config: Config) -> Report:
+    base, report = loading.base_of(model_config, config), Report(model_config.name, [("task", model_config.task)])
     report.facts.append(("engine", engines.engine_name(base) + (", attached by `url`" if base.url else "")))
     with report.step():
         engines.check_installed(base)
@@ -74,31 +77,31 @@ def _model(config: ModelConfig, everyone: Config) -> Report:
         if is_installed:
             report.facts.append(("context", _context(base, checkpoint)))
         with report.step():
-            if config.base:
-                _check_adapter(config, base)
+            if model_config.base:
+                _check_adapter(model_config, base)
             else:
-                _check_launch(config, everyone, checkpoint)
-        if prompter := loading.load_files(config, checkpoint).prompter:
+                _check_launch(model_config, config, checkpoint)
+        if prompter := loading.load_files(model_config, checkpoint).prompter:
             report.facts.append(("format", prompter.summary))
             report.facts += (("note", f"A format was passed over: {failure}") for failure in prompter.failures)
     with report.step():
-        _check_selection(config, everyone)
+        _check_selection(model_config, config)
     return report
 
 
-def _context(config: ModelConfig, checkpoint: Checkpoint) -> str:
-    """Where only the running engine knows it, what bounds it."""
-    asked, longest = config.context_length, checkpoint.config.get("max_position_embeddings")
-    if config.url:
+def _context(model_config: ModelConfig, checkpoint: Checkpoint) -> str:
+    """Describes the model's context length or, where only the running engine knows that, its bounds."""
+    asked, longest = model_config.context_length, checkpoint.config.get("max_position_embeddings")
+    if model_config.url:
         return "that of the attached server" + (f", up to {asked} tokens" if asked else "")
-    if engines.engine_name(config) == "vllm":
-        if given := engines.launch_of(config).option("--max-model-len"):
+    if engines.engine_name(model_config) == "vllm":
+        if given := engines.launch_of(model_config).option("--max-model-len"):
             return f"{given}, from `args`"
         if asked:
             beyond = f", which vLLM may refuse, since the model states {longest}" if longest and asked > longest else ""
             return f"{asked} tokens{beyond}"
         return f"as much {f'of {longest} tokens ' if longest else ''}as fits in memory"
-    if "complete" not in config.tasks:
+    if "complete" not in model_config.tasks:
         bounds = list(filter(None, (asked, longest)))
         return f"up to {min(bounds)} tokens" if bounds else "the model's own"
     from gateway.engines.embedded.engine import context_length  # it imports torch
@@ -106,25 +109,24 @@ def _context(config: ModelConfig, checkpoint: Checkpoint) -> str:
     return f"{context_length(longest, asked)} tokens"
 
 
-def _check_launch(config: ModelConfig, everyone: Config, checkpoint: Checkpoint) -> None:
-    if engines.is_managed(config):
-        engines.flags_of(engines.launch_of(config), everyone.models, checkpoint)
-    folder, may_be_elsewhere = Path(config.source), config.url or config.args or config.command
+def _check_launch(model_config: ModelConfig, config: Config, checkpoint: Checkpoint) -> None:
+    if engines.is_managed(model_config):
+        engines.flags_of(engines.launch_of(model_config), config.models, checkpoint)
+    folder, may_be_elsewhere = Path(model_config.source), model_config.url or model_config.args or model_config.command
     if folder.is_dir() and not may_be_elsewhere and not any(file.suffix in _WEIGHTS for file in folder.rglob("*")):
         raise StartupError(f"the folder {folder} holds no weights")
 
 
-def _check_adapter(config: ModelConfig, base: ModelConfig) -> None:
+def _check_adapter(model_config: ModelConfig, base: ModelConfig) -> None:
     if engines.engine_name(base) != "vllm":
         raise StartupError(f"LoRA adapters need vLLM; set `engine: vllm` for {base.name}")
     if not base.url:
-        read_adapter(engines.source_of(config))
+        read_adapter(engines.source_of(model_config))
 
 
-def _check_selection(config: ModelConfig, everyone: Config) -> None:
-    if config.task != "chat" or not (selection := config.select_tools):
-        return
-    if not loading.embedder(selection.model, everyone):
+def _check_selection(model_config: ModelConfig, config: Config) -> None:
+    selection = model_config.select_tools
+    if model_config.task == "chat" and selection and not loading.embedder(selection.model, config):
         if not find_spec("sentence_transformers"):
             raise StartupError("`select_tools` needs Surecall's `selection` extra")
         read_config(ModelSource(selection.model, None))

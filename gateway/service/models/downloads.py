@@ -19,6 +19,7 @@ _SECONDS = 5.0
 
 @contextmanager
 def logged(config: Config) -> Iterator[None]:
+    """Logs the progress of the configured models' downloads until the block is left."""
     from huggingface_hub import constants  # it reads its settings from the environment
 
     sources = [model.source for model in config.models]
@@ -43,7 +44,7 @@ def logged(config: Config) -> Iterator[None]:
 
 
 def _bytes_in(folder: Path) -> int:
-    """By blocks, since a file whose parts arrive out of order has its full size early."""
+    """Returns the bytes on disk. It counts blocks, since a file whose parts come out of order is long early."""
     with suppress(OSError):  # there is no folder yet, or a finished file was just renamed
         return sum(file.stat().st_blocks * 512 for file in folder.iterdir())
     return 0

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -22,19 +22,20 @@ from grammars.vocabulary import Vocabulary
 
 @asynccontextmanager
 async def start(
-    config: ModelConfig, everyone: Sequence[ModelConfig], checkpoint: Checkpoint, speech: Prompter | Vocabulary
+    model_config: ModelConfig, all_models: Sequence[ModelConfig], checkpoint: Checkpoint, tokens: Prompter | Vocabulary
 ) -> AsyncIterator[Engine[Job, Step]]:
-    """A model that only completes text has a vocabulary, and no prompter."""
-    vocabulary, vision = (speech.vocabulary, speech.vision) if isinstance(speech, Prompter) else (speech, None)
-    adapters = [other.name for other in everyone if other.base == config.name]
-    spec = ModelSpec(source_of(config), vocabulary, config.context_length, vision, adapters)
-    if engine_name(config) == "vllm":
-        async with _vllm(config, everyone, checkpoint) as connection:
-            engine = await self_check.checked_engine(connection, spec, _sample(checkpoint, speech))
+    """Yields a running engine for a model that writes text, and stops it when the block is left."""
+    prompter, vocabulary = (tokens, tokens.vocabulary) if isinstance(tokens, Prompter) else (None, tokens)
+    vision = prompter.vision if prompter else None
+    adapters = [other.name for other in all_models if other.base == model_config.name]
+    spec = ModelSpec(source_of(model_config), vocabulary, model_config.context_length, vision, adapters)
+    if engine_name(model_config) == "vllm":
+        async with _vllm(model_config, all_models, checkpoint) as connection:
+            engine = await self_check.checked_engine(connection, spec, _sample(checkpoint, prompter))
             connection.mark_ready()
             yield engine
     else:
-        check_installed(config)
+        check_installed(model_config)
         from gateway.engines.embedded.engine import load
 
         async with load(spec) as local:
@@ -43,96 +44,95 @@ async def start(
 
 @asynccontextmanager
 async def start_pooling(
-    config: ModelConfig, everyone: Sequence[ModelConfig], checkpoint: Checkpoint
+    model_config: ModelConfig, all_models: Sequence[ModelConfig], checkpoint: Checkpoint
 ) -> AsyncIterator[Engine[Batch, Pooled]]:
+    """Yields a running engine for an embedder or a reranker, once it has answered a first batch."""
+    reranks, context_length = model_config.task == "rerank", model_config.context_length
     async with AsyncExitStack() as stack:
         engine: Engine[Batch, Pooled]
-        if engine_name(config) == "vllm":
-            connection = await stack.enter_async_context(_vllm(config, everyone, checkpoint))
-            engine = VllmPooler(connection, config.task == "rerank", config.context_length)
+        if engine_name(model_config) == "vllm":
+            connection = await stack.enter_async_context(_vllm(model_config, all_models, checkpoint))
+            engine = VllmPooler(connection, reranks, context_length)
             connection.mark_ready()
         else:
-            check_installed(config)
+            check_installed(model_config)
             from gateway.engines.embedded.pooling import load
 
-            engine = await stack.enter_async_context(
-                load(source_of(config), config.task == "rerank", config.context_length)
-            )
-        async for values in engine.generate(Batch(["text"], "query" if config.task == "rerank" else None)):
-            if values.ndim != (1 if config.task == "rerank" else 2):
+            engine = await stack.enter_async_context(load(source_of(model_config), reranks, context_length))
+        async for values in engine.generate(Batch(["text"], "query" if reranks else None)):
+            if values.ndim != (1 if reranks else 2):
                 raise StartupError("it gives several scores for a document, and so is no reranker")
         yield engine
 
 
 @asynccontextmanager
 async def _vllm(
-    config: ModelConfig, everyone: Sequence[ModelConfig], checkpoint: Checkpoint
+    model_config: ModelConfig, all_models: Sequence[ModelConfig], checkpoint: Checkpoint
 ) -> AsyncIterator[Connection]:
-    async with AsyncExitStack() as stack:
-        server: process.Child | str = str(config.url)
-        if not config.url:
-            adapters = [await asyncio.to_thread(_adapter, other) for other in everyone if other.base == config.name]
-            launch = replace(launch_of(config), adapters=adapters)
-            server = await stack.enter_async_context(process.spawn(launch, flags_of(launch, everyone, checkpoint)))
-        yield await stack.enter_async_context(connect(config.source, config.context_length, server))
+    """Yields a connection to the vLLM at the model's `url`, or else to one that is started here."""
+    running: AbstractAsyncContextManager[process.Child | str] = nullcontext(str(model_config.url))
+    if not model_config.url:
+        others = [other for other in all_models if other.base == model_config.name]
+        adapters = [Adapter(other.name, *await asyncio.to_thread(read_adapter, source_of(other))) for other in others]
+        launch = replace(launch_of(model_config), adapters=adapters)
+        running = process.spawn(launch, flags_of(launch, all_models, checkpoint))
+    async with running as server, connect(model_config.source, model_config.context_length, server) as connection:
+        yield connection
 
 
-def source_of(config: ModelConfig) -> ModelSource:
-    return ModelSource(config.source, config.revision, config.trust_remote_code)
+def source_of(model_config: ModelConfig) -> ModelSource:
+    return ModelSource(model_config.source, model_config.revision, model_config.trust_remote_code)
 
 
-def launch_of(config: ModelConfig) -> Launch:
+def launch_of(model_config: ModelConfig) -> Launch:
+    """Returns the model's settings that decide how its vLLM is started."""
     return Launch(
-        config.source,
-        config.args,
-        config.command,
-        config.context_length,
-        config.gpus or (),
-        speculate=config.speculation == "auto",
-        trust_remote_code=config.trust_remote_code,
-        revision=config.revision,
-        pools="complete" not in config.tasks,
+        model_config.source,
+        args=model_config.args,
+        command=model_config.command,
+        context_length=model_config.context_length,
+        gpus=model_config.gpus or (),
+        speculate=model_config.speculation == "auto",
+        trust_remote_code=model_config.trust_remote_code,
+        revision=model_config.revision,
+        pools="complete" not in model_config.tasks,
     )
 
 
-def flags_of(launch: Launch, everyone: Sequence[ModelConfig], checkpoint: Checkpoint) -> list[str]:
-    managed = [launch_of(other) for other in everyone if is_managed(other)]
+def flags_of(launch: Launch, all_models: Sequence[ModelConfig], checkpoint: Checkpoint) -> list[str]:
+    """Returns the options for `vllm serve`. They depend on the other models, which may share its GPUs."""
+    managed = [launch_of(other) for other in all_models if is_managed(other)]
     return options.flags(launch, managed, checkpoint.config, has_nvidia_gpu())
 
 
-def is_managed(config: ModelConfig) -> bool:
-    """Whether a vLLM is started for it. An adapter runs on its base's."""
-    return not config.base and _starts_vllm(config)
+def is_managed(model_config: ModelConfig) -> bool:
+    """Returns whether the gateway starts a vLLM for this model. An adapter runs on its base's."""
+    return not (model_config.base or model_config.url) and engine_name(model_config) == "vllm"
 
 
-def engine_name(config: ModelConfig) -> str:
-    return "vllm" if config.url or _starts_vllm(config) else "embedded"
+def engine_name(model_config: ModelConfig) -> str:
+    """Returns "vllm" or "embedded". For `engine: auto` the model's other settings decide, and then the machine."""
+    if model_config.engine != "auto":
+        return model_config.engine
+    if model_config.url or model_config.command or model_config.args or model_config.gpus:
+        return "vllm"
+    return "vllm" if has_nvidia_gpu() and (process.installed() is not None or not find_spec("outlines")) else "embedded"
 
 
-def check_installed(config: ModelConfig) -> None:
-    if engine_name(config) == "vllm":
-        if not config.url:
-            process.find_command(launch_of(config))
-    elif not all(map(find_spec, ("torch", "outlines" if "complete" in config.tasks else "sentence_transformers"))):
-        raise StartupError("the embedded engine is not installed; install Surecall's `embedded` extra")
+def check_installed(model_config: ModelConfig) -> None:
+    """Raises `StartupError` if the model's engine is not installed."""
+    if engine_name(model_config) == "embedded":
+        library = "outlines" if "complete" in model_config.tasks else "sentence_transformers"
+        if not (find_spec("torch") and find_spec(library)):
+            raise StartupError("the embedded engine is not installed; install Surecall's `embedded` extra")
+    elif not model_config.url:
+        process.find_command(launch_of(model_config))
 
 
-def _starts_vllm(config: ModelConfig) -> bool:
-    if config.url or config.engine == "embedded":
-        return False
-    if config.engine == "vllm" or config.command or config.args or config.gpus:
-        return True
-    return has_nvidia_gpu() and (process.installed() is not None or not find_spec("outlines"))
-
-
-def _adapter(config: ModelConfig) -> Adapter:
-    return Adapter(config.name, *read_adapter(source_of(config)))
-
-
-def _sample(checkpoint: Checkpoint, speech: Prompter | Vocabulary) -> self_check.Sample:
-    if isinstance(speech, Vocabulary):
-        return self_check.Sample(
-            self_check.SAMPLE_TEXT, checkpoint.tokenizer.encode(self_check.SAMPLE_TEXT, add_special_tokens=False), ""
-        )
-    text = speech.tokenizer.plain(speech.render(Request((Message("user", self_check.SAMPLE_TEXT),))).rendered)
-    return self_check.Sample(text, speech.tokenizer.encode(text), speech.syntax.format.trigger)
+def _sample(checkpoint: Checkpoint, prompter: Prompter | None) -> self_check.Sample:
+    """Returns the prompt on which a vLLM is checked, rendered by the chat template if the model has one."""
+    text = self_check.SAMPLE_TEXT
+    if prompter is None:
+        return self_check.Sample(text, checkpoint.tokenizer.encode(text, add_special_tokens=False), "")
+    text = prompter.tokenizer.plain(prompter.render(Request((Message("user", text),))).rendered)
+    return self_check.Sample(text, prompter.tokenizer.encode(text), prompter.syntax.format.trigger)

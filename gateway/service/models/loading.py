@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -24,14 +24,19 @@ from grammars.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
+EncoderOf = Callable[[str], Encode]
+"""A function that gives the encoder of a served embedding model, by its name."""
+
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """All that is read of a model before its weights. It has as much of the rest as its task needs."""
+    """All that is read of a model before its weights."""
 
     checkpoint: Checkpoint
     prompter: Prompter | None = None
+    """The chat template and what probing learned of it. Only a chat model has one."""
     vocabulary: Vocabulary | None = None
+    """The tokens that the model writes. An embedder or a reranker has none."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Served:
     """A model with a running engine. It has the parts that its tasks need."""
 
     config: ModelConfig
+    made_from: Config
+    """The whole configuration that it was loaded under, with which a reload compares the new one."""
     engine: Supervisor[Any, Any]
     files: ModelFiles
     chat: Model | None = None
@@ -47,81 +54,94 @@ class Served:
 
     @property
     def context_length(self) -> int:
-        return _context(self.config, self.engine)
+        """The context in tokens. It is not kept, since a restarted engine may have another."""
+        return min(self.engine.context_length, self.config.context_length or self.engine.context_length)
 
 
-def base_of(config: ModelConfig, everyone: Config) -> ModelConfig:
-    """The model whose files and engine `config` uses."""
-    return next((other for other in everyone.models if other.name == config.base), config)
+def base_of(model_config: ModelConfig, config: Config) -> ModelConfig:
+    """Returns the model whose files and engine this one uses: an adapter's base, or else the model itself."""
+    return config.model(model_config.base) or model_config
 
 
-def embedder(name: str, everyone: Config) -> ModelConfig | None:
-    return next((other for other in everyone.models if (other.name, other.task) == (name, "embed")), None)
+def embedder(name: str, config: Config) -> ModelConfig | None:
+    """Returns the configured embedding model of this name, if there is one."""
+    return next((model for model in config.models if (model.name, model.task) == (name, "embed")), None)
 
 
-def load_files(config: ModelConfig, checkpoint: Checkpoint | None = None) -> ModelFiles:
-    checkpoint = checkpoint or Checkpoint.load(engines.source_of(config))
-    if config.task != "chat":
-        return ModelFiles(checkpoint, vocabulary=checkpoint.vocabulary() if config.task == "complete" else None)
-    template = config.chat_template.read_text("utf-8-sig") if config.chat_template else None
-    prompter = Prompter(checkpoint, config.format, template)
-    log.info("Call format of %s: %s", config.name, prompter.summary)
+def load_files(model_config: ModelConfig, checkpoint: Checkpoint | None = None) -> ModelFiles:
+    """Returns a model's files, with its chat template probed. An adapter is given its base's `checkpoint`."""
+    checkpoint = checkpoint or Checkpoint.load(engines.source_of(model_config))
+    if model_config.task != "chat":
+        return ModelFiles(checkpoint, vocabulary=checkpoint.vocabulary() if model_config.task == "complete" else None)
+    template = model_config.chat_template.read_text("utf-8-sig") if model_config.chat_template else None
+    prompter = Prompter(checkpoint, model_config.format, template)
+    log.info("Call format of %s: %s", model_config.name, prompter.summary)
     for failure in prompter.failures:
-        log.warning("A call format of %s was passed over: %s", config.name, failure)
+        log.warning("A call format of %s was passed over: %s", model_config.name, failure)
     return ModelFiles(checkpoint, prompter, prompter.vocabulary)
 
 
-def load_selector(
-    config: ModelConfig, everyone: Config, served: Callable[[str], Encode] | None = None
-) -> Selector | None:
-    """Where its model is one of those in `everyone`, `served` gives the way to ask that."""
-    if not (selection := config.select_tools):
+def load_selector(model_config: ModelConfig, config: Config, encoder_of: EncoderOf | None = None) -> Selector | None:
+    """Returns the model's tool selector, if it has one. An embedder that is not served is loaded here."""
+    if not (selection := model_config.select_tools):
         return None
-    own = embedder(selection.model, everyone)
-    if own and served:
-        return Selector(selection, served(own.name))
-    source = engines.source_of(own) if own else ModelSource(selection.model, None, config.trust_remote_code)
+    listed = embedder(selection.model, config)
+    if listed and encoder_of:
+        return Selector(selection, encoder_of(listed.name))
+    source = engines.source_of(listed) if listed else ModelSource(selection.model, None, model_config.trust_remote_code)
     return Selector(selection, load_encoder(source))
 
 
-def start_engine(config: ModelConfig, everyone: Config, files: ModelFiles) -> Supervisor[Any, Any]:
-    stall, arguments = everyone.limits.engine_stall_seconds, (config, everyone.models, files.checkpoint)
-    if speech := files.prompter or files.vocabulary:
-        return Supervisor(config.name, partial(engines.start, *arguments, speech), stall)
-    return Supervisor(config.name, partial(engines.start_pooling, *arguments), stall)
+def start_engine(model_config: ModelConfig, config: Config, files: ModelFiles) -> Supervisor[Any, Any]:
+    """Returns a supervisor, which starts the model's engine in the background."""
+    start: Callable[[], Any] = partial(engines.start_pooling, model_config, config.models, files.checkpoint)
+    if files.vocabulary:
+        start = partial(
+            engines.start, model_config, config.models, files.checkpoint, files.prompter or files.vocabulary
+        )
+    return Supervisor(model_config.name, start, config.limits.engine_stall_seconds)
 
 
 async def assemble(
-    config: ModelConfig,
-    everyone: Config,
+    model_config: ModelConfig,
+    config: Config,
     files: ModelFiles,
     engine: Supervisor[Any, Any],
     schemas: Schemas,
-    served: Callable[[str], Encode],
+    encoder_of: EncoderOf,
 ) -> Served:
-    checkpoint, prompter = files.checkpoint, files.prompter
+    """Returns the model as it is served: its engine, with a part for each of its tasks."""
+    name, checkpoint = model_config.name, files.checkpoint
+    served = Served(config=model_config, made_from=config, engine=engine, files=files)
     if files.vocabulary is None:
-        return Served(config, engine, files, pooler=Pooler(config.name, checkpoint, engine))
-    context, sampling = partial(_context, config, engine), config.sampling.over(checkpoint.sampling)
-    adapter, chat = config.name if config.base else None, None
-    if prompter:
-        selector = await asyncio.to_thread(load_selector, config, everyone, served)
-        planner = Planner(prompter, schemas, context, config, everyone.limits.tools, selector)
-        settings = config.repairs, config.out_of_bounds, config.max_calls_per_turn, config.stream_arguments
-        chat, tokenizer = Model(config.name, planner, engine, sampling, *settings, adapter), prompter.tokenizer
-    else:
-        tokenizer = await asyncio.to_thread(
-            PromptTokenizer, checkpoint.tokenizer.backend_tokenizer, files.vocabulary.controls
+        return replace(served, pooler=Pooler(name, checkpoint, engine))
+    sampling, adapter = model_config.sampling.over(checkpoint.sampling), name if model_config.base else None
+    context, chat = (lambda: served.context_length), None
+    if files.prompter:
+        selector = await asyncio.to_thread(load_selector, model_config, config, encoder_of)
+        tokenizer = files.prompter.tokenizer
+        chat = Model(
+            name=name,
+            planner=Planner(files.prompter, schemas, context, model_config, config.limits.tools, selector),
+            engine=engine,
+            sampling=sampling,
+            repairs=model_config.repairs,
+            out_of_bounds=model_config.out_of_bounds,
+            max_calls=model_config.max_calls_per_turn,
+            stream_arguments=model_config.stream_arguments,
+            adapter=adapter,
         )
-    return Served(
-        config,
-        engine,
-        files,
-        chat,
-        Completer(config.name, checkpoint, files.vocabulary, tokenizer, engine, context, sampling, adapter),
+    else:
+        backend = checkpoint.tokenizer.backend_tokenizer
+        tokenizer = await asyncio.to_thread(PromptTokenizer, backend, files.vocabulary.controls)
+    completer = Completer(
+        name=name,
+        checkpoint=checkpoint,
+        vocabulary=files.vocabulary,
+        tokenizer=tokenizer,
+        engine=engine,
+        context=context,
+        sampling=sampling,
+        adapter=adapter,
     )
-
-
-def _context(config: ModelConfig, engine: Supervisor[Any, Any]) -> int:
-    """A restarted engine may have another."""
-    return min(engine.context_length, config.context_length or engine.context_length)
+    return replace(served, chat=chat, completer=completer)

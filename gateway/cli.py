@@ -122,6 +122,7 @@ def key(name: Annotated[str, typer.Argument(help="Names the key in logs and metr
 
 @contextmanager
 def _reported() -> Iterator[None]:
+    """Prints an error that the user can act on, with no traceback, and exits with status 1."""
     try:
         yield
     except (StartupError, GatewayError) as error:

@@ -18,12 +18,13 @@ from gateway.errors import GatewayError, StartupError
 _PROPAGATOR = TraceContextTextMapPropagator()
 _OFF = nullcontext(INVALID_SPAN)
 _current: ContextVar[Span] = ContextVar("span", default=INVALID_SPAN)
-"""OpenTelemetry's own current span cannot be set in an async generator, which another task may close."""
+"""The current span. OpenTelemetry's own cannot be set in an async generator, which another task may close."""
 _tracer: trace.Tracer | None = None
 
 
 @contextmanager
 def exported() -> Iterator[None]:
+    """Exports spans until the block is left, if OpenTelemetry's variables name an endpoint."""
     global _tracer
     env = os.environ
     is_off = env.get("OTEL_SDK_DISABLED", "").lower() == "true" or env.get("OTEL_TRACES_EXPORTER") == "none"
@@ -49,23 +50,22 @@ def exported() -> Iterator[None]:
 
 
 def request(method: str, headers: Mapping[str, str]) -> AbstractContextManager[Span]:
+    """Returns the span of an HTTP request, which joins the client's trace if `headers` name one."""
     return _span(method, SpanKind.SERVER, None, _PROPAGATOR.extract(headers)) if _tracer else _OFF
 
 
 def inference(operation: str, model: str, **settings: Any) -> AbstractContextManager[Span]:
-    """One job on an engine. `settings` are named as after `gen_ai.request.`."""
+    """Returns the span of one job on an engine. Each of `settings` becomes a `gen_ai.request.` attribute."""
     if _tracer is None:
         return _OFF
     attributes = {"gen_ai.operation.name": operation, "gen_ai.provider.name": "surecall", "gen_ai.request.model": model}
     attributes |= {f"gen_ai.request.{name}": value for name, value in settings.items()}
-    return _span(f"{operation} {model}", SpanKind.CLIENT, attributes, trace.set_span_in_context(_current.get()))
+    return _span(f"{operation} {model}", SpanKind.CLIENT, attributes)
 
 
 def repair(tool: str | None) -> AbstractContextManager[Span]:
-    if _tracer is None:
-        return _OFF
-    attributes = {"gen_ai.tool.name": tool} if tool else None
-    return _span("repair", SpanKind.INTERNAL, attributes, trace.set_span_in_context(_current.get()))
+    """Returns the span of the repair of a call to `tool`, or of an answer."""
+    return _span("repair", SpanKind.INTERNAL, {"gen_ai.tool.name": tool} if tool else None) if _tracer else _OFF
 
 
 def record_usage(span: Span, read: int, written: int, finish: str | None = None) -> None:
@@ -75,12 +75,13 @@ def record_usage(span: Span, read: int, written: int, finish: str | None = None)
 
 
 def record_failure(span: Span, error: Exception) -> None:
+    """Marks `span` as failed, with the error's code or type and never its message."""
     span.set_attribute("error.type", error.code if isinstance(error, GatewayError) else type(error).__name__)
     span.set_status(StatusCode.ERROR)
 
 
 def passed_on() -> dict[str, str]:
-    """The headers that join an engine's spans to ours."""
+    """Returns the headers that join an engine's spans to ours."""
     headers: dict[str, str] = {}
     if _tracer:
         _PROPAGATOR.inject(headers, trace.set_span_in_context(_current.get()))
@@ -88,9 +89,10 @@ def passed_on() -> dict[str, str]:
 
 
 @contextmanager
-def _span(name: str, kind: SpanKind, attributes: Mapping[str, Any] | None, parent: Any) -> Iterator[Span]:
+def _span(name: str, kind: SpanKind, attributes: Mapping[str, Any] | None, parent: Any = None) -> Iterator[Span]:
     assert _tracer
-    span, before = _tracer.start_span(name, parent, kind, attributes), _current.get()
+    before = _current.get()
+    span = _tracer.start_span(name, trace.set_span_in_context(before) if parent is None else parent, kind, attributes)
     _current.set(span)
     try:
         yield span

@@ -15,24 +15,25 @@ from gateway.errors import StartupError
 log = logging.getLogger(__name__)
 
 _WANTED, _RESERVED = 2**16, 96
-"""File descriptors. The reserve is for the workers' pipes, the shared state, files and the engines' health checks."""
+"""The file descriptors to ask for, and those kept for the workers' pipes, Valkey, files and health checks."""
 
 NewConnection = Callable[[Callable[[bool], None], Callable[[], None]], asyncio.Protocol]
 
 
 def room_for_connections() -> int:
-    """Each may need a second descriptor, to an engine. The usual soft limit is 1,024, so it is raised."""
+    """Raises the limit on open files, and returns how many connections fit. Each may need another, to an engine."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (_WANTED, 10240):  # macOS takes no more than the second
         with suppress(ValueError, OSError):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (soft := max(soft, wanted if hard < 0 else min(hard, wanted)), hard)
-            )
+            allowed = wanted if hard < 0 else min(hard, wanted)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
             break
-    return max((min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _WANTED) - _RESERVED) // 2, 16)
+    descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _WANTED)
+    return max((descriptors - _RESERVED) // 2, 16)
 
 
 def tls_context(tls: TlsConfig) -> ssl.SSLContext:
+    """Returns the server's TLS context. Raises `StartupError` if the certificate or its key is unusable."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(tls.certificate, tls.key, password="")
@@ -42,7 +43,7 @@ def tls_context(tls: TlsConfig) -> ssl.SSLContext:
 
 
 class Listener:
-    """asyncio's own server accepts whatever comes, and shows a TLS connection only after its handshake."""
+    """An accept loop with a cap. asyncio's own accepts all, and shows a TLS connection only after its handshake."""
 
     def __init__(self, bound: socket.socket, most: int, tls: ssl.SSLContext | None, new: NewConnection) -> None:
         self.tls = tls
@@ -51,7 +52,7 @@ class Listener:
         self._new = new
         self._open: dict[socket.socket, asyncio.Task[None]] = {}
         self._idle: dict[socket.socket, None] = {}
-        """The longest idle stands first."""
+        """The connections with no request, the longest idle first."""
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -70,7 +71,7 @@ class Listener:
             await asyncio.sleep(0)
 
     def _drop_idle(self) -> bool:
-        """Whoever reads the socket, a handshake too, then sees its end and closes it."""
+        """Shuts down the longest idle connection, if there is one. Its reader, a handshake too, then closes it."""
         if not self._idle:
             return False
         client = next(iter(self._idle))

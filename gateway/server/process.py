@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
+    """uvicorn's server, with our own listener, signal handling and drain."""
+
     def __init__(self, service: Service, bound: socket.socket) -> None:
         options = {"log_config": None, "access_log": False, "proxy_headers": False, "timeout_keep_alive": KEEP_ALIVE}
         super().__init__(uvicorn.Config(create_app(service), ws="none", lifespan="off", **options))  # type: ignore[arg-type]
@@ -37,6 +39,7 @@ class Server(uvicorn.Server):
         self._listener = Listener(bound, most, tls_context(tls) if tls else None, self._connection)
 
     def apply(self, config: Config) -> None:
+        """Applies a reloaded configuration, with its certificate. If it raises, nothing has changed."""
         if (config.tls is None) != (self._listener.tls is None):
             raise StartupError("turning `tls` on or off takes a restart")
         context = tls_context(config.tls) if config.tls else None
@@ -48,7 +51,7 @@ class Server(uvicorn.Server):
         self._accepting = asyncio.create_task(self._listener.run())
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Requests that outlast the drain end with an error, as if their engine had died, and not in silence."""
+        """Drains the server. Requests that outlast the drain end with an error, as if their engine had died."""
         self._accepting.cancel()
         await asyncio.wait([self._accepting])
         drain = self._service.config.limits.drain_seconds
@@ -59,35 +62,30 @@ class Server(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn's own handler raises the signal again as it returns, before the engines are stopped."""
+        """Captures nothing. uvicorn's handler raises the signal again as it returns, before the engines stop."""
         yield
 
     def _connection(self, on_idle: Callable[[bool], None], on_lost: Callable[[], None]) -> Connection:
-        patience, state = self._service.config.limits.client_seconds, self.lifespan.state
-        return Connection(
-            patience, on_idle, on_lost, config=self.config, server_state=self.server_state, app_state=state
-        )
+        options = {"config": self.config, "server_state": self.server_state, "app_state": self.lifespan.state}
+        return Connection(self._service.config.limits.client_seconds, on_idle, on_lost, **options)
 
 
 async def serve(model: str | None, path: Path, host: str, port: int) -> None:
-    """Answers from the first moment, so that /health can say 503 while the models load."""
+    """Runs the gateway until a signal. It answers at once, so that /health can say 503 while the models load."""
     reloader = Reloader(model, path)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     service = Service(reloader.first)
     if not (service.access.keys or is_loopback(host)):
         raise StartupError(f"serving on {host} needs an API key: set {KEY_VARIABLE}, or see `surecall key --help`")
+    family, url_host = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     try:
-        bound = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        bound = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise StartupError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     server = Server(service, bound)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    address = (
-        f"{'https' if service.config.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"
-    )
+    address = f"{'https' if service.config.tls else 'http'}://{url_host}:{bound.getsockname()[1]}"
     async with AsyncExitStack() as engines:
         engines.enter_context(spans.exported())
         engines.enter_context(downloads.logged(service.config))

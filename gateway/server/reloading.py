@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from gateway import config as configuration
@@ -15,69 +16,62 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
 _QUIET_SECONDS = 0.5
-"""A file that is still being written may be valid, and lack the rule that restricts its last key."""
+"""How long the files must stay unchanged. A half-written one may be valid, yet lack a rule of its last key."""
 
 
 class Reloader:
+    """A watcher of the configuration's files. `first` is the configuration that the gateway starts with."""
+
     def __init__(self, model: str | None, path: Path) -> None:
-        self._model = model
-        self._path = path
+        self._load = partial(configuration.load, model, path)
         self._asked = asyncio.Event()
         self._watched = [path]
-        self._applied = self._contents()
-        self.first = configuration.load(model, path)
+        self._last_read = self._contents()
+        self.first = self._load()
         self._watch(self.first)
-        self._applied += self._contents()[1:]
+        self._last_read += self._contents()[1:]
 
     def ask(self) -> None:
+        """Has the files read again, even if they have not changed."""
         self._asked.set()
 
     async def run(self, service: Service, apply: Callable[[Config], None]) -> None:
+        """Gives each new configuration to `apply`, until it is cancelled. One with a mistake is only reported."""
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), _POLL_SECONDS)
             contents = await asyncio.to_thread(self._contents)
-            if contents == self._applied and not self._asked.is_set():
+            if contents == self._last_read and not self._asked.is_set():
                 continue
-            while True:
-                await asyncio.sleep(_QUIET_SECONDS)
-                self._asked.clear()
-                config, before, contents = (
-                    await asyncio.to_thread(self._read),
-                    contents,
-                    await asyncio.to_thread(self._contents),
-                )
-                if contents == before:
-                    break
-            self._applied = contents
-            self._take(config, service, apply)
+            try:
+                config = await self._read_once_quiet(contents)
+                self._watch(config)
+                apply(config)
+            except StartupError as error:
+                log.error("The configuration was not reloaded, and the one before still holds: %s", error)
+                outcome = "refused"
+            else:
+                log.info("The configuration was reloaded")
+                outcome = "applied"
+            service.metrics.reloads.labels(outcome).inc()
+            service.metrics.config_ok.set(outcome == "applied")
 
-    def _take(self, config: Config | StartupError, service: Service, apply: Callable[[Config], None]) -> None:
-        try:
-            if isinstance(config, StartupError):
-                raise config
-            self._watch(config)
-            apply(config)
-        except StartupError as error:
-            log.error("The configuration was not reloaded, and the one before still holds: %s", error)
-            is_applied = False
-        else:
-            log.info("The configuration was reloaded")
-            is_applied = True
-        service.metrics.reloads.labels("applied" if is_applied else "refused").inc()
-        service.metrics.config_ok.set(is_applied)
-
-    def _read(self) -> Config | StartupError:
-        try:
-            return configuration.load(self._model, self._path)
-        except StartupError as error:
-            return error
+    async def _read_once_quiet(self, contents: list[bytes | None]) -> Config:
+        """Returns the configuration, or raises its mistake, from a reading around which no file changed."""
+        while True:
+            await asyncio.sleep(_QUIET_SECONDS)
+            self._asked.clear()
+            reading = asyncio.create_task(asyncio.to_thread(self._load))
+            await asyncio.gather(reading, return_exceptions=True)  # a half-written file's mistake does not count
+            self._last_read, contents = contents, await asyncio.to_thread(self._contents)
+            if contents == self._last_read:
+                return reading.result()
 
     def _watch(self, config: Config) -> None:
         self._watched[1:] = [config.tls.certificate, config.tls.key] if config.tls else []
 
     def _contents(self) -> list[bytes | None]:
-        """Kubernetes swaps a link, which leaves times and sizes no guide."""
+        """Returns the bytes of each watched file. Kubernetes swaps a link, which leaves times and sizes no guide."""
         return list(map(_bytes, self._watched))
 
 

@@ -1,4 +1,4 @@
-"""Loads a request's images for a model that can see, under limits. Only the hosts that the operator lists are asked."""
+"""Loads a request's images for a vision model, under limits. Only the hosts that the operator lists are asked."""
 
 import asyncio
 import hashlib
@@ -21,55 +21,55 @@ from gateway.types import DecodedImage, ImageRef, Request
 
 FETCH_SECONDS, REDIRECTS = 10, 3
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
-_TURNED = (5, 6, 7, 8)
+_ROTATED = (5, 6, 7, 8)
 """The EXIF orientations that swap width and height."""
 
 
 class _Unusable(Exception):
-    """Says what is wrong with an image."""
+    """An image cannot be used. The message says why."""
 
 
-async def load_images(request: Request, supports_images: bool, seeing: Sequence[str], config: Config) -> Request:
-    """`request` with its images loaded, or with placeholders for them. `seeing` names the models that can see."""
-    pictures = [picture for message in request.messages for picture in message.pictures]
-    if pictures and not supports_images:
+async def load_images(request: Request, supports_images: bool, vision_models: Sequence[str], config: Config) -> Request:
+    """Returns `request` with its images loaded, or with placeholders for them if the model has no vision."""
+    refs = [ref for message in request.messages for ref in message.pictures]
+    if refs and not supports_images:
         request = replace(request, messages=tuple(map(without_images, request.messages)))
-    refuse_media_in_question(request.messages, seeing)
-    if not (pictures and supports_images):
+    refuse_media_in_question(request.messages, vision_models)
+    if not (refs and supports_images):
         return request
-    if len(pictures) > (most := config.limits.images):
-        raise InvalidRequest(f"This server takes at most {most} images in a request.", pictures[most].param)
+    if len(refs) > (most := config.limits.images):
+        raise InvalidRequest(f"This server takes at most {most} images in a request.", refs[most].param)
     # One at a time, so that a request holds the pixels of only one.
-    loaded = {picture.mark: await _loaded(picture, request.client, config) for picture in pictures}
-    messages = (replace(m, pictures=tuple(loaded[picture.mark] for picture in m.pictures)) for m in request.messages)
+    loaded = {ref.mark: await _load(ref, request.client, config) for ref in refs}
+    messages = (replace(m, pictures=tuple(loaded[ref.mark] for ref in m.pictures)) for m in request.messages)
     return replace(request, messages=tuple(messages))
 
 
-async def _loaded(picture: ImageRef, client: str, config: Config) -> ImageRef:
-    is_url = picture.source[:8].lower().startswith(("http://", "https://"))
+async def _load(ref: ImageRef, client: str, config: Config) -> ImageRef:
+    is_url = ref.source[:8].lower().startswith(("http://", "https://"))
     try:
-        data = await _fetch(picture.source, config) if is_url else await asyncio.to_thread(data_of, picture.source)
+        data = await _fetch(ref.source, config) if is_url else await asyncio.to_thread(data_of, ref.source)
         if data is None:
             raise _Unusable("it is neither an http(s) URL, a data URL nor base64")
         if len(data) > config.limits.image_mb * 2**20:
             raise _Unusable(f"it is larger than this server's limit of {config.limits.image_mb} MB")
         found = await asyncio.to_thread(_decode, data, client, config.limits.image_megapixels)
     except _Unusable as problem:
-        raise InvalidRequest(f"{picture.param}: this image cannot be used: {problem}.", picture.param) from None
-    return replace(picture, image=DecodedImage(data, *found))
+        raise InvalidRequest(f"{ref.param}: this image cannot be used: {problem}.", ref.param) from None
+    return replace(ref, image=DecodedImage(data, *found))
 
 
 @cached(LRUCache(4096), lambda data, *rest: (hashlib.sha256(data).digest(), *rest), threading.Lock())
 def _decode(data: bytes, client: str, megapixels: int) -> tuple[str, int, int]:
-    """Its media type and size. A conversation sends its images again with each turn, so each client's are kept."""
+    """Returns an image's media type and size. It is cached for each client, who sends it again with each turn."""
     too_large = _Unusable(f"it has more than this server's limit of {megapixels} megapixels")
     try:
         with PIL.Image.open(BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > megapixels * 10**6:
                 raise too_large
             image.load()
-            is_turned = image.getexif().get(PIL.ExifTags.Base.Orientation) in _TURNED
-            width, height = image.size[::-1] if is_turned else image.size
+            is_rotated = image.getexif().get(PIL.ExifTags.Base.Orientation) in _ROTATED
+            width, height = image.size[::-1] if is_rotated else image.size
             return PIL.Image.MIME[image.format or ""], width, height
     except PIL.Image.DecompressionBombError:
         raise too_large from None
@@ -78,7 +78,7 @@ def _decode(data: bytes, client: str, megapixels: int) -> tuple[str, int, int]:
 
 
 async def _fetch(address: str, config: Config) -> bytes:
-    """Up to a byte more than the limit. Each redirect must lead to a listed host too."""
+    """Returns the file, up to a byte more than the limit. Each redirect must lead to a listed host too."""
     try:
         url = URL(address)
         async with asyncio.timeout(FETCH_SECONDS), aiohttp.ClientSession(auto_decompress=False) as session:
@@ -91,16 +91,11 @@ async def _fetch(address: str, config: Config) -> bytes:
                         continue
                     if response.status != 200:
                         raise _Unusable(f"its URL gave status {response.status}")
-                    return await _read(response, config.limits.image_mb * 2**20 + 1)
+                    return await response.content.readexactly(config.limits.image_mb * 2**20 + 1)
+    except asyncio.IncompleteReadError as within_limit:
+        return within_limit.partial
     except TimeoutError:
         raise _Unusable(f"fetching it took more than {FETCH_SECONDS} s") from None
     except (aiohttp.ClientError, ValueError) as error:
         raise _Unusable(f"fetching it failed ({type(error).__name__})") from None
     raise _Unusable(f"its URL redirects more than {REDIRECTS} times")
-
-
-async def _read(response: aiohttp.ClientResponse, most: int) -> bytes:
-    data = bytearray()
-    while len(data) < most and (chunk := await response.content.read(most - len(data))):
-        data += chunk
-    return bytes(data)

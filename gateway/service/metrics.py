@@ -11,6 +11,8 @@ _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
 
 class _OfKey(Collector):
+    """A view of a registry that has only the samples of one API key."""
+
     def __init__(self, registry: CollectorRegistry, key: str) -> None:
         self._registry = registry
         self._key = key
@@ -23,6 +25,8 @@ class _OfKey(Collector):
 
 
 class Metrics:
+    """All the gateway's metrics, in a registry of their own."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -30,22 +34,17 @@ class Metrics:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"surecall_{name}", meaning, labels, registry=registry)
 
+        def seconds(name: str, meaning: str, *labels: str) -> Histogram:
+            return Histogram(f"surecall_{name}_seconds", meaning, labels, registry=registry, buckets=_SECONDS)
+
         self.requests = counter("requests", "Requests answered.", "route", "model", "key", "status")
         self.failures = counter("failures", "Requests that ended in an error, also inside a stream.", "model", "code")
         self.calls = counter("calls", "Tool calls let out.", "model")
         self.repairs = counter("repairs", "Attempts to repair an invalid call or answer.", "model")
         self.repair_outcomes = counter("repair_outcomes", "Invalid calls and answers, by fate.", "model", "outcome")
         self._tokens = counter("tokens", "Tokens of finished turns.", "model", "key", "kind")
-        self.latency = Histogram(
-            "surecall_request_seconds",
-            "Time to a reply's end.",
-            ("route", "model"),
-            registry=registry,
-            buckets=_SECONDS,
-        )
-        self.first_token = Histogram(
-            "surecall_first_token_seconds", "Time to the first token.", ("model",), registry=registry, buckets=_SECONDS
-        )
+        self.latency = seconds("request", "Time to a reply's end.", "route", "model")
+        self.first_token = seconds("first_token", "Time to the first token.", "model")
         self.reloads = counter("reloads", "Times that the configuration was read again.", "outcome")
         self.config_ok = Gauge("surecall_config_ok", "0 while the file has a mistake.", registry=registry)
         self.config_ok.set(1)
@@ -54,9 +53,10 @@ class Metrics:
         self.engine_up = Gauge("surecall_engine_up", "1 while the engine is ready.", ("model",), registry=registry)
 
     def text(self, key: str | None) -> bytes:
-        """All figures, or only those of one key."""
+        """Returns the metrics in Prometheus's text format: all of them, or only those of one key."""
         return generate_latest(self.registry if key is None else _OfKey(self.registry, key))
 
     def spent(self, model: str, key: str, usage: Usage) -> None:
+        """Counts the tokens of a finished turn, by kind."""
         for kind, count in vars(usage).items():
             self._tokens.labels(model, key, kind).inc(count)

@@ -17,6 +17,8 @@ from gateway.service.storage.valkey import Valkey
 
 
 class Service:
+    """The parts of the gateway that outlive a request: models, keys, rate limits, storage, audit log and metrics."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.access = Access(config)
@@ -27,12 +29,13 @@ class Service:
         self.store: Store = SharedStore(self.state, config.limits) if self.state else MemoryStore(config.limits)
         self.quotas = Quotas(self.state)
         self.in_flight: Counter[tuple[str, str]] = Counter()
+        """The running turns of each key, of each model and of the server, by that kind and its name."""
         self.most_turns: float = math.inf
-        """As many as the process has file descriptors for."""
+        """The most turns that may run at once: as many as the process has file descriptors for."""
         self._running: dict[Callable[[], object], Caller] = {}
 
     def apply(self, config: Config) -> None:
-        """All of `config`, or if that raises none of it. The models follow in the background."""
+        """Applies all of a new configuration or, if it raises, none. The models follow in the background."""
         if config.state_url != self.config.state_url:
             raise StartupError("a change of `state_url` takes a restart")
         audit = Audit(config.audit) if config.audit else None
@@ -54,6 +57,7 @@ class Service:
 
     @contextmanager
     def slot(self, kind: str, name: str, count: int, limit: float | None) -> Iterator[None]:
+        """Counts `count` more turns in flight until the block is left. Raises `Overloaded` if that passes `limit`."""
         if limit is not None and self.in_flight[kind, name] + count > limit:
             raise at_limit(kind, name, limit)
         self.in_flight[kind, name] += count
@@ -64,7 +68,6 @@ class Service:
 
 
 def at_limit(kind: str, name: str, limit: float) -> Overloaded:
-    return Overloaded(
-        f"The {kind} {name!r} is at its limit of {limit} concurrent requests, where each choice counts as one. "
-        "Try again shortly."
-    )
+    """Returns the error for a key, a model or the server that has no room for another turn."""
+    reason = f"The {kind} {name!r} is at its limit of {limit} concurrent requests, where each choice counts as one."
+    return Overloaded(f"{reason} Try again shortly.")

@@ -4,6 +4,7 @@ import codecs
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import repeat
 
 from gateway import spans
 from gateway.engines.base import Job, Step
@@ -17,19 +18,21 @@ from gateway.turn.stages.stops import StopStrings
 from gateway.types import End, Event, Sampling, Started, Text, Usage
 from grammars.vocabulary import Vocabulary
 
-_FILLINGS = (
+_FIM_MARKERS = (
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),
     ("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"),
     ("<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>"),
 )
-"""The markers before the text, before its suffix, and before the middle that the model writes."""
+"""Each family's fill-in-the-middle markers: before the text, before its suffix, and before what the model writes."""
 _LONGEST_TOKEN = 64
-"""Characters. A prompt with more than this for each token of context is refused untokenized."""
+"""The most characters that a prompt may have for each token of context. A longer one is refused untokenized."""
 
 
 @dataclass(frozen=True)
 class Completion:
+    """A request to continue one prompt."""
+
     prompt: str | list[int]
     max_tokens: int | None
     sampling: Sampling
@@ -40,8 +43,10 @@ class Completion:
     client: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Completer:
+    """The part of a served model that runs plain completions."""
+
     name: str
     checkpoint: Checkpoint
     vocabulary: Vocabulary
@@ -51,16 +56,16 @@ class Completer:
     sampling: Sampling
     adapter: str | None = None
 
-    def encode(self, asked: Completion) -> list[int]:
-        """A prompt alone is the model's raw input, so its markers are control tokens. Around a gap, they are text."""
-        size, context, prompt = self.checkpoint.vocabulary_size, self.context(), asked.prompt
-        check_ids(asked.sampling.logit_bias, size, "logit_bias")
-        if (length := len(prompt) + len(asked.suffix)) > _LONGEST_TOKEN * context:
+    def encode(self, request: Completion) -> list[int]:
+        """Returns the prompt's token ids. Markers in it are control tokens, but plain text if there is a suffix."""
+        size, context, prompt = self.checkpoint.vocabulary_size, self.context(), request.prompt
+        check_ids(request.sampling.logit_bias, size, "logit_bias")
+        if (length := len(prompt) + len(request.suffix)) > _LONGEST_TOKEN * context:
             raise _too_long(length // _LONGEST_TOKEN, context)
-        if asked.suffix:
-            ids = self._framed("") + self.tokenizer.encode(self._with_gap(prompt, asked.suffix), asked.client)
+        if request.suffix:
+            ids = self._tokenize("") + self.tokenizer.encode(self._fim_prompt(prompt, request.suffix), request.client)
         else:
-            ids = self._framed(prompt) if isinstance(prompt, str) else prompt
+            ids = self._tokenize(prompt) if isinstance(prompt, str) else prompt
         if not ids:
             raise InvalidRequest("prompt: it is empty, and this model has no token to start from.", "prompt")
         check_ids(ids, size, "prompt")
@@ -68,75 +73,68 @@ class Completer:
             raise _too_long(len(ids), context)
         return ids
 
-    async def events(self, asked: Completion, ids: list[int], usage: Usage) -> AsyncGenerator[Event]:
-        """`usage` grows as the model writes."""
-        with spans.inference("text_completion", self.name, temperature=asked.sampling.temperature) as span:
-            async with aclosing(self._events(asked, ids, usage)) as events:
-                async for event in events:
-                    if isinstance(event, End):
-                        spans.record_usage(span, usage.prompt, usage.completion, event.reason)
-                    yield event
-
-    async def _events(self, asked: Completion, ids: list[int], usage: Usage) -> AsyncGenerator[Event]:
+    async def events(self, request: Completion, ids: list[int], usage: Usage) -> AsyncGenerator[Event]:
+        """Yields the completion of the prompt `ids`, as events. `usage` grows as the model writes."""
         room, usage.prompt = self.context() - len(ids), len(ids)
-        limit = room if asked.max_tokens is None else min(asked.max_tokens, room)
-        wants_prompt_logprobs = asked.echo and asked.logprobs is not None
-        # An engine writes one token at the least, and only then has the prompt's logprobs.
+        limit = room if request.max_tokens is None else min(request.max_tokens, room)
         job = Job(
-            ids,
-            None,
-            max(limit, 1),
-            asked.sampling,
-            client=asked.client,
+            prompt=ids,
+            grammar=None,
+            max_tokens=max(limit, 1),  # an engine gives the prompt's logprobs only with a first token
+            sampling=request.sampling,
+            client=request.client,
             adapter=self.adapter,
-            logprobs=asked.logprobs,
-            wants_prompt_logprobs=wants_prompt_logprobs,
+            logprobs=request.logprobs,
+            wants_prompt_logprobs=request.echo and request.logprobs is not None,
         )
-        stops, decode = StopStrings(asked.stop), codecs.getincrementaldecoder("utf-8")("replace").decode
-        async with aclosing(self.engine.generate(job)) as steps:
-            async for step in steps:
-                if not usage.completion:
-                    yield Started()
-                    if asked.echo:
-                        yield self._echo(asked, ids, step)
-                tokens = step.tokens[:limit]
-                usage.completion, usage.cached = usage.completion + len(tokens), step.cached or usage.cached
-                usage.drafted = step.drafted
-                text = stops.feed(decode(self._spelled(tokens), step.finish is not None))
-                text += stops.flush() if step.finish else ""
-                scores = tuple(
-                    decode_logprobs(self.vocabulary, *pair) for pair in zip(tokens, step.logprobs, strict=False)
-                )
-                if text or scores:
-                    yield Text(text, scores)
-                if stops.matched or step.finish:
-                    ended = step.finish == "stop" and limit > 0
-                    yield End("stop_string" if stops.matched else "stop" if ended else "length", usage, stops.matched)
-                    return
-        raise EngineError("The engine ended its reply without finishing it.")
+        stops, decode = StopStrings(request.stop), codecs.getincrementaldecoder("utf-8")("replace").decode
+        with spans.inference("text_completion", self.name, temperature=request.sampling.temperature) as span:
+            async with aclosing(self.engine.generate(job)) as steps:
+                async for step in steps:
+                    if not usage.completion:
+                        yield Started()
+                        if request.echo:
+                            yield self._echo(request, ids, step)
+                    tokens = step.tokens[:limit]
+                    usage.completion += len(tokens)
+                    usage.cached, usage.drafted = step.cached or usage.cached, step.drafted
+                    text = stops.feed(decode(self._visible_bytes(tokens), step.finish is not None))
+                    text += stops.flush() if step.finish else ""
+                    logprobs = tuple(map(decode_logprobs, repeat(self.vocabulary), tokens, step.logprobs))
+                    if text or logprobs:
+                        yield Text(text, logprobs)
+                    if stops.matched or step.finish:
+                        end = _end(stops.matched, step.finish == "stop" and limit > 0, usage)
+                        spans.record_usage(span, usage.prompt, usage.completion, end.reason)
+                        yield end
+                        return
+            raise EngineError("The engine ended its reply without finishing it.")
 
-    def _framed(self, text: str) -> list[int]:
-        (encoding,) = self.checkpoint.tokenizer.backend_tokenizer.encode_batch_fast([text])
-        return list(encoding.ids)
+    def _tokenize(self, text: str) -> list[int]:
+        """Returns the ids of `text`, with the start token and any others that the tokenizer adds."""
+        return list(self.checkpoint.tokenizer.backend_tokenizer.encode_batch_fast([text])[0].ids)
 
-    def _with_gap(self, prompt: str | list[int], suffix: str) -> str:
-        markers = next((markers for markers in _FILLINGS if set(markers) <= self.vocabulary.controls.keys()), None)
+    def _fim_prompt(self, prompt: str | list[int], suffix: str) -> str:
+        markers = next((markers for markers in _FIM_MARKERS if set(markers) <= self.vocabulary.controls.keys()), None)
         if markers is None:
             raise Unsupported("suffix: this model has no markers for filling a gap.", "suffix")
         if not isinstance(prompt, str):
             raise InvalidRequest("suffix: it needs a prompt of text, not of token ids.", "suffix")
         return f"{markers[0]}{self.tokenizer.protect(prompt)}{markers[1]}{self.tokenizer.protect(suffix)}{markers[2]}"
 
-    def _echo(self, asked: Completion, ids: list[int], first: Step) -> Text:
-        text = asked.prompt if isinstance(asked.prompt, str) else self.checkpoint.tokenizer.decode(ids)
-        logprobs = [] if asked.logprobs is None else [None, *first.prompt_logprobs]
-        return Text(
-            text, tuple(decode_logprobs(self.vocabulary, *pair) for pair in zip(ids, logprobs, strict=bool(logprobs)))
-        )
+    def _echo(self, request: Completion, ids: list[int], first: Step) -> Text:
+        text = request.prompt if isinstance(request.prompt, str) else self.checkpoint.tokenizer.decode(ids)
+        logprobs = [] if request.logprobs is None else [None, *first.prompt_logprobs]
+        pairs = zip(ids, logprobs, strict=bool(logprobs))
+        return Text(text, tuple(decode_logprobs(self.vocabulary, *pair) for pair in pairs))
 
-    def _spelled(self, tokens: Sequence[int]) -> bytes:
+    def _visible_bytes(self, tokens: Sequence[int]) -> bytes:
         hidden = self.checkpoint.special_ids | self.vocabulary.ends
         return self.vocabulary.visible(self.vocabulary.decode(id_ for id_ in tokens if id_ not in hidden))
+
+
+def _end(stop_string: str | None, has_end_token: bool, usage: Usage) -> End:
+    return End("stop_string" if stop_string else "stop" if has_end_token else "length", usage, stop_string)
 
 
 def _too_long(tokens: int, context: int) -> ContextLengthExceeded:

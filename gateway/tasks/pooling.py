@@ -17,17 +17,22 @@ from gateway.prompt.checkpoint import Checkpoint
 from gateway.turn.plan import check_ids
 
 _LONGEST_TOKEN = 100
-"""Characters. Of a text with more than this for each token of context, the rest is cut before it is tokenized."""
+"""The most characters that a text keeps for each token of context. The rest is cut before it is tokenized."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A batch's embeddings or relevance scores, and the tokens that it took."""
+
     values: Pooled
     tokens: int
     truncated: int
+    """How many of the inputs were cut to fit the context."""
 
 
 class Pooler:
+    """The part of a served model that embeds or reranks."""
+
     def __init__(self, name: str, checkpoint: Checkpoint, engine: Supervisor[Batch, Pooled]) -> None:
         self._name = name
         self._checkpoint = checkpoint
@@ -36,27 +41,26 @@ class Pooler:
         self._thread = ThreadPoolExecutor(1)
 
     async def pool(self, batch: Batch, truncate: bool, param: str) -> Outcome:
+        """Returns a vector or a score for each input. `param` is the request's field, for errors."""
         limit = self._engine.context_length
         size = sum(len(batch.query or "") + len(entry) for entry in batch.inputs)
-        measure = partial(self._measured, batch, limit, param)
+        measure = partial(self._measure, batch, limit, param)
         batch, lengths = await offload(Work.TOKENIZE_BATCH_CHARACTERS, size, measure, self._thread)
         too_long = [index for index, length in enumerate(lengths) if length > limit]
         if too_long and not truncate:
             where, length = f"{param}[{too_long[0]}]", lengths[too_long[0]]
-            raise ContextLengthExceeded(
-                f"This model's maximum context length is {limit} tokens. However, {where} takes at least {length}"
-                f"{'' if batch.query is None else ' with the query'}. Shorten it, or send `truncate: true`.",
-                length,
-                limit,
-                where,
-            )
+            with_query = "" if batch.query is None else " with the query"
+            message = f"This model's maximum context length is {limit} tokens. However, {where} takes at least {length}"
+            message += f"{with_query}. Shorten it, or send `truncate: true`."
+            raise ContextLengthExceeded(message, length, limit, where)
         tokens = sum(min(length, limit) for length in lengths)
         with spans.inference("embeddings" if batch.query is None else "rerank", self._name) as span:
             spans.record_usage(span, tokens, 0)
             async with aclosing(self._engine.generate(batch)) as results:
                 return Outcome(await anext(results), tokens, len(too_long))
 
-    def _measured(self, batch: Batch, limit: int, param: str) -> tuple[Batch, list[int]]:
+    def _measure(self, batch: Batch, limit: int, param: str) -> tuple[Batch, list[int]]:
+        """Returns the batch with very long texts cut, and each input's tokens. A cut one counts as over `limit`."""
         if ids := [entry for entry in batch.inputs if isinstance(entry, list)]:
             check_ids(map(max, ids), self._checkpoint.vocabulary_size, param)
             return batch, list(map(len, ids))
@@ -65,14 +69,12 @@ class Pooler:
         pairs: Sequence[object] = texts if query is None else [(query, text) for text in texts]
         encodings = self._checkpoint.tokenizer.backend_tokenizer.encode_batch_fast(pairs)
         was_cut = (max(len(text), len(batch.query or "")) > most for text in batch.inputs)
-        lengths = [
-            max(len(found), limit + 1) if cut else len(found) for found, cut in zip(encodings, was_cut, strict=True)
-        ]
+        lengths = [max(len(found), limit + 1 if cut else 0) for found, cut in zip(encodings, was_cut, strict=True)]
         return replace(batch, inputs=texts, query=query), lengths
 
 
 def shortened(vectors: Pooled, dimensions: int) -> Pooled:
-    """The first `dimensions` of each vector, scaled to the length that the whole had."""
+    """Returns the first `dimensions` of each vector, scaled to the length that the whole had."""
     if dimensions > vectors.shape[1]:
         raise InvalidRequest(f"dimensions: this model's vectors have {vectors.shape[1]}.", "dimensions")
     whole, part = (np.linalg.norm(v, axis=1, keepdims=True) for v in (vectors, vectors[:, :dimensions]))

@@ -20,6 +20,8 @@ _ANYONE = KeyConfig(name="anonymous", sha256="0" * 64, operator=True)
 
 @dataclass(frozen=True)
 class Caller:
+    """An authenticated client, with the rules of its API key."""
+
     key: KeyConfig
     identity: str
     """A secret derived from the presented key. It scopes the prefix cache and stored responses."""
@@ -28,7 +30,7 @@ class Caller:
         return matches(model, self.key.models)
 
     def restrict(self, request: Request) -> Request:
-        """`request` without the tools that this key may not use."""
+        """Returns `request` without the tools that this key may not use. Raises if it needs one of them."""
         denied = {tool.name for tool in request.tools if not self._may_call(tool)}
         choice = request.choice
         wanted = {tool.name for tool in request.tools} if choice.names is None else set(choice.names)
@@ -44,22 +46,23 @@ class Caller:
         if self.key.tools == ["*"] and not self.key.deny_tools:
             return True
         names = (tool.name, tool.short_name)
-        return any(matches(n, self.key.tools) for n in names) and not any(
-            matches(n, self.key.deny_tools) for n in names
-        )
+        is_allowed = any(matches(name, self.key.tools) for name in names)
+        return is_allowed and not any(matches(name, self.key.deny_tools) for name in names)
 
 
 class Access:
+    """The API keys that the gateway accepts, from the configuration and from the environment."""
+
     def __init__(self, config: Config, had_keys: bool = False) -> None:
-        """Once a gateway `had_keys`, it needs one even if none is left."""
-        secrets_ = filter(None, map(str.strip, os.environ.get(KEY_VARIABLE, "").split(",")))
-        from_env = [KeyConfig(name=f"env-{n}", sha256=digest(key), operator=True) for n, key in enumerate(secrets_, 1)]
+        """A gateway that `had_keys` before a reload still needs one, even if none is left."""
+        given = [key.strip() for key in os.environ.get(KEY_VARIABLE, "").split(",") if key.strip()]
+        from_env = [KeyConfig(name=f"env-{n}", sha256=digest(key), operator=True) for n, key in enumerate(given, 1)]
         self.keys = {key.sha256: key for key in (*from_env, *config.keys)}
         self.needs_key = had_keys or bool(self.keys)
         self._origins = config.cors_origins
 
     def check_source(self, host: str, origin: str | None, scheme: str) -> None:
-        """Without keys, only the address keeps strangers out, and a web page in a local browser has that address."""
+        """Refuses a foreign host or origin when no key is needed, since a web page can reach localhost too."""
         if self.needs_key:
             return
         if not is_loopback(_hostname(f"//{host}")):
@@ -68,18 +71,25 @@ class Access:
             raise Forbidden(f"The origin {origin!r:.100} is not in cors_origins.")
 
     def authenticate(self, presented: Iterable[str]) -> Caller | None:
-        """Some clients send several headers, only one of them with the real key."""
-        secrets_ = list(filter(None, presented))
-        for secret in secrets_ if self.needs_key else [*secrets_, ""]:
+        """Returns the caller, or None if no presented key is known. Some clients send placeholders beside theirs."""
+        candidates = [secret for secret in presented if secret]
+        if not self.needs_key:
+            return _caller(_ANYONE, candidates[0] if candidates else "")
+        for secret in candidates:
             # The time that this look-up takes tells of a hash, which is no help in guessing a key.
-            if key := self.keys.get(digest(secret)) if self.needs_key else _ANYONE:
+            if key := self.keys.get(digest(secret)):
                 if key.expires and key.expires <= datetime.now(UTC):
                     raise Unauthorized(f"This API key expired at {key.expires.isoformat()}.")
-                return Caller(key, hmac.new(secret.encode(), b"identity", "sha256").hexdigest())
+                return _caller(key, secret)
         return None
 
     def still_admits(self, caller: Caller) -> bool:
+        """Returns whether a caller from before a reload still has a key."""
         return not self.needs_key or caller.key.sha256 in self.keys
+
+
+def _caller(key: KeyConfig, secret: str) -> Caller:
+    return Caller(key, hmac.new(secret.encode(), b"identity", "sha256").hexdigest())
 
 
 def new_key() -> str:
@@ -87,10 +97,12 @@ def new_key() -> str:
 
 
 def digest(key: str) -> str:
+    """Returns the hash by which the configuration knows an API key."""
     return hashlib.sha256(key.encode()).hexdigest()
 
 
 def matches(name: str, globs: Iterable[str]) -> bool:
+    """Returns whether any of `globs` matches `name`, in either case."""
     return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)
 
 

@@ -19,16 +19,16 @@ for index = 3, #ARGV do redis.call('ZADD', KEYS[1], now + seconds, ARGV[index]) 
 redis.call('EXPIRE', KEYS[1], seconds)
 return 1
 """
-"""Its arguments are a lease's length, the limit, and a name for each turn. With a limit of 0 it renews them."""
+"""The script that takes leases, given their length, the limit and a name for each turn. A limit of 0 renews them."""
 
 
 @asynccontextmanager
-async def lease(state: Valkey, name: str, count: int, limit: int) -> AsyncIterator[bool]:
-    """Says whether `count` more turns fit under `limit`. If so, they count until the block is left."""
+async def lease(valkey: Valkey, name: str, count: int, limit: int) -> AsyncIterator[bool]:
+    """Yields whether `count` more turns fit under `limit`. If so, they count until the block is left."""
     key, turns = f"{PREFIX}:running/{name}", [secrets.token_hex(8) for _ in range(count)]
 
     async def take(limit: int) -> bool:
-        async with state.connection(_WHAT) as redis:
+        async with valkey.connection(_WHAT) as redis:
             return bool(await redis.eval(_TAKE, 1, key, LEASE_SECONDS, limit, *turns))
 
     async def renew() -> None:
@@ -46,5 +46,5 @@ async def lease(state: Valkey, name: str, count: int, limit: int) -> AsyncIterat
     finally:
         renewing.cancel()
         with suppress(StateUnavailable):
-            async with state.connection(_WHAT) as redis:
+            async with valkey.connection(_WHAT) as redis:
                 await redis.zrem(key, *turns)

@@ -1,4 +1,4 @@
-"""Counts each key's requests and tokens. A window starts with the first count after the one before it has ended."""
+"""Rate limits: each key's requests a minute and tokens a day. A window starts with its first count."""
 
 import math
 import time
@@ -15,16 +15,12 @@ from gateway.errors import OverQuota, StateUnavailable
 from gateway.service.storage.valkey import PREFIX, Valkey
 
 MINUTE, DAY = 60, 86_400
-HEADERS = [
-    name
-    for kind in ("requests", "tokens")
-    for part in ("limit", "remaining", "reset")
-    for name in (f"x-ratelimit-{part}-{kind}", f"anthropic-ratelimit-{kind}-{part}")
-]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Window:
+    """One rate limit of a key, and how much of it the current minute or day has used."""
+
     kind: str
     limit: int
     used: int
@@ -35,53 +31,73 @@ class _Window:
         return max(math.ceil(self.ends - time.time()), 1)
 
     def headers(self) -> dict[str, str]:
-        """As OpenAI and Anthropic name them."""
-        limit, left = str(self.limit), str(max(self.limit - self.used, 0))
+        """Returns the rate-limit headers, as OpenAI and Anthropic name them."""
+        limit, remaining = str(self.limit), str(max(self.limit - self.used, 0))
         ends = datetime.fromtimestamp(math.ceil(self.ends), UTC).isoformat().replace("+00:00", "Z")
-        values = [limit, limit, left, left, f"{self.seconds_left}s", ends]
-        return dict(zip((name for name in HEADERS if self.kind in name), values, strict=True))
+        return {
+            f"x-ratelimit-limit-{self.kind}": limit,
+            f"anthropic-ratelimit-{self.kind}-limit": limit,
+            f"x-ratelimit-remaining-{self.kind}": remaining,
+            f"anthropic-ratelimit-{self.kind}-remaining": remaining,
+            f"x-ratelimit-reset-{self.kind}": f"{self.seconds_left}s",
+            f"anthropic-ratelimit-{self.kind}-reset": ends,
+        }
+
+    def exceeded(self, period: str) -> OverQuota:
+        """Returns the error for a request that this window has no room for."""
+        wait = self.seconds_left
+        return OverQuota(f"This API key has used its {self.limit:,} {self.kind} {period}. Try again in {wait} s.", wait)
+
+
+HEADERS = [name for kind in ("requests", "tokens") for name in _Window(kind=kind, limit=0, used=0, ends=0).headers()]
+"""The names of all the rate-limit headers."""
 
 
 class Quotas:
-    def __init__(self, state: Valkey | None) -> None:
-        self._state = state
+    """The counts behind the keys' rate limits, kept in this process or in Valkey."""
+
+    def __init__(self, valkey: Valkey | None) -> None:
+        self._valkey = valkey
         self._counts: Storage = MemoryStorage()
-        if state:
-            pool: Any = state.redis.connection_pool
-            url = f"async+{state.url}"
+        if valkey:
+            pool: Any = valkey.redis.connection_pool
+            url = f"async+{valkey.url}"
             self._counts = RedisStorage(url, implementation="redispy", key_prefix=PREFIX, connection_pool=pool)
         self._ends: dict[str, float] = {}
         self._unrecorded: Counter[str] = Counter()
-        """Tokens that were spent while the shared server was away."""
+        """The tokens that each key has spent and that are not counted yet, as while Valkey is away."""
 
     async def admit(self, key: KeyConfig, headers: dict[str, str]) -> None:
         """Counts a request, and adds what is left to `headers`. Its tokens count once it has ended."""
         if not (key.requests_per_minute or key.tokens_per_day):
             return
-        async with self._reached():
+        async with self._connection():
             requests = tokens = None
             if key.requests_per_minute:
                 used = await self._counts.incr(counter := f"requests/{key.name}", MINUTE)
-                requests = _Window("requests", key.requests_per_minute, used, await self._end(counter, used == 1))
+                ends = await self._window_end(counter, is_new=used == 1)
+                requests = _Window(kind="requests", limit=key.requests_per_minute, used=used, ends=ends)
             if key.tokens_per_day:
-                used = await self._tokens(key.name)
-                ends = await self._end(f"tokens/{key.name}") if used else time.time() + DAY
-                tokens = _Window("tokens", key.tokens_per_day, used, ends)
+                used = await self._count_tokens(key.name)
+                ends = await self._window_end(f"tokens/{key.name}") if used else time.time() + DAY
+                tokens = _Window(kind="tokens", limit=key.tokens_per_day, used=used, ends=ends)
         for window in filter(None, (requests, tokens)):
             headers |= window.headers()
         if tokens and tokens.used >= tokens.limit:
-            raise _over(tokens, "a day")
+            raise tokens.exceeded("a day")
         if requests and requests.used > requests.limit:
-            raise _over(requests, "a minute")
+            raise requests.exceeded("a minute")
 
     async def spend(self, key: KeyConfig, tokens: int) -> None:
+        """Counts the tokens of a request that has ended. If Valkey is away, they are counted once it is back."""
         if key.tokens_per_day and tokens:
             self._unrecorded[key.name] += tokens
             with suppress(StateUnavailable):
-                async with self._reached():
-                    await self._tokens(key.name)
+                async with self._connection():
+                    await self._count_tokens(key.name)
 
-    async def _tokens(self, name: str) -> int:
+    async def _count_tokens(self, name: str) -> int:
+        """Adds the key's unrecorded tokens to its count for the day, and returns that count."""
         counter, owed = f"tokens/{name}", self._unrecorded.pop(name, 0)
         try:
             return await (self._counts.incr(counter, DAY, owed) if owed else self._counts.get(counter))
@@ -89,18 +105,11 @@ class Quotas:
             self._unrecorded[name] += owed
             raise
 
-    async def _end(self, counter: str, is_new: bool = False) -> float:
-        """It is asked for once in each window."""
+    async def _window_end(self, counter: str, is_new: bool = False) -> float:
+        """Returns when the counter's window ends. The storage is asked only once in each window."""
         if is_new or self._ends.get(counter, 0) <= time.time():
             self._ends[counter] = await self._counts.get_expiry(counter)
         return self._ends[counter]
 
-    def _reached(self) -> AbstractAsyncContextManager[object]:
-        return self._state.connection("this key's quota") if self._state else nullcontext()
-
-
-def _over(window: _Window, period: str) -> OverQuota:
-    message = (
-        f"This API key has used its {window.limit:,} {window.kind} {period}. Try again in {window.seconds_left} s."
-    )
-    return OverQuota(message, window.seconds_left)
+    def _connection(self) -> AbstractAsyncContextManager[object]:
+        return self._valkey.connection("this key's quota") if self._valkey else nullcontext()

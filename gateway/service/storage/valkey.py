@@ -17,11 +17,12 @@ log = logging.getLogger(__name__)
 
 PREFIX = "surecall"
 CONNECTIONS = 16
-_PATIENCE = 3
-"""Seconds."""
+_TIMEOUT_SECONDS = 3
 
 
 class Valkey:
+    """A pool of connections to the server at `state_url`. It logs once when that fails, and once when it is back."""
+
     def __init__(self, url: str) -> None:
         self.url = "redis" + url.removeprefix("valkey").removeprefix("redis")
         # The one retry replaces a connection to a server that has since been restarted.
@@ -35,9 +36,9 @@ class Valkey:
 
     @asynccontextmanager
     async def connection(self, what: str) -> AsyncIterator[Redis]:
-        """`what` is the client's word for what needs it."""
+        """Yields the client. A failure in the block becomes `StateUnavailable`, which names `what` needed it."""
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 yield self.redis
         except (RedisError, OSError) as error:
             if self._is_up:

@@ -3,9 +3,12 @@
 import asyncio
 import json
 import re
+import signal
 import ssl
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import aiohttp
 import httpx
@@ -113,7 +116,23 @@ def test_tls_with_a_made_key_and_one_from_the_environment(tmp_path):
             assert key not in server.log
 
 
+COUNTING_GATEWAY = f"""#!{sys.executable}
+import gc, os, signal, sys
+from gateway.cli import app
+
+def count(*_):
+    gc.collect()
+    os.write(2, b"live blocks: %d\\n" % sys.getallocatedblocks())
+
+signal.signal(signal.SIGUSR1, count)
+app()
+"""
+"""The `surecall` command, which on a signal logs how many blocks of memory its live objects hold."""
+
+
 def test_500_streams_leave_nothing_behind(tmp_path):
+    """A leak grows with every wave. Caches and the allocator grow only with a wave that is busier than all before."""
+
     async def one(session, url, number):
         api = list(PATHS)[number % 3]
         body = wire.body(api, "ENDLESS" if number % 5 == 0 else "SLOW CALL", [FAN], stream=True, store=False)
@@ -130,18 +149,31 @@ def test_500_streams_leave_nothing_behind(tmp_path):
     def gauge(name):
         return float(re.search(rf"(?m)^{name}\S* (\S+)", httpx.get(f"{server.url}/metrics").text)[1])
 
+    def live_blocks():
+        before = server.log.count("live blocks")
+        server.popen.send_signal(signal.SIGUSR1)
+        return int(wait_until(lambda: re.findall(r"live blocks: (\d+)", server.log)[before:])[0])
+
+    def least_growth(sizes):
+        return min(after - before for before, after in pairwise(sizes))
+
+    (program := tmp_path / "counting").write_text(COUNTING_GATEWAY)
+    program.chmod(0o755)
     with (
         stand_in(tmp_path) as engine,
-        gateway(tmp_path, settings={"audit": {"path": "audit.jsonl"}}, url=engine.url) as server,
+        gateway(tmp_path, program=program, settings={"audit": {"path": "audit.jsonl"}}, url=engine.url) as server,
     ):
-        process, received, memory = psutil.Process(server.ready().popen.pid), set(), []
+        process, received, blocks, memory = psutil.Process(server.ready().popen.pid), set(), [], []
         tasks = gauge("surecall_tasks")
-        for _ in range(2):
+        for _ in range(4):
             received |= asyncio.run(wave(server.url))
             wait_until(lambda: gauge("surecall_queue_depth") == 0 and state(engine)["running"] == 0)
+            wait_until(lambda: gauge("surecall_tasks") <= tasks)
+            wait_until(lambda: len(process.net_connections()) < 10)  # the idle ones to the engine have expired
+            blocks.append(live_blocks())
             memory.append(process.memory_info().rss)
-        wait_until(lambda: gauge("surecall_tasks") <= tasks)
         process.kill()
-    assert memory[1] - memory[0] < 30 * 2**20
-    assert len(received) == 800
+    assert least_growth(blocks) < 500, blocks  # one for each stream
+    assert least_growth(memory) < 30 * 2**20, memory  # what native code holds is in no block
+    assert len(received) == 4 * 400
     assert received == {json.loads(line)["call_id"] for line in (tmp_path / "audit.jsonl").read_text().splitlines()}

@@ -80,7 +80,7 @@ def record_failure(span: Span, error: Exception) -> None:
     span.set_status(StatusCode.ERROR)
 
 
-def passed_on() -> dict[str, str]:
+def trace_headers() -> dict[str, str]:
     """Returns the headers that join an engine's spans to ours."""
     headers: dict[str, str] = {}
     if _tracer:

@@ -13,8 +13,8 @@ from gateway.errors import ContextLengthExceeded, ModelNotFound, Unsupported
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.service import images
 from gateway.service.context import RequestContext
-from gateway.service.models.engines import source_of
-from gateway.service.models.loading import ModelFiles, base_of, load_files, load_selector
+from gateway.service.models.engines import ModelFiles, source_of
+from gateway.service.models.loading import base_of, load_files, load_selector
 from gateway.service.models.registry import Models
 from gateway.turn.plan import Plan, Planner
 from gateway.types import Request
@@ -84,12 +84,14 @@ async def of_served(context: RequestContext, name: str, request: Request) -> Ins
     try:
         plan = await planner.plan(request)
     except ContextLengthExceeded:
-        if served.config.select_tools:  # a planner without the selector would show tools that the model never gets
+        if (
+            served.model_config.select_tools
+        ):  # a planner without the selector would show tools that the model never gets
             raise
         most_tools = context.service.config.limits.tools
-        unbounded = Planner(planner.prompter, planner.schemas, lambda: sys.maxsize, served.config, most_tools)
+        unbounded = Planner(planner.prompter, planner.schemas, lambda: sys.maxsize, served.model_config, most_tools)
         plan = await unbounded.plan(request)
-    return _inspection(served.config.name, served.files, plan)
+    return _inspection(served.model_config.name, served.files, plan)
 
 
 def _inspection(model: str, files: ModelFiles, plan: Plan) -> Inspection:

@@ -137,7 +137,7 @@ class Gate:
             return b""
         key, limits = context.caller.key, self._service.config.limits
         context.exit_stack.enter_context(self._service.slot("key", key.name, 1, key.max_concurrent))
-        context.exit_stack.enter_context(self._service.slot("server", "surecall", 1, self._service.most_turns))
+        context.exit_stack.enter_context(self._service.slot("server", "surecall", 1, self._service.max_turns))
         too_large = TooLarge(f"The request body is larger than this server's limit of {limits.body_mb} MB.")
         if int(http.headers.get("content-length", 0)) > limits.body_mb * 2**20:
             raise too_large

@@ -35,7 +35,7 @@ class Server(uvicorn.Server):
         self._service = service
         self._bound = bound
         most, tls = room_for_connections(), service.config.tls
-        service.most_turns = most - most // 8  # the rest can always be idle, or health checks
+        service.max_turns = most - most // 8  # the rest can always be idle, or health checks
         self._listener = Listener(bound, most, tls_context(tls) if tls else None, self._connection)
 
     def apply(self, config: Config) -> None:

@@ -63,10 +63,10 @@ class RequestContext:
         key, hold = self.caller.key, self.exit_stack.enter_context
         hold(service.slot("key", key.name, turns - 1, key.max_concurrent))  # it has had one since its first byte
         hold(service.slot("model", self.model, turns, service.config.limits.queue))
-        hold(service.slot("server", "surecall", turns - 1, service.most_turns))
+        hold(service.slot("server", "surecall", turns - 1, service.max_turns))
         served = hold(service.models.using(self.model))
-        if service.state and key.max_concurrent:
-            shared_slots = lease(service.state, key.name, turns, key.max_concurrent)
+        if service.valkey and key.max_concurrent:
+            shared_slots = lease(service.valkey, key.name, turns, key.max_concurrent)
             if not await self.exit_stack.enter_async_context(shared_slots):
                 raise at_limit("key", key.name, key.max_concurrent)
         await service.quotas.admit(key, self.headers)
@@ -127,4 +127,4 @@ class RequestContext:
             service.metrics.repairs.labels(self.model).inc(event.tries)
             service.metrics.repair_outcomes.labels(self.model, event.outcome).inc()
         elif isinstance(event, End):
-            service.metrics.spent(self.model, key, event.usage)
+            service.metrics.count_tokens(self.model, key, event.usage)

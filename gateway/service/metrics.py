@@ -56,7 +56,7 @@ class Metrics:
         """Returns the metrics in Prometheus's text format: all of them, or only those of one key."""
         return generate_latest(self.registry if key is None else _OfKey(self.registry, key))
 
-    def spent(self, model: str, key: str, usage: Usage) -> None:
+    def count_tokens(self, model: str, key: str, usage: Usage) -> None:
         """Counts the tokens of a finished turn, by kind."""
         for kind, count in vars(usage).items():
             self._tokens.labels(model, key, kind).inc(count)

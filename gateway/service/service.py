@@ -25,12 +25,12 @@ class Service:
         self.models = Models(config, is_shared=len(self.access.keys) > 1)
         self.audit = Audit(config.audit) if config.audit else None
         self.metrics = Metrics()
-        self.state = Valkey(config.state_url) if config.state_url else None
-        self.store: Store = SharedStore(self.state, config.limits) if self.state else MemoryStore(config.limits)
-        self.quotas = Quotas(self.state)
+        self.valkey = Valkey(config.state_url) if config.state_url else None
+        self.store: Store = SharedStore(self.valkey, config.limits) if self.valkey else MemoryStore(config.limits)
+        self.quotas = Quotas(self.valkey)
         self.in_flight: Counter[tuple[str, str]] = Counter()
         """The running turns of each key, of each model and of the server, by that kind and its name."""
-        self.most_turns: float = math.inf
+        self.max_turns: float = math.inf
         """The most turns that may run at once: as many as the process has file descriptors for."""
         self._running: dict[Callable[[], object], Caller] = {}
 

@@ -29,7 +29,7 @@ _LONGEST_TOKEN = 64
 """The most characters that a prompt may have for each token of context. A longer one is refused untokenized."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Completion:
     """A request to continue one prompt."""
 

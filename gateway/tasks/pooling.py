@@ -21,7 +21,7 @@ _LONGEST_TOKEN = 100
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PoolingResult:
     """A batch's embeddings or relevance scores, and the tokens that it took."""
 
     values: Pooled
@@ -40,7 +40,7 @@ class Pooler:
         # Tool selection waits for this in the threads that others share, so it needs one of its own.
         self._thread = ThreadPoolExecutor(1)
 
-    async def pool(self, batch: Batch, truncate: bool, param: str) -> Outcome:
+    async def pool(self, batch: Batch, truncate: bool, param: str) -> PoolingResult:
         """Returns a vector or a score for each input. `param` is the request's field, for errors."""
         limit = self._engine.context_length
         size = sum(len(batch.query or "") + len(entry) for entry in batch.inputs)
@@ -57,7 +57,7 @@ class Pooler:
         with spans.inference("embeddings" if batch.query is None else "rerank", self._name) as span:
             spans.record_usage(span, tokens, 0)
             async with aclosing(self._engine.generate(batch)) as results:
-                return Outcome(await anext(results), tokens, len(too_long))
+                return PoolingResult(await anext(results), tokens, len(too_long))
 
     def _measure(self, batch: Batch, limit: int, param: str) -> tuple[Batch, list[int]]:
         """Returns the batch with very long texts cut, and each input's tokens. A cut one counts as over `limit`."""
@@ -73,7 +73,7 @@ class Pooler:
         return replace(batch, inputs=texts, query=query), lengths
 
 
-def shortened(vectors: Pooled, dimensions: int) -> Pooled:
+def truncate_dimensions(vectors: Pooled, dimensions: int) -> Pooled:
     """Returns the first `dimensions` of each vector, scaled to the length that the whole had."""
     if dimensions > vectors.shape[1]:
         raise InvalidRequest(f"dimensions: this model's vectors have {vectors.shape[1]}.", "dimensions")

@@ -125,8 +125,8 @@ def running(config, engine_of, handle):
     server = Server(service, listener)
 
     @asynccontextmanager
-    async def start(config, everyone, checkpoint, prompter):
-        yield engine_of(config, checkpoint, prompter)
+    async def start(model_config, all_models, files):
+        yield engine_of(model_config, files.checkpoint, files.prompter)
 
     async def run():
         async with AsyncExitStack() as stack:

@@ -45,7 +45,7 @@ class Connection:
         """Posts `body`, and yields a reply of status 200. Any failure, also while that is read, is a `GatewayError`."""
         data = to_json({"model": self.served} | body)
         try:
-            async with self.session.post(path, data=data, headers=_JSON | spans.passed_on()) as response:
+            async with self.session.post(path, data=data, headers=_JSON | spans.trace_headers()) as response:
                 if response.status != 200:
                     raise refusal(response.status, await response.text(errors="replace"))
                 yield response

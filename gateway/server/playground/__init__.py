@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
 from gateway.api import inspection, wire
+from gateway.api.base import context_of
 from gateway.api.openai import chat
 from gateway.api.replying.event_response import while_wanted
 from gateway.errors import UnknownUrl
@@ -52,7 +53,7 @@ async def static(name: str) -> Response:
 @router.get("/playground/states")
 async def states(http: Request) -> Response:
     """Returns the state of each model that the key may use, as `/health` has them but by name."""
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     every = context.service.models.states()
     return wire.json_response({name: state for name, state in every.items() if context.caller.may_use(name)})
 
@@ -60,7 +61,7 @@ async def states(http: Request) -> Response:
 @router.post("/playground/inspect")
 async def inspect(http: Request) -> Response:
     """Returns what `surecall inspect` prints, for a Chat Completions body."""
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     model, request = await wire.offload_if_large(context.body, inspection.translate, await _decoded(context), chat.API)
     return wire.json_response(asdict(await while_wanted(http, inspection.of_served(context, model, request))))
 
@@ -68,7 +69,7 @@ async def inspect(http: Request) -> Response:
 @router.post("/playground/tools")
 async def tools(http: Request) -> Response:
     """Returns the tools that were pasted into the editor, and their problems."""
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     service = context.service
     reading = pasted.read_tools(await _decoded(context), service.models.schemas, service.config.limits.tools)
     return wire.json_response(asdict(await while_wanted(http, reading)))
@@ -77,7 +78,7 @@ async def tools(http: Request) -> Response:
 @router.post("/playground/answer-schema")
 async def answer_schema(http: Request) -> Response:
     """Returns the problems of the answer's schema that was pasted into the editor."""
-    context: RequestContext = http.scope["context"]
+    context = context_of(http)
     reading = pasted.read_answer_schema(await _decoded(context), context.service.models.schemas)
     return wire.json_response(asdict(await while_wanted(http, reading)))
 

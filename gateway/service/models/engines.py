@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 from gateway.config import ModelConfig
@@ -20,18 +20,29 @@ from gateway.types import Message, Request
 from grammars.vocabulary import Vocabulary
 
 
+@dataclass(frozen=True)
+class ModelFiles:
+    """All that is read of a model before its weights."""
+
+    checkpoint: Checkpoint
+    prompter: Prompter | None = None
+    """The chat template and what probing learned of it. Only a chat model has one."""
+    vocabulary: Vocabulary | None = None
+    """The tokens that the model writes. An embedder or a reranker has none."""
+
+
 @asynccontextmanager
 async def start(
-    model_config: ModelConfig, all_models: Sequence[ModelConfig], checkpoint: Checkpoint, tokens: Prompter | Vocabulary
+    model_config: ModelConfig, all_models: Sequence[ModelConfig], files: ModelFiles
 ) -> AsyncIterator[Engine[Job, Step]]:
     """Yields a running engine for a model that writes text, and stops it when the block is left."""
-    prompter, vocabulary = (tokens, tokens.vocabulary) if isinstance(tokens, Prompter) else (None, tokens)
-    vision = prompter.vision if prompter else None
+    assert files.vocabulary
+    vision = files.prompter.vision if files.prompter else None
     adapters = [other.name for other in all_models if other.base == model_config.name]
-    spec = ModelSpec(source_of(model_config), vocabulary, model_config.context_length, vision, adapters)
+    spec = ModelSpec(source_of(model_config), files.vocabulary, model_config.context_length, vision, adapters)
     if engine_name(model_config) == "vllm":
-        async with _vllm(model_config, all_models, checkpoint) as connection:
-            engine = await self_check.checked_engine(connection, spec, _sample(checkpoint, prompter))
+        async with _vllm(model_config, all_models, files) as connection:
+            engine = await self_check.checked_engine(connection, spec, _sample(files.checkpoint, files.prompter))
             connection.mark_ready()
             yield engine
     else:
@@ -44,14 +55,14 @@ async def start(
 
 @asynccontextmanager
 async def start_pooling(
-    model_config: ModelConfig, all_models: Sequence[ModelConfig], checkpoint: Checkpoint
+    model_config: ModelConfig, all_models: Sequence[ModelConfig], files: ModelFiles
 ) -> AsyncIterator[Engine[Batch, Pooled]]:
     """Yields a running engine for an embedder or a reranker, once it has answered a first batch."""
     reranks, context_length = model_config.task == "rerank", model_config.context_length
     async with AsyncExitStack() as stack:
         engine: Engine[Batch, Pooled]
         if engine_name(model_config) == "vllm":
-            connection = await stack.enter_async_context(_vllm(model_config, all_models, checkpoint))
+            connection = await stack.enter_async_context(_vllm(model_config, all_models, files))
             engine = VllmPooler(connection, reranks, context_length)
             connection.mark_ready()
         else:
@@ -67,7 +78,7 @@ async def start_pooling(
 
 @asynccontextmanager
 async def _vllm(
-    model_config: ModelConfig, all_models: Sequence[ModelConfig], checkpoint: Checkpoint
+    model_config: ModelConfig, all_models: Sequence[ModelConfig], files: ModelFiles
 ) -> AsyncIterator[Connection]:
     """Yields a connection to the vLLM at the model's `url`, or else to one that is started here."""
     running: AbstractAsyncContextManager[process.Child | str] = nullcontext(str(model_config.url))
@@ -75,7 +86,7 @@ async def _vllm(
         others = [other for other in all_models if other.base == model_config.name]
         adapters = [Adapter(other.name, *await asyncio.to_thread(read_adapter, source_of(other))) for other in others]
         launch = replace(launch_of(model_config), adapters=adapters)
-        running = process.spawn(launch, flags_of(launch, all_models, checkpoint))
+        running = process.spawn(launch, flags_of(launch, all_models, files.checkpoint))
     async with running as server, connect(model_config.source, model_config.context_length, server) as connection:
         yield connection
 

@@ -16,37 +16,28 @@ from gateway.prompt.selection import Encode, Selector, load_encoder
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.schemas.cache import Schemas
 from gateway.service.models import engines
+from gateway.service.models.engines import ModelFiles
 from gateway.tasks.completion import Completer
 from gateway.tasks.pooling import Pooler
 from gateway.turn.model import Model
 from gateway.turn.plan import Planner
-from grammars.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
+AnyEngine = Supervisor[Any, Any]
+"""The supervised engine of a model of any task."""
 EncoderOf = Callable[[str], Encode]
 """A function that gives the encoder of a served embedding model, by its name."""
-
-
-@dataclass(frozen=True)
-class ModelFiles:
-    """All that is read of a model before its weights."""
-
-    checkpoint: Checkpoint
-    prompter: Prompter | None = None
-    """The chat template and what probing learned of it. Only a chat model has one."""
-    vocabulary: Vocabulary | None = None
-    """The tokens that the model writes. An embedder or a reranker has none."""
 
 
 @dataclass(frozen=True)
 class Served:
     """A model with a running engine. It has the parts that its tasks need."""
 
-    config: ModelConfig
+    model_config: ModelConfig
     made_from: Config
     """The whole configuration that it was loaded under, with which a reload compares the new one."""
-    engine: Supervisor[Any, Any]
+    engine: AnyEngine
     files: ModelFiles
     chat: Model | None = None
     completer: Completer | None = None
@@ -55,7 +46,7 @@ class Served:
     @property
     def context_length(self) -> int:
         """The context in tokens. It is not kept, since a restarted engine may have another."""
-        return min(self.engine.context_length, self.config.context_length or self.engine.context_length)
+        return min(self.engine.context_length, self.model_config.context_length or self.engine.context_length)
 
 
 def base_of(model_config: ModelConfig, config: Config) -> ModelConfig:
@@ -92,27 +83,24 @@ def load_selector(model_config: ModelConfig, config: Config, encoder_of: Encoder
     return Selector(selection, load_encoder(source))
 
 
-def start_engine(model_config: ModelConfig, config: Config, files: ModelFiles) -> Supervisor[Any, Any]:
+def start_engine(model_config: ModelConfig, config: Config, files: ModelFiles) -> AnyEngine:
     """Returns a supervisor, which starts the model's engine in the background."""
-    start: Callable[[], Any] = partial(engines.start_pooling, model_config, config.models, files.checkpoint)
-    if files.vocabulary:
-        start = partial(
-            engines.start, model_config, config.models, files.checkpoint, files.prompter or files.vocabulary
-        )
-    return Supervisor(model_config.name, start, config.limits.engine_stall_seconds)
+    start: Callable[..., Any] = engines.start if files.vocabulary else engines.start_pooling
+    stall = config.limits.engine_stall_seconds
+    return Supervisor(model_config.name, partial(start, model_config, config.models, files), stall)
 
 
 async def assemble(
     model_config: ModelConfig,
     config: Config,
     files: ModelFiles,
-    engine: Supervisor[Any, Any],
+    engine: AnyEngine,
     schemas: Schemas,
     encoder_of: EncoderOf,
 ) -> Served:
     """Returns the model as it is served: its engine, with a part for each of its tasks."""
     name, checkpoint = model_config.name, files.checkpoint
-    served = Served(config=model_config, made_from=config, engine=engine, files=files)
+    served = Served(model_config=model_config, made_from=config, engine=engine, files=files)
     if files.vocabulary is None:
         return replace(served, pooler=Pooler(name, checkpoint, engine))
     sampling, adapter = model_config.sampling.over(checkpoint.sampling), name if model_config.base else None

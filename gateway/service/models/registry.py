@@ -9,14 +9,14 @@ from typing import Any
 
 from gateway.config import Config, ModelConfig
 from gateway.engines.base import Batch, Pooled
-from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineAbsent, EngineUnavailable, GatewayError, ModelNotFound, StartupError
 from gateway.prompt.selection import Encode
 from gateway.schemas.cache import Schemas
 from gateway.schemas.pool import Workers
 from gateway.service.access.keys import matches
 from gateway.service.models import loading
-from gateway.service.models.loading import ModelFiles, Served
+from gateway.service.models.engines import ModelFiles
+from gateway.service.models.loading import AnyEngine, Served
 from gateway.service.models.reconcile import Action, Running, reconcile
 from gateway.types import Task
 
@@ -34,7 +34,7 @@ class Models:
         self.loaded: dict[str, Served] = {}
         self._failed: dict[str, type[Exception]] = {}
         """The models that the latest start or reload could not load, each with its kind of error."""
-        self._users: Counter[Supervisor[Any, Any]] = Counter()
+        self._users: Counter[AnyEngine] = Counter()
         """Every engine that runs, also one that drains, with the number of its requests."""
         self._changes = asyncio.Lock()
         self._attaching: list[asyncio.Task[None]] = []
@@ -119,14 +119,14 @@ class Models:
             self._retire(replaced)
         log.info("%s is ready, with a context of %d tokens", name, served.context_length)
 
-    async def _engine_of_base(self, adapter: ModelConfig) -> tuple[Supervisor[Any, Any], ModelFiles]:
+    async def _engine_of_base(self, adapter: ModelConfig) -> tuple[AnyEngine, ModelFiles]:
         if (base := self.loaded.get(adapter.base or "")) is None or adapter.base in self._failed:
             raise StartupError("its base model is not running")
-        if (adapter.format, adapter.chat_template) == (base.config.format, base.config.chat_template):
+        if (adapter.format, adapter.chat_template) == (base.model_config.format, base.model_config.chat_template):
             return base.engine, base.files
         return base.engine, await asyncio.to_thread(loading.load_files, adapter, base.files.checkpoint)
 
-    async def _new_engine(self, model_config: ModelConfig, config: Config) -> tuple[Supervisor[Any, Any], ModelFiles]:
+    async def _new_engine(self, model_config: ModelConfig, config: Config) -> tuple[AnyEngine, ModelFiles]:
         """Returns an engine that has begun to start, and the model's files."""
         log.info("Loading %s", model_config.name)
         async with self._reading:
@@ -141,10 +141,10 @@ class Models:
         return engine, files
 
     def _retire(self, served: Served) -> None:
-        if not served.config.base:
+        if not served.model_config.base:
             self._in_background(self._stop(served.engine))
 
-    async def _stop(self, engine: Supervisor[Any, Any]) -> None:
+    async def _stop(self, engine: AnyEngine) -> None:
         """Stops `engine` once no model and no request uses it. Each request has a time limit, so that comes."""
         while self._users[engine] or any(served.engine is engine for served in self.loaded.values()):
             await asyncio.sleep(0.1)

@@ -28,7 +28,7 @@ class CompletionResponse(EventResponse):
     """The response to a Completions request, which has `n` choices for each prompt."""
 
     def __init__(self, context: RequestContext, body: CompletionRequest) -> None:
-        self._body, self._completions = body, body.to_request(context.caller.identity)
+        self._body, self._completions = body, body.to_completions(context.caller.identity)
         count = len(self._completions) * body.n
         super().__init__(context, CompletionEncoder(body, count), body.stream, count)
 

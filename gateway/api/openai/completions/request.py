@@ -26,7 +26,7 @@ class CompletionRequest(Options):
     best_of: int | None = None
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
 
-    def to_request(self, client: str) -> list[Completion]:
+    def to_completions(self, client: str) -> list[Completion]:
         """Returns one completion for each prompt."""
         wire.refuse_unsupported(self.extra, UNSUPPORTED)
         wire.validate(ChatOptions, self.extra)  # a chat's field is refused if malformed, even where it has no effect

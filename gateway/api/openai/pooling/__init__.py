@@ -18,7 +18,7 @@ from gateway.engines.base import Batch, Pooled
 from gateway.errors import InvalidRequest
 from gateway.offload import Work, offload
 from gateway.service.models.loading import Served
-from gateway.tasks.pooling import Outcome, shortened
+from gateway.tasks.pooling import PoolingResult, truncate_dimensions
 from gateway.types import End, Omission, Usage
 
 router = APIRouter()
@@ -29,17 +29,17 @@ async def embed(http: Request) -> Response:
     context = context_of(http)
     body = await wire.read(EmbeddingRequest, context.body)
     served, batch = await context.admit(body.model, "embed"), body.batch()
-    if isinstance(batch.inputs[0], list) and not served.config.allow_token_ids:
+    if isinstance(batch.inputs[0], list) and not served.model_config.allow_token_ids:
         raise InvalidRequest(
             "input: these are token ids, and those of another tokenizer would give wrong vectors. Send text. "
             "In LangChain, set `check_embedding_ctx_length=False`. The operator can set `allow_token_ids`.",
             "input",
         )
-    outcome = await _pool(http, served, body, batch, "input")
-    vectors = shortened(outcome.values, body.dimensions) if body.dimensions else outcome.values
+    pooled = await _pool(http, served, body, batch, "input")
+    vectors = truncate_dimensions(pooled.values, body.dimensions) if body.dimensions else pooled.values
     as_base64 = body.encoding_format == "base64"
     data = await offload(Work.WRITE_VECTOR_VALUES, vectors.size, lambda: _vectors(vectors, as_base64))
-    head = to_json({"object": "list", "model": context.model, "usage": _usage(outcome)})
+    head = to_json({"object": "list", "model": context.model, "usage": _usage(pooled)})
     return Response(b'%b,"data":[%b]}' % (head[:-1], data), media_type="application/json")
 
 
@@ -49,27 +49,27 @@ async def rerank(http: Request) -> Response:
     context = context_of(http)
     body = await wire.read(RerankRequest, context.body)
     served, batch = await context.admit(body.model, "rerank"), body.batch()
-    outcome = await _pool(http, served, body, batch, "documents")
-    ranked = sorted(enumerate(outcome.values.tolist()), key=lambda entry: -entry[1])[: body.top_n or None]
+    pooled = await _pool(http, served, body, batch, "documents")
+    ranked = sorted(enumerate(pooled.values.tolist()), key=lambda entry: -entry[1])[: body.top_n or None]
     results = [Ranked(index=index, relevance_score=score) for index, score in ranked]
     if body.return_documents:
         for result in results:
             result["document"] = {"text": str(batch.inputs[result["index"]])}
-    reply = Ranking(id=f"rerank-{secrets.token_hex(12)}", model=context.model, results=results, usage=_usage(outcome))
+    reply = Ranking(id=f"rerank-{secrets.token_hex(12)}", model=context.model, results=results, usage=_usage(pooled))
     return wire.json_response(reply)
 
 
-async def _pool(http: Request, served: Served, body: PoolingRequest, batch: Batch, param: str) -> Outcome:
+async def _pool(http: Request, served: Served, body: PoolingRequest, batch: Batch, param: str) -> PoolingResult:
     context = context_of(http)
     assert served.pooler
     truncates = body.truncates(served.context_length)
     batch = replace(batch, client=context.caller.identity)
-    outcome = await while_wanted(http, served.pooler.pool(batch, truncates, param))
-    context.headers |= ReplyReport([Omission("truncated")] * outcome.truncated).headers()
-    usage = Usage(outcome.tokens)
+    pooled = await while_wanted(http, served.pooler.pool(batch, truncates, param))
+    context.headers |= ReplyReport([Omission("truncated")] * pooled.truncated).headers()
+    usage = Usage(pooled.tokens)
     context.usage_by_prompt.append([usage])
     await context.record(End("stop", usage))
-    return outcome
+    return pooled
 
 
 def _vectors(vectors: Pooled, as_base64: bool) -> bytes:
@@ -80,8 +80,8 @@ def _vectors(vectors: Pooled, as_base64: bool) -> bytes:
     return b",".join(to_json(Embedding(object="embedding", index=n, embedding=one)) for n, one in enumerate(written))
 
 
-def _usage(outcome: Outcome) -> PoolingUsage:
-    return {"prompt_tokens": outcome.tokens, "total_tokens": outcome.tokens}
+def _usage(pooled: PoolingResult) -> PoolingUsage:
+    return {"prompt_tokens": pooled.tokens, "total_tokens": pooled.tokens}
 
 
 API = openai_api(name="pooling", router=router, path="/v[12]/(embeddings|rerank)")

@@ -35,10 +35,11 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
+VersionOption = Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")]
+
+
 @app.callback()
-def main(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
+def main(version: VersionOption = False) -> None:
     """A gateway for open models whose tool calls always validate."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # the base install has no torch, by design

@@ -7,19 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import pydantic
 import yaml
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    FilePath,
-    HttpUrl,
-    ValidationError,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from gateway.errors import StartupError
 from gateway.types import KEY_VARIABLE, OutOfBounds, Sampling, Task
@@ -30,7 +20,7 @@ _LAUNCH_KEYS = {"command", "args", "gpus", "speculation"}
 _BASE_KEYS = {*_LAUNCH_KEYS, "engine", "url", "task", "context_length", "trust_remote_code"}
 
 
-def _beside_the_file(path: object, info: ValidationInfo) -> object:
+def _beside_the_file(path: object, info: pydantic.ValidationInfo) -> object:
     return Path(info.context or ".") / Path(path).expanduser() if isinstance(path, str) else path
 
 
@@ -52,9 +42,8 @@ def _listed(given: object) -> object:
 def _plain_globs(globs: list[str]) -> list[str]:
     """Refuses an entry that is not one glob, since one that matches nothing by mistake would deny nothing."""
     if doubtful := [glob for glob in globs if not _GLOB.fullmatch(glob)]:
-        raise ValueError(
-            f"{doubtful[0]!r} is not one glob. Separate entries with commas, and write ? for an odd character"
-        )
+        advice = "Separate entries with commas, and write ? for an odd character"
+        raise ValueError(f"{doubtful[0]!r} is not one glob. {advice}")
     return globs
 
 
@@ -89,13 +78,13 @@ def _in_utc(time: datetime) -> datetime:
 
 Words = Annotated[list[str], BeforeValidator(_listed)]
 Globs = Annotated[Words, AfterValidator(_plain_globs)]
-LocalFile = Annotated[FilePath, BeforeValidator(_beside_the_file)]
+LocalFile = Annotated[pydantic.FilePath, BeforeValidator(_beside_the_file)]
 
 
 class _Section(BaseModel):
     """A part of the file. An unknown key in it is a mistake."""
 
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class SelectionConfig(_Section):
@@ -130,7 +119,7 @@ class ModelConfig(_Section):
     fit_context: bool = False
     allow_token_ids: bool = False
     trust_remote_code: bool = False
-    url: HttpUrl | None = None
+    url: pydantic.HttpUrl | None = None
     command: str | None = None
     args: list[str] = Field(default_factory=list)
     gpus: list[int] | None = None
@@ -297,7 +286,7 @@ def read(path: Path) -> Config:
         raise StartupError(f"cannot read {path}: {error.strerror}") from None
     except yaml.YAMLError as error:
         raise StartupError(f"{path}: {error}") from None
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         problems = (
             f"{path}, line {_line(root, problem['loc'])}: {'.'.join(map(str, problem['loc'])) or 'models'}: "
             + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"].removeprefix("Value error, "))

@@ -71,9 +71,8 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
     is_fitted = request.fit or entry.fit_context
     context = (entry.context_length or sys.maxsize) if is_fitted else sys.maxsize
     async with aclosing(models.workers):
-        planner = Planner(
-            prompter, models.schemas, lambda: context, entry, config.limits.tools, load_selector(entry, config)
-        )
+        selector = load_selector(entry, config)
+        planner = Planner(prompter, models.schemas, lambda: context, entry, config.limits.tools, selector)
         return str(_inspection(entry.name, files, await planner.plan(request)))
 
 
@@ -84,9 +83,8 @@ async def of_served(context: RequestContext, name: str, request: Request) -> Ins
     try:
         plan = await planner.plan(request)
     except ContextLengthExceeded:
-        if (
-            served.model_config.select_tools
-        ):  # a planner without the selector would show tools that the model never gets
+        # A planner without the selector would show tools that the model never gets.
+        if served.model_config.select_tools:
             raise
         most_tools = context.service.config.limits.tools
         unbounded = Planner(planner.prompter, planner.schemas, lambda: sys.maxsize, served.model_config, most_tools)

@@ -16,6 +16,9 @@ from grammars.formats import NAME, CallFormat
 from grammars.formats.known import NAMED_ID
 from grammars.formats.writing import fill, write_calls
 
+Protect = Callable[[Any], Any]
+"""A function that keeps a client's text from being read as control tokens, as `PromptTokenizer.protect` does."""
+
 _ASIDE = "surecall_aside"
 
 
@@ -88,11 +91,7 @@ class Arranged:
 
 
 def arrange(
-    messages: Sequence[Message],
-    tools: Sequence[Tool],
-    quirks: TemplateQuirks,
-    format_: CallFormat,
-    protect: Callable[[Any], Any],
+    messages: Sequence[Message], tools: Sequence[Tool], quirks: TemplateQuirks, format_: CallFormat, protect: Protect
 ) -> Arranged:
     """Returns the conversation in the form that a template with these quirks takes.
 
@@ -172,7 +171,7 @@ def _id(call: Call, number: int, quirks: TemplateQuirks) -> str:
 
 
 def _entries(
-    message: Message, quirks: TemplateQuirks, format_: CallFormat, protect: Callable[[Any], Any], earlier: int
+    message: Message, quirks: TemplateQuirks, format_: CallFormat, protect: Protect, earlier: int
 ) -> Iterator[Entry]:
     """Yields a message as the template takes it. `earlier` is the number of calls before it."""
     reasoning = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), message.reasoning)

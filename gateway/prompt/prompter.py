@@ -104,9 +104,8 @@ class Prompter:
     def _prefilled(self, prompt: Prompt, request: Request) -> Prompt:
         format_ = self.syntax.format
         if request.answer or (format_.has_message_headers and request.choice.mode in ("required", "named")):
-            raise InvalidRequest(
-                "A prefilled reply cannot be combined with this output format or tool choice.", "messages"
-            )
+            problem = "A prefilled reply cannot be combined with this output format or tool choice."
+            raise InvalidRequest(problem, "messages")
         return Prompt(prompt.rendered + format_.text_open + self.tokenizer.protect(request.prefill), None)
 
     def _variables(self, request: Request) -> dict[str, Any]:

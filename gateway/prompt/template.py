@@ -24,9 +24,8 @@ class Template:
 
     def __init__(self, tokenizer: Any, source: str | None = None) -> None:
         if not (own := source or tokenizer.chat_template):
-            raise StartupError(
-                "it has no chat template; set `chat_template` to a Jinja file, or `task` to what it does"
-            )
+            advice = "set `chat_template` to a Jinja file, or `task` to what it does"
+            raise StartupError(f"it has no chat template; {advice}")
         named: dict[str, str] = own if isinstance(own, dict) else {"default": own}
         self._for_tools: str = named.get("tool_use") or named.get("default") or next(iter(named.values()))
         self._plain: str = named.get("default", self._for_tools)
@@ -44,7 +43,7 @@ class Template:
 
     def _renders(self, source: str, **variables: Any) -> bool:
         try:
-            self._render(source, [{"role": "user", "content": "Hi"}], [], True, variables)
+            self._render(source, [{"role": "user", "content": "Hi"}], [], True, **variables)
         except TemplateRefusal:
             return False
         return True
@@ -53,20 +52,14 @@ class Template:
         """Returns the prompt's text, or raises `TemplateRefusal`. `generate` is `add_generation_prompt`."""
         # A template for plain chat would leave earlier calls out.
         uses_tools = tools or (self._plain != self._for_tools and any("tool_calls" in entry for entry in chat))
-        return self._render(self._for_tools if uses_tools else self._plain, chat, tools, generate, variables)
+        return self._render(self._for_tools if uses_tools else self._plain, chat, tools, generate, **variables)
 
-    def _render(
-        self, source: str, chat: list[Entry], tools: list[Entry], generate: bool, variables: dict[str, Any]
-    ) -> str:
+    def _render(self, source: str, chat: list[Entry], tools: list[Entry], generate: bool, /, **variables: Any) -> str:
         # The public function first copies all its data into plain JSON types. Ours are, and that doubles its time.
         from transformers.utils.chat_template_utils import _compile_jinja_template
 
-        given: dict[str, Any] = {
-            "messages": chat,
-            "tools": tools or self._no_tools,
-            "documents": None,
-            "add_generation_prompt": generate,
-        }
+        offer = tools or self._no_tools
+        given: dict[str, Any] = {"messages": chat, "tools": offer, "documents": None, "add_generation_prompt": generate}
         if self._older_variables:  # from before templates had `tools` and `strftime_now`
             functions = json.dumps([tool.get("function", tool) for tool in tools], ensure_ascii=False)
             given |= {"functions": functions, "datetime": f"{date.today():%b %d %Y}"}

@@ -11,6 +11,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 MAX_WORKERS = 16
+_COMMAND = (sys.executable, "-P", "-m", "gateway.schemas.worker")
 _WAIT_SECONDS = 0.1
 """How long a call waits for a busy worker before it starts another."""
 
@@ -46,9 +47,7 @@ class Workers:
         """Starts one more worker, and waits until it has answered a first call."""
         self._starting = True
         try:
-            worker = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", "gateway.schemas.worker", stdin=PIPE, stdout=PIPE
-            )
+            worker = await asyncio.create_subprocess_exec(*_COMMAND, stdin=PIPE, stdout=PIPE)
             self._all.add(worker)
             if await self._exchange(worker, pickle.dumps((1, int, ()))) is None:
                 raise RuntimeError("a worker process failed to start")

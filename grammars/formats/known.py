@@ -16,7 +16,10 @@ _LLAMA_TYPED = '{"type": "function", "name": "$name", "parameters": '
 _LLAMA_WRAPPERS = (("<|python_tag|>", ""), ("<|python_start|>", "<|python_end|>"))
 _HUNYUAN_WRAPPERS = (("<answer>", "</answer>"), ("助手：", ""))
 _PYTHON = Keyed(open="(", before_value="=", separator=", ", empty="(", values="python")
+_PYTHON_OPENED = replace(_PYTHON, open="", empty="")
+"""Python's arguments, for a head that ends with their opening bracket."""
 _GEMMA = Keyed(open="{", before_value=":", separator=",", empty="{", values="quoted", quote='<|"|>')
+_GEMMA_ESCAPED = replace(_GEMMA, quote="<escape>")
 _CHANNELS = ("commentary", "analysis")
 _TYPES = (" <|constrain|>json", "<|constrain|>json", " json", " code", "")
 
@@ -67,75 +70,63 @@ _json_array = partial(_repeated, head=_CALL, close="}", separator=", ", end="]")
 _python_calls = partial(_repeated, head="$name", close=")", separator=", ", keyed=_PYTHON)
 _deepseek = partial(_repeated, start="<｜tool▁calls▁begin｜>", end="<｜tool▁calls▁end｜>")
 
-FORMATS = {
-    format_.name: format_
-    for format_ in (
-        HERMES,
-        GENERIC,
-        HARMONY,
-        LLAMA,
-        _repeated(
-            "kimi",
-            start="<|tool_calls_section_begin|>",
-            head=f"<|tool_call_begin|>{NAMED_ID}<|tool_call_argument_begin|>",
-            close="<|tool_call_end|>",
-            end="<|tool_calls_section_end|>",
+_KNOWN = (
+    HERMES,
+    GENERIC,
+    HARMONY,
+    LLAMA,
+    _repeated(
+        "kimi",
+        start="<|tool_calls_section_begin|>",
+        head=f"<|tool_call_begin|>{NAMED_ID}<|tool_call_argument_begin|>",
+        close="<|tool_call_end|>",
+        end="<|tool_calls_section_end|>",
+    ),
+    # The bracket belongs to the head, or `[search results](url)` would start a call of `search`.
+    _python_calls("pythonic", start="[", head="$name(", end="]", keyed=_PYTHON_OPENED, wrappers=_LLAMA_WRAPPERS),
+    _repeated("mistral", head="[TOOL_CALLS]$name[ARGS]", close=""),
+    replace(_json_array("mistral-nemo", start="[TOOL_CALLS]["), close=(', "id": "$id"}', "}")),
+    _json_array("phi4-mini", start="<|tool_call|>[", end="]<|/tool_call|>"),
+    _json_array("granite3", start="<|tool_call|>["),
+    _json_array("hunyuan", start="<tool_calls>[", end="]</tool_calls>", wrappers=_HUNYUAN_WRAPPERS),
+    _deepseek(
+        "deepseek-v3",
+        head="<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json\n",
+        close="\n```<｜tool▁call▁end｜>",
+        separator="\n",
+    ),
+    _deepseek("deepseek-v3.1", head="<｜tool▁call▁begin｜>$name<｜tool▁sep｜>", close="<｜tool▁call▁end｜>"),
+    _repeated(
+        "deepseek-v4",
+        start="\n\n<｜DSML｜ calls>",
+        head='\n<｜DSML｜ invoke name="$name',
+        close="\n</｜DSML｜ invoke>",
+        end="\n</｜DSML｜ calls>",
+        keyed=Keyed(
+            open=f'">{_DSML_KEY}',
+            before_value='" string="false">',
+            separator=_DSML_KEY,
+            empty='">\n',
+            after_value="</｜DSML｜ parameter>",
+            before_string='" string="true">',
         ),
-        # The bracket belongs to the head, or `[search results](url)` would start a call of `search`.
-        _python_calls(
-            "pythonic",
-            start="[",
-            head="$name(",
-            end="]",
-            keyed=replace(_PYTHON, open="", empty=""),
-            wrappers=_LLAMA_WRAPPERS,
-        ),
-        _repeated("mistral", head="[TOOL_CALLS]$name[ARGS]", close=""),
-        replace(_json_array("mistral-nemo", start="[TOOL_CALLS]["), close=(', "id": "$id"}', "}")),
-        _json_array("phi4-mini", start="<|tool_call|>[", end="]<|/tool_call|>"),
-        _json_array("granite3", start="<|tool_call|>["),
-        _json_array("hunyuan", start="<tool_calls>[", end="]</tool_calls>", wrappers=_HUNYUAN_WRAPPERS),
-        _deepseek(
-            "deepseek-v3",
-            head="<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json\n",
-            close="\n```<｜tool▁call▁end｜>",
-            separator="\n",
-        ),
-        _deepseek("deepseek-v3.1", head="<｜tool▁call▁begin｜>$name<｜tool▁sep｜>", close="<｜tool▁call▁end｜>"),
-        _repeated(
-            "deepseek-v4",
-            start="\n\n<｜DSML｜ calls>",
-            head='\n<｜DSML｜ invoke name="$name',
-            close="\n</｜DSML｜ invoke>",
-            end="\n</｜DSML｜ calls>",
-            keyed=Keyed(
-                open=f'">{_DSML_KEY}',
-                before_value='" string="false">',
-                separator=_DSML_KEY,
-                empty='">\n',
-                after_value="</｜DSML｜ parameter>",
-                before_string='" string="true">',
-            ),
-        ),
-        _repeated(
-            "qwen3-coder",
-            head="<tool_call>\n<function=$name",
-            close="\n</function>\n</tool_call>",
-            separator="\n",
-            keyed=_tags(key="\n<parameter=", value=">\n", close="\n</parameter>", lead=">"),
-        ),
-        _repeated("glm", head="<tool_call>$name", close="</tool_call>", keyed=_GLM),
-        _repeated("gemma4", head="<|tool_call>call:$name", close="}<tool_call|>", keyed=_GEMMA),
-        _repeated(
-            "functiongemma",
-            head="<start_function_call>call:$name",
-            close="}<end_function_call>",
-            keyed=replace(_GEMMA, quote="<escape>"),
-        ),
-        _python_calls("lfm", start="<|tool_call_start|>[", end="]<|tool_call_end|>"),
-        _python_calls("olmo", start="<function_calls>", separator="\n", end="</function_calls>"),
-    )
-}
+    ),
+    _repeated(
+        "qwen3-coder",
+        head="<tool_call>\n<function=$name",
+        close="\n</function>\n</tool_call>",
+        separator="\n",
+        keyed=_tags(key="\n<parameter=", value=">\n", close="\n</parameter>", lead=">"),
+    ),
+    _repeated("glm", head="<tool_call>$name", close="</tool_call>", keyed=_GLM),
+    _repeated("gemma4", head="<|tool_call>call:$name", close="}<tool_call|>", keyed=_GEMMA),
+    _repeated(
+        "functiongemma", head="<start_function_call>call:$name", close="}<end_function_call>", keyed=_GEMMA_ESCAPED
+    ),
+    _python_calls("lfm", start="<|tool_call_start|>[", end="]<|tool_call_end|>"),
+    _python_calls("olmo", start="<function_calls>", separator="\n", end="</function_calls>"),
+)
+FORMATS = {format_.name: format_ for format_ in _KNOWN}
 
 
 def recognise(learned: CallFormat) -> CallFormat:

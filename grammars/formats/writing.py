@@ -35,13 +35,14 @@ def spell_name(head: str, name: str) -> str:
 def _arguments(keyed: Keyed | None, arguments: dict[str, Any]) -> str:
     if keyed is None:
         return json.dumps(arguments, ensure_ascii=False)
-    pairs = [
-        f"{key}{keyed.before_string}{_raw(keyed, value)}{keyed.after_value}"
-        if isinstance(value, str) and keyed.before_string is not None
-        else f"{key}{keyed.before_value}{_value(keyed, value)}{keyed.after_value}"
-        for key, value in arguments.items()
-    ]
+    pairs = [_pair(keyed, key, value) for key, value in arguments.items()]
     return keyed.open + keyed.separator.join(pairs) if pairs else keyed.empty
+
+
+def _pair(keyed: Keyed, key: str, value: Any) -> str:
+    if isinstance(value, str) and keyed.before_string is not None:
+        return f"{key}{keyed.before_string}{_raw(keyed, value)}{keyed.after_value}"
+    return f"{key}{keyed.before_value}{_value(keyed, value)}{keyed.after_value}"
 
 
 def _raw(keyed: Keyed, text: str) -> str:

@@ -91,9 +91,9 @@ class Turn(Proto):
     role: Annotated[Literal["user", "model", "function", "tool", "system", ""], LOWER] = ""
     parts: Parts = Field(default_factory=list)
 
-    def bare_part(self, param: str) -> list[Part]:
-        """Returns the turn's unknown fields as one part, if it has any. Some clients send a part in place of a turn."""
-        return [validate(Part, self.extra, param)] if self.extra else []
+    def all_parts(self, param: str) -> list[Part]:
+        """Returns the turn's parts, or else its unknown fields as one. Some clients send a part in place of a turn."""
+        return self.parts or ([validate(Part, self.extra, param)] if self.extra else [])
 
 
 def content_of(parts: Sequence[Part], param: str) -> Content:
@@ -121,7 +121,7 @@ def to_messages(turns: Sequence[Turn]) -> Iterator[Message]:
 def _located(turn: Turn, number: int) -> list[tuple[Part, str]]:
     """Returns the parts of a turn, each with where the request holds it."""
     param = f"contents[{number}]"
-    return [(part, f"{param}.parts[{index}]") for index, part in enumerate(turn.parts or turn.bare_part(param))]
+    return [(part, f"{param}.parts[{index}]") for index, part in enumerate(turn.all_parts(param))]
 
 
 def _model_messages(parts: list[tuple[Part, str]], unanswered: _Unanswered) -> Iterator[Message]:

@@ -134,7 +134,7 @@ class GeminiRequest(Proto):
         wire.refuse_unsupported(unknown, _UNSUPPORTED)
         messages = list(to_messages(self.contents))
         if self.system_instruction:
-            parts = self.system_instruction.parts or self.system_instruction.bare_part("systemInstruction")
+            parts = self.system_instruction.all_parts("systemInstruction")
             messages.insert(0, content_of(parts, "systemInstruction").to_message("system"))
         prefill, lost_from_prefill = pop_prefill(messages) if can_continue(messages[-1]) else ("", ())
         answer, choice = config.answer_format(), self.tool_config.function_calling_config.to_choice()

@@ -16,6 +16,7 @@ Stop = Annotated[str, Field(max_length=1000)]
 Stops = Annotated[list[Stop], Field(max_length=64)]
 Verbosity = Literal["low", "medium", "high"]
 
+_THINKING_BUDGET = AliasChoices("thinking_token_budget", "thinking_budget")
 _UNLIMITED = BeforeValidator(lambda value: None if value == -1 else value)
 Limit = Annotated[Annotated[int, Field(ge=1)] | None, _UNLIMITED]
 Budget = Annotated[Annotated[int, Field(ge=0)] | None, _UNLIMITED]
@@ -89,9 +90,7 @@ class ChatOptions(WireModel):
     reasoning: Thinking | bool | None = None
     reasoning_effort: types.Effort | None = None
     enable_thinking: bool | None = Field(default=None, validation_alias=AliasChoices("enable_thinking", "think"))
-    thinking_budget: Budget = Field(
-        default=None, validation_alias=AliasChoices("thinking_token_budget", "thinking_budget")
-    )
+    thinking_budget: Budget = Field(default=None, validation_alias=_THINKING_BUDGET)
     include_reasoning: bool = True
     chat_template_kwargs: dict[str, Any] | None = None
     continue_final_message: bool = False

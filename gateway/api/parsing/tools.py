@@ -13,13 +13,11 @@ from gateway.api.wire import WireModel
 from gateway.errors import Unsupported
 from gateway.types import Message, Omission, Tool, ToolChoice
 
-Entries = Annotated[
-    list[dict[str, Any]],
-    Field(
-        description="Each function has a `name`, a `description` and a JSON Schema, in the form of any of the chat "
-        "APIs or of MCP. Every call that is sent validates against that schema."
-    ),
-]
+_ABOUT_ENTRIES = (
+    "Each function has a `name`, a `description` and a JSON Schema, in the form of any of the chat APIs or of MCP. "
+    "Every call that is sent validates against that schema."
+)
+Entries = Annotated[list[dict[str, Any]], Field(description=_ABOUT_ENTRIES)]
 
 
 class Named(WireModel):
@@ -108,6 +106,5 @@ class Offer:
 
 def cannot_force(hosted: str) -> Unsupported:
     """Returns the error for a `tool_choice` that names a hosted tool."""
-    return Unsupported(
-        f"tool_choice forces the hosted tool {hosted!r:.40}, but this server runs no tools.", "tool_choice"
-    )
+    message = f"tool_choice forces the hosted tool {hosted!r:.40}, but this server runs no tools."
+    return Unsupported(message, "tool_choice")

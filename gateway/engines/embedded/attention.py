@@ -9,24 +9,19 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 
 def by_request(
-    module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
-    **options: Any,
-) -> tuple[torch.Tensor, None]:
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
     """Returns the attention's output. It stands in for `sdpa_attention_forward`, for every model in the process."""
     batched = options.get("write_index") and options.get("position_bias") is None
     if not batched or attention_mask is None or not query.is_cpu:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    rows, columns = (
-        [slice(*span) for span in pairwise(options[name].tolist())] for name in ("cu_seq_lens_q", "cu_seq_lens_k")
-    )
+    rows = [slice(*span) for span in pairwise(options["cu_seq_lens_q"].tolist())]
+    columns = [slice(*span) for span in pairwise(options["cu_seq_lens_k"].tolist())]
     parts = []
     for row, column in zip(rows, columns, strict=True):
         if row.start < row.stop:

@@ -12,14 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from transformers import (
-    AttentionInterface,
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-    ContinuousBatchingConfig,
-    GenerationConfig,
-)
+import transformers
 
 from gateway.engines.base import Finish, Job, ModelSpec, Step
 from gateway.engines.embedded import attention, direct, hooks
@@ -30,7 +23,7 @@ from gateway.types import Sampling
 log = logging.getLogger(__name__)
 # transformers would log prompts' token ids. Its errors reach us with each request.
 logging.getLogger("ContinuousBatchingLogger").disabled = True
-AttentionInterface.register("sdpa", attention.by_request)
+transformers.AttentionInterface.register("sdpa", attention.by_request)
 
 DEFAULT_CONTEXT = 32768
 """The longest context unless the operator asks for more, since the cache is allocated up front."""
@@ -45,9 +38,9 @@ class EmbeddedEngine:
 
     def __init__(self, spec: ModelSpec) -> None:
         source = spec.source
-        device, dtype = hardware(AutoConfig.from_pretrained(source.name, **source.options).dtype)
+        device, dtype = hardware(transformers.AutoConfig.from_pretrained(source.name, **source.options).dtype)
         log.info("Starting the embedded engine on %s in %s", device, str(dtype).removeprefix("torch."))
-        kind = AutoModelForImageTextToText if spec.vision else AutoModelForCausalLM
+        kind = transformers.AutoModelForImageTextToText if spec.vision else transformers.AutoModelForCausalLM
         model: Any = kind.from_pretrained(source.name, dtype=dtype, **source.options)
         self._model = model
         self._vision = spec.vision and direct.VisionRunner(model, spec.vision, spec.vocabulary)
@@ -57,8 +50,8 @@ class EmbeddedEngine:
         self.context_length = context_length(longest, spec.context_length)
         self._vocabulary = vocabulary = spec.vocabulary
         self._manager = model.to(device).init_continuous_batching(
-            GenerationConfig(do_sample=False, eos_token_id=sorted(vocabulary.ends)),
-            ContinuousBatchingConfig(
+            transformers.GenerationConfig(do_sample=False, eos_token_id=sorted(vocabulary.ends)),
+            transformers.ContinuousBatchingConfig(
                 page_size=_PAGE_SIZE,
                 num_blocks=math.ceil(max(self.context_length, 8192) * 1.25 / _PAGE_SIZE),
                 max_batch_tokens=_BATCH_TOKENS,

@@ -28,9 +28,8 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512, sys.maxsize)
 """The LoRA ranks that vLLM takes. It names the fault in a larger one itself."""
 _LORAS_A_STEP, _SEQUENCES = 8, 256
 _PLUGIN = Path(__file__).with_name("plugin")
-_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1"} | dict.fromkeys(
-    ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if sys.platform == "darwin" else "lo"
-)
+_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": _INTERFACE, "NCCL_SOCKET_IFNAME": _INTERFACE}
 
 
 class Adapter(NamedTuple):

@@ -71,11 +71,10 @@ def find_command(launch: Launch) -> str:
     """Returns the path of the program that starts vLLM, or raises `StartupError`."""
     if command := shutil.which(os.path.expanduser(launch.command)) if launch.command else installed():
         return command
-    raise StartupError(
-        f"`command` is not a program: {launch.command}"
-        if launch.command
-        else "vLLM is not installed; install Surecall's `vllm` extra, or set `command` or `url` in models.yaml"
-    )
+    if launch.command:
+        raise StartupError(f"`command` is not a program: {launch.command}")
+    advice = "install Surecall's `vllm` extra, or set `command` or `url` in models.yaml"
+    raise StartupError(f"vLLM is not installed; {advice}")
 
 
 @asynccontextmanager

@@ -113,9 +113,8 @@ def _calls_text(probes: Probes, quirks: TemplateQuirks, calls: Sequence[ProbeCal
 
 def _learned(probes: Probes, variants: Sequence[TemplateQuirks]) -> _Choice | None:
     """Returns the format that is read from the template's own calls, under any of the `variants` of its quirks."""
-    found = [
-        (each, quirks) for quirks in variants for each in learning.candidates(partial(_calls_text, probes, quirks))
-    ]
+    renders = [(partial(_calls_text, probes, quirks), quirks) for quirks in variants]
+    found = [(candidate, quirks) for render, quirks in renders for candidate in learning.candidates(render)]
     # A template that wants its arguments as text prints an object as Python does. That is not the model's way.
     for candidate, quirks in sorted(found, key=lambda entry: "{'" in "".join(entry[0].argument_markup)):
         if probes.text_open.strip() and not _own_wrapper(probes):

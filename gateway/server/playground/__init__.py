@@ -23,7 +23,7 @@ STATIC = "/playground/static/"
 
 _FILES = {file.name: file for file in (Path(__file__).parent / "static").iterdir()}
 # Not from `mimetypes`, which follows the machine's settings: a browser refuses a module of the wrong type.
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -45,9 +45,9 @@ async def page() -> Response:
 
 @router.api_route(STATIC + "{name}", methods=["GET", "HEAD"])
 async def static(name: str) -> Response:
-    if (file := _FILES.get(name)) is None or file.suffix not in _TYPES:
+    if (file := _FILES.get(name)) is None or file.suffix not in MEDIA_TYPES:
         raise UnknownUrl(f"The playground has no file {name!r:.100}.")
-    return FileResponse(file, headers=_HEADERS, media_type=_TYPES[file.suffix])
+    return FileResponse(file, headers=_HEADERS, media_type=MEDIA_TYPES[file.suffix])
 
 
 @router.get("/playground/states")

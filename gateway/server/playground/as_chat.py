@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gateway.types import ANY_OBJECT, AnswerFormat, Message, Request, Tool, ToolChoice
+from gateway.types import ANY_OBJECT, AnswerFormat, Call, Message, Request, Tool, ToolChoice
 
 
 def request(model: str, given: Request) -> dict[str, Any]:
@@ -41,26 +41,21 @@ def tool(given: Tool) -> dict[str, Any]:
 
 
 def _message(given: Message) -> dict[str, Any]:
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in given.calls
-    ]
-    optional = {"tool_calls": calls, "tool_call_id": given.call_id, "name": given.name}
+    optional = {"tool_calls": list(map(_call, given.calls)), "tool_call_id": given.call_id, "name": given.name}
     optional["reasoning_content"] = given.reasoning
     return {"role": given.role, "content": _content(given)} | {name: v for name, v in optional.items() if v}
 
 
+def _call(given: Call) -> dict[str, Any]:
+    return {"id": given.id, "type": "function", "function": {"name": given.name, "arguments": given.arguments}}
+
+
 def _content(given: Message) -> str | list[dict[str, Any]]:
-    sources = {image.mark: image.source for image in given.pictures}
-    if not sources:
+    images = {image.mark: {"type": "image_url", "image_url": {"url": image.source}} for image in given.pictures}
+    if not images:
         return given.text
-    pieces = filter(None, re.split(f"({'|'.join(map(re.escape, sources))})", given.text))
-    return [
-        {"type": "image_url", "image_url": {"url": sources[piece]}}
-        if piece in sources
-        else {"type": "text", "text": piece}
-        for piece in pieces
-    ]
+    pieces = filter(None, re.split(f"({'|'.join(map(re.escape, images))})", given.text))
+    return [images.get(piece) or {"type": "text", "text": piece} for piece in pieces]
 
 
 def _choice(given: ToolChoice) -> str | dict[str, Any]:

@@ -9,15 +9,11 @@ from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 from starlette.exceptions import HTTPException
 
+from gateway.server.playground import MEDIA_TYPES
 from gateway.server.reference.document import describe
 
 _STATIC = Path(__file__).with_name("static")
-_FILES = {
-    "page.js": "text/javascript",
-    "page.css": "text/css",
-    "swagger-ui/swagger-ui-bundle.js": "text/javascript",
-    "swagger-ui/swagger-ui.css": "text/css",
-}
+_FILES = ("page.js", "page.css", "swagger-ui/swagger-ui-bundle.js", "swagger-ui/swagger-ui.css")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -50,4 +46,4 @@ async def _page() -> Response:
 async def _file(name: str) -> Response:
     if name not in _FILES:
         raise HTTPException(404)
-    return FileResponse(_STATIC / name, headers=_HEADERS, media_type=_FILES[name])
+    return FileResponse(_STATIC / name, headers=_HEADERS, media_type=MEDIA_TYPES[Path(name).suffix])

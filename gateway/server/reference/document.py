@@ -18,6 +18,7 @@ from gateway.server.reference.operations import OPERATIONS, Operation
 Json = dict[str, Any]
 
 _ERROR_TYPES = {api.name: get_type_hints(api.error_body)["return"] for api in APIS}
+_IN_PATH = {"in": "path", "required": True, "schema": {"type": "string"}}
 _ABOUT = """
 
 Every route takes the key in any of the ways under **Authorize**. A gateway that has no keys needs none.
@@ -55,9 +56,7 @@ def describe(routers: Sequence[APIRouter]) -> Json:
 
 def _operation(route: APIRoute, method: str, by_type: Mapping[Any, Json]) -> Json:
     operation = OPERATIONS[route.endpoint]
-    in_path = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in route.param_convertors
-    ]
+    in_path = [{"name": name, **_IN_PATH} for name in route.param_convertors]
     described: Json = {
         "operationId": "_".join([method.lower(), *re.findall(r"\w+", route.path_format)]),
         "tags": [operation.tag],

@@ -4,22 +4,15 @@ _ASK = "What is the weather in Paris?"
 _TOOL = {"name": "get_weather", "description": "Get the current weather in a city."}
 _MESSAGES = [{"role": "user", "content": _ASK}]
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+_FUNCTION = _TOOL | {"parameters": SCHEMA}
 _GEMINI = {
     "contents": [{"role": "user", "parts": [{"text": _ASK}]}],
     "tools": [{"functionDeclarations": [_TOOL | {"parametersJsonSchema": SCHEMA}]}],
 }
 
 BY_MODEL = {
-    "ChatRequest": {
-        "model": "gpt-4o",
-        "messages": _MESSAGES,
-        "tools": [{"type": "function", "function": _TOOL | {"parameters": SCHEMA}}],
-    },
-    "ResponsesRequest": {
-        "model": "gpt-4o",
-        "input": _ASK,
-        "tools": [{"type": "function", **_TOOL, "parameters": SCHEMA}],
-    },
+    "ChatRequest": {"model": "gpt-4o", "messages": _MESSAGES, "tools": [{"type": "function", "function": _FUNCTION}]},
+    "ResponsesRequest": {"model": "gpt-4o", "input": _ASK, "tools": [{"type": "function", **_FUNCTION}]},
     "MessagesRequest": {
         "model": "claude-sonnet-4-5",
         "max_tokens": 256,

@@ -10,6 +10,11 @@ def _header(about: str) -> dict[str, Any]:
     return {"description": about, "schema": {"type": "string"}}
 
 
+def _reported(name: str, about: str) -> dict[str, Any]:
+    """Returns, under its full name, a header in which the gateway reports what it changed."""
+    return {HEADER_PREFIX + name: _header(about)}
+
+
 def _setting(name: str, about: str, values: tuple[str, str] = ("true", "false")) -> dict[str, Any]:
     schema = {"type": "string", "enum": list(values)}
     return {"name": name, "in": "header", "description": about, "schema": schema}
@@ -32,16 +37,13 @@ IDS = {
     "x-request-id": _header("The id that the log and the audit log give this request."),
     "request-id": _header("The same id, under the name that Anthropic's clients read."),
 }
-OMITTED = {
-    HEADER_PREFIX + "omitted": _header(
-        "What the model was not shown, if anything. For example: `hosted_tools=1; name=web_search, images=1`."
-    )
-}
-REPAIRS = {
-    HEADER_PREFIX + "repairs": _header(
-        "What became of each invalid call, if any. For example: `tool=transfer; field=/amount; outcome=text; tries=1`."
-    )
-}
+OMITTED = _reported(
+    "omitted", "What the model was not shown, if anything. For example: `hosted_tools=1; name=web_search, images=1`."
+)
+REPAIRS = _reported(
+    "repairs",
+    "What became of each invalid call, if any. For example: `tool=transfer; field=/amount; outcome=text; tries=1`.",
+)
 QUOTAS = {name: _header("Sent to a key that has this quota.") for name in quotas.HEADERS}
 RETRY = {"retry-after": _header("With a 429 or a 503, the seconds to wait before trying again.")}
 ALL = IDS | OMITTED | REPAIRS | QUOTAS | RETRY

@@ -83,19 +83,26 @@ _BY_CLIENT = (
     "and otherwise OpenAI's."
 )
 
+_ModelList = OpenAIModels | anthropic_types.AnthropicModels | gemini_types.GeminiModels
+_ModelCard = OpenAIModel | anthropic_types.AnthropicModel | gemini_types.GeminiModel
 _REPORTED = headers.REPAIRS | headers.OMITTED | headers.QUOTAS
 _turn = partial(Operation, parameters=headers.TURN_SETTINGS, reply_headers=_REPORTED)
+_openai_turn = partial(_turn, "OpenAI")
 _metered = partial(Operation, reply_headers=headers.QUOTAS)
-_pooled = partial(Operation, "Retrieval", reply_headers=headers.OMITTED | headers.QUOTAS)
+_models = partial(Operation, "Models", about=_BY_CLIENT)
+_pasted = partial(Operation, "Playground", request=Any, reply=Reading)
+
+
+def _pooled(summary: str, task: str, request: Any, reply: Any) -> Operation:
+    """Returns the operation of a route that needs an embedder or a reranker."""
+    about, sent = f"It needs a model with `task: {task}`.", headers.OMITTED | headers.QUOTAS
+    return Operation("Retrieval", summary, request=request, reply=reply, about=about, reply_headers=sent)
+
 
 OPERATIONS: dict[Callable[..., Any], Operation] = {
-    chat.create: _turn(
-        "OpenAI", "Create a chat completion", request=ChatRequest, reply=ChatCompletion, event=ChatEvent
-    ),
-    responses.create: _turn(
-        "OpenAI", "Create a response", request=ResponsesRequest, reply=Response, event=ResponsesEvent
-    ),
-    responses.compact: _turn("OpenAI", "Summarize a conversation", request=ResponsesRequest, reply=Compacted),
+    chat.create: _openai_turn("Create a chat completion", request=ChatRequest, reply=ChatCompletion, event=ChatEvent),
+    responses.create: _openai_turn("Create a response", request=ResponsesRequest, reply=Response, event=ResponsesEvent),
+    responses.compact: _openai_turn("Summarize a conversation", request=ResponsesRequest, reply=Compacted),
     responses.retrieve: Operation("OpenAI", "Get a stored response", reply=Response),
     responses.delete: Operation("OpenAI", "Delete a stored response", reply=Deleted),
     completions.create: _metered(
@@ -127,27 +134,10 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
         reply=gemini_types.TotalTokens,
         about="The request may also stand inside `generateContentRequest`.",
     ),
-    pooling.embed: _pooled(
-        "Embed texts", request=EmbeddingRequest, reply=Embeddings, about="It needs a model with `task: embed`."
-    ),
-    pooling.rerank: _pooled(
-        "Rank documents for a query",
-        request=RerankRequest,
-        reply=Ranking,
-        about="It needs a model with `task: rerank`.",
-    ),
-    status.list_models: Operation(
-        "Models",
-        "List the models that this key may use",
-        reply=OpenAIModels | anthropic_types.AnthropicModels | gemini_types.GeminiModels,
-        about=_BY_CLIENT,
-    ),
-    status.get_model: Operation(
-        "Models",
-        "Get a model by its name or an alias",
-        reply=OpenAIModel | anthropic_types.AnthropicModel | gemini_types.GeminiModel,
-        about=_BY_CLIENT,
-    ),
+    pooling.embed: _pooled("Embed texts", task="embed", request=EmbeddingRequest, reply=Embeddings),
+    pooling.rerank: _pooled("Rank documents for a query", task="rerank", request=RerankRequest, reply=Ranking),
+    status.list_models: _models("List the models that this key may use", reply=_ModelList),
+    status.get_model: _models("Get a model by its name or an alias", reply=_ModelCard),
     status.health: Operation("Operations", "Whether every model is ready", reply=Health, unready=True),
     status.ready: Operation("Operations", "Whether any model is ready", reply=Ready, unready=True),
     status.live: Operation("Operations", "Whether the process answers", reply=Live),
@@ -156,20 +146,11 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
     playground.inspect: _metered(
         "Playground", "Show the prompt and the grammar that a request gives", request=ChatRequest, reply=Inspection
     ),
-    playground.tools: Operation(
-        "Playground",
+    playground.tools: _pasted(
         "Read tools, and locate their problems",
-        request=Any,
-        reply=Reading,
         example=examples.BY_MODEL["ChatRequest"],
         about="It takes a tool, a list of tools, an MCP `tools/list` result or a whole request, in any API's shape.",
     ),
-    playground.answer_schema: Operation(
-        "Playground",
-        "Locate the problems of an answer's JSON Schema",
-        request=Any,
-        reply=Reading,
-        example=examples.SCHEMA,
-    ),
+    playground.answer_schema: _pasted("Locate the problems of an answer's JSON Schema", example=examples.SCHEMA),
 }
 """The description of each route, by the function that serves it, in the order of the page."""

@@ -12,15 +12,16 @@ from gateway.api.openai.responses.request import ResponsesRequest
 from gateway.api.parsing.options import Options
 from gateway.types import Sampling
 
-_FORMAT = "`type` is `text`, `json_object` or `json_schema`. The answer validates against the schema in `{}`."
+
+def _format_field(path: str) -> dict[str, Any]:
+    """Returns the description of a response format that holds its schema under `path`."""
+    about = f"`type` is `text`, `json_object` or `json_schema`. The answer validates against the schema in `{path}`."
+    return {"type": "object", "description": about}
+
+
 _ANSWER_FIELDS: dict[type[Options], dict[str, Any]] = {
-    ChatRequest: {"response_format": {"type": "object", "description": _FORMAT.format("json_schema.schema")}},
-    ResponsesRequest: {
-        "text": {
-            "type": "object",
-            "properties": {"format": {"type": "object", "description": _FORMAT.format("schema")}},
-        }
-    },
+    ChatRequest: {"response_format": _format_field("json_schema.schema")},
+    ResponsesRequest: {"text": {"type": "object", "properties": {"format": _format_field("schema")}}},
 }
 """The fields that `parsing/response_format.py` reads without a model, since clients wrap a schema in many ways."""
 

@@ -90,17 +90,10 @@ def start_engine(model_config: ModelConfig, config: Config, files: ModelFiles) -
     return Supervisor(model_config.name, partial(start, model_config, config.models, files), stall)
 
 
-async def assemble(
-    model_config: ModelConfig,
-    config: Config,
-    files: ModelFiles,
-    engine: AnyEngine,
-    schemas: Schemas,
-    encoder_of: EncoderOf,
-) -> Served:
-    """Returns the model as it is served: its engine, with a part for each of its tasks."""
+async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf) -> Served:
+    """Returns a model that has only its files and its engine, now with a part for each of its tasks."""
+    model_config, config, files, engine = served.model_config, served.made_from, served.files, served.engine
     name, checkpoint = model_config.name, files.checkpoint
-    served = Served(model_config=model_config, made_from=config, engine=engine, files=files)
     if files.vocabulary is None:
         return replace(served, pooler=Pooler(name, checkpoint, engine))
     sampling, adapter = model_config.sampling.over(checkpoint.sampling), name if model_config.base else None

@@ -111,8 +111,9 @@ class Models:
                     engine, files = await self._engine_of_base(model_config)
                 case Action.UPDATE:
                     engine, files = self.loaded[name].engine, self.loaded[name].files
+            bare = Served(model_config=model_config, made_from=config, engine=engine, files=files)
             async with self._reading:
-                served = await loading.assemble(model_config, config, files, engine, self.schemas, self._encoder)
+                served = await loading.assemble(bare, self.schemas, self._encoder)
             on_failure.pop_all()
         replaced, self.loaded[name] = self.loaded.get(name), served
         if replaced and replaced.engine is not engine:

@@ -74,9 +74,7 @@ async def _pool(http: Request, served: Served, body: PoolingRequest, batch: Batc
 
 def _vectors(vectors: Pooled, as_base64: bool) -> bytes:
     """Returns the JSON of the entries. They are written one at a time, so that the thread lets others run."""
-    written = (
-        b64encode(vector.astype("<f4").tobytes()).decode() if as_base64 else vector.tolist() for vector in vectors
-    )
+    written = (b64encode(row.astype("<f4").tobytes()).decode() if as_base64 else row.tolist() for row in vectors)
     return b",".join(to_json(Embedding(object="embedding", index=n, embedding=one)) for n, one in enumerate(written))
 
 

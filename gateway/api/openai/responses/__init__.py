@@ -100,16 +100,14 @@ async def _resolved(context: RequestContext, item: Item) -> Item:
     raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")
 
 
+def _recognises(data: dict[str, Any]) -> bool:
+    return "messages" not in data
+
+
 def _translate(data: Any) -> tuple[str, types.Request]:
     body = wire.validate(ResponsesRequest, data)
     request = body.to_request(Conversation().add(body.items()))
     return body.model, compaction.summary_request(request) if body.compacts else request
 
 
-API = openai_api(
-    name="responses",
-    router=router,
-    path="/v1/responses",
-    recognises=lambda data: "messages" not in data,
-    translate=_translate,
-)
+API = openai_api(name="responses", router=router, path="/v1/responses", recognises=_recognises, translate=_translate)

@@ -1,7 +1,7 @@
 """The kinds of tool in a Responses request, and the item by which each is called."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -48,18 +48,12 @@ def read(entries: Sequence[dict[str, Any]], within: str) -> Offer:
     return offer
 
 
-def _within(group: Namespace, members: list[Tool]) -> list[Tool]:
-    """Returns a namespace's tools under qualified names. The first that is not deferred carries its description."""
+def _within(group: Namespace, members: list[Tool]) -> Iterator[Tool]:
+    """Yields a namespace's tools under qualified names. The first that is not deferred carries its description."""
     first = min(members, key=lambda tool: tool.deferred, default=None)
-    return [
-        replace(
-            tool,
-            name=qualified(group.name, tool.name),
-            namespace=group.name,
-            description="\n".join(filter(None, (group.description if tool is first else "", tool.description))),
-        )
-        for tool in members
-    ]
+    for tool in members:
+        about = "\n".join(filter(None, (group.description if tool is first else "", tool.description)))
+        yield replace(tool, name=qualified(group.name, tool.name), namespace=group.name, description=about)
 
 
 def _runs_in_container(entry: dict[str, Any]) -> bool:

@@ -38,9 +38,8 @@ class DraftingScheduler(Scheduler):  # type: ignore[misc, unused-ignore]
         # Hints hold a user's words, and vLLM logs a request's options when its engine fails.
         hints = request.sampling_params and (request.sampling_params.extra_args or {}).pop(FIELD, None)
         if hints and request.use_structured_output:
-            turn = batch.DraftedTurn(
-                hints, request.cache_salt or "", request.prompt_token_ids, request.output_token_ids
-            )
+            client = request.cache_salt or ""
+            turn = batch.DraftedTurn(hints, client, request.prompt_token_ids, request.output_token_ids)
             self._batch.add(request.request_id, turn)
         # An idle engine would run empty steps until the grammar is compiled, and then be late for the first real one.
         compiling = request.structured_output_request and request.structured_output_request._grammar

@@ -114,15 +114,25 @@ class TooLarge(GatewayError):
     code = "request_too_large"
 
 
-class ToolCallFailed(GatewayError):
-    """The model gave no valid tool call, also after any repairs."""
+class Rejected(GatewayError):
+    """The model wrote JSON that cannot be sent. `json` is that JSON, if it is whole, so that the client can save it."""
+
+    def __init__(self, message: str, tool: str | None = None, json: str | None = None) -> None:
+        super().__init__(message, tool=tool)
+        self.json = json
+        self.later_calls: list[tuple[str, str]] = []
+        """The tool and the arguments of each valid call that followed it, and so was not sent."""
+
+
+class ToolCallFailed(Rejected):
+    """A tool call is invalid, and no repair of it may be sent."""
 
     status = 422
     code = "tool_call_failed"
 
 
-class AnswerFailed(GatewayError):
-    """The model gave no answer that fits the response format, also after any repairs."""
+class AnswerFailed(Rejected):
+    """A JSON answer is invalid, and no repair of it may be sent."""
 
     status = 422
     code = "response_format_failed"

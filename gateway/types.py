@@ -13,6 +13,11 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Role = Literal["system", "user", "assistant", "tool"]
 Task = Literal["chat", "complete", "embed", "rerank"]
 OutOfBounds = Literal["refuse", "coerce"]
+RepairPolicy = Literal["never", "same", "any"]
+"""Which new values may replace an invalid one, from the strictest to the loosest."""
+ChangeOutcome = Literal["repaired", "rechosen", "coerced"]
+"""Why a new value is sent: it is the same thing, it was the model's own to choose, or the client takes any."""
+RepairOutcome = Literal[ChangeOutcome, "text", "refused", "cut"]
 MediaKind = Literal["images", "audio", "videos", "files"]
 ToolOmissionKind = Literal["hosted_tools", "invalid_tools", "denied_tools", "deferred_tools"]
 OmissionKind = Literal[
@@ -245,6 +250,24 @@ class Arguments:
     text: str
 
 
+class Change(NamedTuple):
+    """A value that is sent otherwise than the model first wrote it. Both are JSON text, or None for an absent key."""
+
+    field: str
+    """The value's JSON pointer. With a tool's name in `wrote` and `sent`, it is empty."""
+    wrote: str | None
+    sent: str | None
+    outcome: ChangeOutcome
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The changes to the next `Call` of a turn or, for an `answer`, to its JSON answer."""
+
+    changes: tuple[Change, ...]
+    answer: bool = False
+
+
 @dataclass(frozen=True)
 class Repair:
     """What became of an invalid call of `tool`, or without one of an invalid answer. It precedes the result."""
@@ -254,7 +277,7 @@ class Repair:
     """What was wrong at first, in words. They may quote a value."""
     field: str | None
     """The JSON pointer of the first faulty value."""
-    outcome: Literal["repaired", "coerced", "text", "refused", "cut"]
+    outcome: RepairOutcome
     tries: int
 
 
@@ -291,4 +314,4 @@ class End:
     """What the model wrote and the reply leaves out."""
 
 
-Event = Started | Reasoning | Text | Arguments | Repair | Call | End
+Event = Started | Reasoning | Text | Arguments | Repair | Changes | Call | End

@@ -7,7 +7,7 @@ from typing import Any, cast
 from fastapi import APIRouter
 from fastapi import Request as HttpRequest
 
-from gateway.api.replying.reply_types import OpenAIModels
+from gateway.api.replying.reply_types import Noted, OpenAIModels
 from gateway.errors import GatewayError
 from gateway.service.context import ModelCard, RequestContext
 from gateway.types import Request
@@ -56,7 +56,7 @@ class Api:
     own_header: str | None = None
     """A header that only its clients send. It claims a route that the APIs share, such as the model list."""
     key_header: KeyHeader
-    error_body: Callable[[GatewayError], Mapping[str, object]]
+    error_body: Callable[[GatewayError, Noted], Mapping[str, object]]
     model_card: Callable[[ModelCard], Mapping[str, object]]
     model_list: Callable[[list[Any]], Mapping[str, object]] = _listed
     recognises: Callable[[dict[str, Any]], bool] = lambda data: False

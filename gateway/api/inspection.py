@@ -57,7 +57,7 @@ def translate(data: Any, api: Api | None = None) -> tuple[str, Request]:
 
 async def report(body: bytes, api: Api | None, model: str | None, config: Config) -> str:
     """Returns the text that `surecall inspect` prints. It needs no running gateway, and loads only the tokenizer."""
-    named, request = translate(wire.decode(body), api)
+    named, request = translate(wire.decode_request(body), api)
     models = Models(config)
     try:
         entry = models.resolve(model or named, task="chat")

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from gateway.api import exact_json
 from gateway.errors import InvalidRequest, Unsupported
 from gateway.offload import Work, offload
 
@@ -19,6 +20,8 @@ T = TypeVar("T")
 MAX_NESTING = 256
 MAX_VALUES = 1_000_000
 
+_CONVERSATIONS = ("messages", "input", "contents", "documents")
+"""The fields whose JSON values the model is shown as text."""
 _LARGE_BODY = 1_000_000
 _TOO_DEEP = f"The request is nested more than {MAX_NESTING} levels deep."
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -45,7 +48,7 @@ class WireModel(BaseModel):
 
 async def read(model: type[M], body: bytes) -> M:
     """Returns a request's body, decoded and validated as `model`."""
-    return await offload_if_large(body, lambda: validate(model, decode(body)))
+    return await offload_if_large(body, lambda: validate(model, decode_request(body)))
 
 
 async def offload_if_large(body: bytes, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -53,10 +56,27 @@ async def offload_if_large(body: bytes, work: Callable[P, T], *args: P.args, **k
     return await offload(Work.PARSE_REQUEST_BYTES, len(body), partial(work, *args, **kwargs))
 
 
-def decode(body: bytes) -> Any:
+def decode_request(body: bytes) -> Any:
+    """Returns the JSON value of a request. A decimal in its conversation keeps its digits, and any other is a float."""
+    is_rounded = False
+
+    def to_float(text: str) -> float:
+        nonlocal is_rounded
+        is_rounded = is_rounded or isinstance(exact_json.decimal(text), exact_json.Digits)
+        return float(text)
+
+    data = decode(body, to_float)
+    if is_rounded and isinstance(data, dict):
+        exact = decode(body, exact_json.decimal)
+        data |= {name: exact[name] for name in _CONVERSATIONS if name in exact}
+    return data
+
+
+def decode(body: bytes, parse_float: Callable[[str], Any] = float) -> Any:
     """Returns the JSON value of a body, and refuses one that is malformed, too deep or too large."""
+    object_hook = _let_others_run if len(body) > _LARGE_BODY else None
     try:
-        data = json.loads(body.decode("utf-8-sig"), object_hook=_let_others_run if len(body) > _LARGE_BODY else None)
+        data = json.loads(body.decode("utf-8-sig"), object_hook=object_hook, parse_float=parse_float)
     except RecursionError:
         raise InvalidRequest(_TOO_DEEP) from None
     except ValueError as error:
@@ -64,7 +84,7 @@ def decode(body: bytes) -> Any:
     if len(body) > MAX_VALUES or body.count(b"{") + body.count(b"[") > MAX_NESTING:
         _check_size(data)
     if _ESCAPED_SURROGATE.search(body):  # JavaScript clients cut emoji in half when they shorten a string
-        data = json.loads(_SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)))
+        data = json.loads(_SURROGATE.sub("\ufffd", exact_json.for_model(data)), parse_float=parse_float)
     return data
 
 
@@ -114,12 +134,9 @@ def refuse_unsupported(fields: Mapping[str, Any], harmless: Mapping[str, tuple[o
 
 
 def json_response(body: object, status: int = 200) -> Response:
-    return Response(json.dumps(body), status, media_type="application/json")
+    return Response(exact_json.dumps(body), status, media_type="application/json")
 
 
 def frame(data: object, event: str | None = None) -> str:
     """Returns a server-sent event. It is ASCII only, since some clients split a stream at U+2028 and the like."""
-    return (f"event: {event}\n" if event else "") + f"data: {_compact(data)}\n\n"
-
-
-_compact = json.JSONEncoder(separators=(",", ":")).encode
+    return (f"event: {event}\n" if event else "") + f"data: {exact_json.compact(data)}\n\n"

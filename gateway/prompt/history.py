@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import count, groupby
 from typing import Any, Literal
 
+from gateway.prompt import decimals
 from gateway.prompt.images import MARK
 from gateway.prompt.pairing import pair_results
 from gateway.prompt.template import Entry, Template, TemplateRefusal
@@ -214,7 +215,7 @@ def _alternate(chat: list[Entry]) -> list[Entry]:
 def _arguments(call: Call) -> dict[str, Any]:
     """Returns a call's arguments as the object that templates need. Anything else is shown inside one."""
     try:
-        value = json.loads(call.arguments.strip() or "{}")
+        value = json.loads(call.arguments.strip() or "{}", parse_float=decimals.carried)
         json.dumps(value, ensure_ascii=False).encode()  # refuses half a surrogate pair
     except (ValueError, RecursionError):
         value = None

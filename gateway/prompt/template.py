@@ -5,6 +5,7 @@ from datetime import date
 from typing import Any
 
 from gateway.errors import StartupError
+from gateway.prompt import decimals
 
 Entry = dict[str, Any]
 """A message or a tool, as a template takes it."""
@@ -64,6 +65,6 @@ class Template:
             functions = json.dumps([tool.get("function", tool) for tool in tools], ensure_ascii=False)
             given |= {"functions": functions, "datetime": f"{date.today():%b %d %Y}"}
         try:
-            return str(_compile_jinja_template(source).render(self._special_tokens | variables | given))
+            return decimals.restored(_compile_jinja_template(source).render(self._special_tokens | variables | given))
         except Exception as error:
             raise TemplateRefusal(str(error) or type(error).__name__) from None

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway import spans
 from gateway.api import APIS, api_of
-from gateway.api.errors import as_gateway_error, error_response
+from gateway.api.errors import ERROR_REPORT, as_gateway_error, error_response
 from gateway.errors import AuditFailed, GatewayError, Revoked, SlowClient, TooLarge, Unauthorized
 from gateway.logs import request_id
 from gateway.server import playground
@@ -122,7 +122,7 @@ class Gate:
                 error = as_gateway_error(raised)
         await finish_request()
         if error and status == _CLIENT_LEFT:
-            await error_response(api_of(http), error)(scope, receive, send_with_headers)
+            await error_response(api_of(http), error, scope.get(ERROR_REPORT, {}))(scope, receive, send_with_headers)
 
     def _authenticate(self, http: Request, exit_stack: AsyncExitStack) -> RequestContext:
         caller = self._service.access.authenticate(header.read(http) for header in _KEY_HEADERS)

@@ -96,7 +96,13 @@ def history(api, request):
 
 def whole(api, response):
     assert response.status_code == 200, response.text
-    return _WHOLE[api].model_validate(response.json())
+    data = response.json()
+    return _WHOLE[api].model_validate(_as_googles_client_reads(data) if api == "gemini" else data)
+
+
+def _as_googles_client_reads(data):
+    """The SDK's type forbids the unknown fields that its client drops."""
+    return {key: data[key] for key in data.keys() - {"surecall"}}
 
 
 def events(api, response):
@@ -119,8 +125,8 @@ def events(api, response):
 def _gemini_events(response):
     found = [json.loads(line.removeprefix("data: ")) for line in response.text.split("\n") if line]
     for event in found:
-        if "error" not in event:  # the SDK's type forbids the unknown fields that its client drops
-            GenerateContentResponse.model_validate({key: event[key] for key in event.keys() - {"surecall"}})
+        if "error" not in event:
+            GenerateContentResponse.model_validate(_as_googles_client_reads(event))
     return found
 
 

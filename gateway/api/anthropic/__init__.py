@@ -1,13 +1,12 @@
 """Anthropic's Messages API."""
 
-import json
 import re
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from gateway import types
-from gateway.api import wire
+from gateway.api import exact_json, wire
 from gateway.api.anthropic.reply_types import InputTokens
 from gateway.api.anthropic.request import MessagesRequest
 from gateway.api.anthropic.response import MessagesEncoder, error_body, model_card
@@ -36,7 +35,7 @@ async def count_tokens(http: Request) -> Response:
 
 
 def _recognises(data: dict[str, Any]) -> bool:
-    own_field = "system" in data or re.search(r'"(input_schema|tool_use_id)"', json.dumps(data))
+    own_field = "system" in data or re.search(r'"(input_schema|tool_use_id)"', exact_json.dumps(data))
     return "messages" in data and bool(own_field)
 
 

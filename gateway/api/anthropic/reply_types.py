@@ -52,7 +52,7 @@ class Stop(TypedDict):
     stop_sequence: str | None
 
 
-class AnthropicMessage(Stop):
+class AnthropicMessage(Stop, Noted):
     """A whole Messages reply."""
 
     id: str

@@ -1,6 +1,5 @@
 """A Messages request, and its translation to the neutral one."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from gateway import types
-from gateway.api import wire
+from gateway.api import exact_json, wire
 from gateway.api.parsing import builtin_tools, tools
 from gateway.api.parsing.builder import build_request, can_continue
 from gateway.api.parsing.content import Content
@@ -52,14 +51,15 @@ class Message(WireModel):
             match block:
                 case {"type": "tool_use"}:
                     use = wire.validate(ToolUse, block, where)
-                    calls.append(types.Call(use.id, use.name, json.dumps(use.input or {}, ensure_ascii=False)))
+                    calls.append(types.Call(use.id, use.name, exact_json.for_model(use.input or {})))
                 case {"type": "tool_result"}:
                     has_results = True
                     yield _result(wire.validate(ToolResult, block, where), where, offer)
                 case {"type": "tool_search_tool_result", "content": {"tool_references": list(found)}}:
                     offer.reveal(Content().add(found, where).found_tools)
                 case {"type": "tool_addition", "tool": {"definition": dict(definition)}}:
-                    offer.load(_add_tool(Offer(hosted=offer.hosted), definition, f"{where}.tool.definition").tools)
+                    entry = exact_json.rounded(definition)
+                    offer.load(_add_tool(Offer(hosted=offer.hosted), entry, f"{where}.tool.definition").tools)
                 case {"type": "tool_addition", "tool": {"type": "tool_reference", "name": str(name)}}:
                     offer.reveal([name])
                 case {"type": "tool_removal", "tool": {"type": "tool_reference", "name": str(name)}}:

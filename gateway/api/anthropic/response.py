@@ -1,10 +1,10 @@
 """Events as a Messages reply."""
 
-import json
 import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from gateway.api import exact_json
 from gateway.api.anthropic import reply_types as reply
 from gateway.api.errors import ERROR_TYPES
 from gateway.api.replying.reply_types import Noted
@@ -62,7 +62,8 @@ class MessagesEncoder:
                 yield from self._input(call_id, name, text)
             case Call(call_id, name, arguments):
                 yield from self._input(call_id, name, arguments[event.sent :])
-                self._blocks[-1] = {"type": "tool_use", "id": call_id, "name": name, "input": json.loads(arguments)}
+                values = exact_json.loads(arguments)
+                self._blocks[-1] = {"type": "tool_use", "id": call_id, "name": name, "input": values}
                 yield from self._stop()
             case End(reason, usage, stop_string):
                 yield from self._stop()
@@ -80,7 +81,7 @@ class MessagesEncoder:
         yield _frame(reply.MessageStop(type="message_stop", **report))
 
     def failure(self, error: GatewayError, report: Noted) -> Iterator[str]:
-        yield frame(error_body(error) | report, "error")
+        yield frame(error_body(error, report), "error")
 
     def _start(self, block: reply.Block) -> Iterator[str]:
         yield from self._stop()
@@ -107,12 +108,12 @@ class MessagesEncoder:
         self._open, self._parts = None, []
 
 
-def error_body(error: GatewayError) -> reply.AnthropicError:
+def error_body(error: GatewayError, report: Noted) -> reply.AnthropicError:
     kind = _TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
     message = str(error)
     if isinstance(error, ContextLengthExceeded):  # clients look for these words, and then compact
         message = f"prompt is too long: {error.tokens} tokens > {error.limit - 1} maximum. {message}"
-    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
+    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}, **report}
 
 
 def model_card(card: ModelCard) -> reply.AnthropicModel:

@@ -1,6 +1,5 @@
 """Reads Gemini's `contents` as a conversation."""
 
-import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, AliasGenerator, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from gateway.api import exact_json
 from gateway.api.parsing.content import Content
 from gateway.api.wire import WireModel, validate
 from gateway.errors import InvalidRequest
@@ -130,7 +130,7 @@ def _model_messages(parts: list[tuple[Part, str]], unanswered: _Unanswered) -> I
         part.add_to(content, param)
         if call := part.function_call:
             call_id = call.id or "call_" + "_".join(re.findall(r"\d+", param))
-            calls.append(Call(call_id, call.name, json.dumps(call.args, ensure_ascii=False)))
+            calls.append(Call(call_id, call.name, exact_json.for_model(call.args)))
             unanswered[call.name].append(call_id)
     content.texts, content.thoughts = ["".join(content.texts)], ["".join(content.thoughts)]
     yield content.to_message("assistant", tuple(calls))
@@ -154,7 +154,7 @@ def _result(result: FunctionResponse, param: str, unanswered: _Unanswered) -> Me
     """Returns a result's message. Without a known id, it answers the first call of its name that has no result yet."""
     content, ids = content_of(result.parts, f"{param}.functionResponse"), unanswered[result.name]
     if result.response is not None:
-        content.texts.insert(0, json.dumps(result.response, ensure_ascii=False))
+        content.texts.insert(0, exact_json.for_model(result.response))
     if result.id in ids:
         ids.remove(result.id)
         return content.to_message("tool", call_id=result.id, name=result.name)

@@ -56,12 +56,13 @@ class LogprobsResult(TypedDict):
 
 
 class Candidate(TypedDict):
-    """One of the candidates of a reply, or in a stream its next piece."""
+    """One of the candidates of a reply, or in a stream its next piece. A rejected one has a `finishMessage`."""
 
     index: int
     content: ModelContent
     logprobsResult: NotRequired[LogprobsResult]
-    finishReason: NotRequired[Literal["STOP", "MAX_TOKENS"]]
+    finishReason: NotRequired[Literal["STOP", "MAX_TOKENS", "MALFORMED_FUNCTION_CALL", "OTHER"]]
+    finishMessage: NotRequired[str]
 
 
 class UsageMetadata(TypedDict):
@@ -82,7 +83,7 @@ class Candidates(TypedDict):
     candidates: list[Candidate]
 
 
-class GeminiResponse(Candidates):
+class GeminiResponse(Candidates, Noted):
     """A whole Gemini reply."""
 
     usageMetadata: UsageMetadata

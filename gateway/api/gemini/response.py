@@ -1,12 +1,13 @@
 """Events as a Gemini reply."""
 
-import json
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from gateway.api import exact_json
 from gateway.api.gemini import reply_types as reply
+from gateway.api.replying.event_response import RejectedEnd
 from gateway.api.replying.reply_types import Noted
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
@@ -55,26 +56,33 @@ class GeminiEncoder:
                 state.texts.append(event)
             case Call():
                 state.calls.append(event)
+            case RejectedEnd():
+                self._candidates[choice] = _Candidate(end=event)
             case End():
                 state.end = event
 
     def whole(self) -> reply.GeminiResponse:
         spent = [state.end.usage for state in self._candidates if state.end]
         candidates = [_candidate(*numbered) for numbered in enumerate(self._candidates)]
-        return {**self._head, "candidates": candidates, "usageMetadata": _usage(spent)}
+        return {
+            "responseId": self._head["responseId"],
+            "modelVersion": self._head["modelVersion"],
+            "candidates": candidates,
+            "usageMetadata": _usage(spent),
+        }
 
     def keep_alive(self) -> list[str]:
         return ["\n"]  # the SDK takes a comment for an error, and drops a turn that has an empty chunk
 
     def closing(self, report: Noted) -> list[str]:
-        return [self._frame(reply.GeminiChunk(**self.whole(), **report)), "" if self._sse else "]"]
+        return [self._frame({**self.whole(), **report}), "" if self._sse else "]"]
 
     def failure(self, error: GatewayError, report: Noted) -> list[str]:
-        return [self._frame({**error_body(error), **report}), "" if self._sse else "]"]
+        return [self._frame(error_body(error, report)), "" if self._sse else "]"]
 
-    def _frame(self, chunk: reply.Candidates | reply.GeminiError) -> str:
+    def _frame(self, chunk: reply.Candidates | reply.GeminiResponse | reply.GeminiError) -> str:
         separator, self._separator = self._separator, ",\n"
-        return frame(chunk) if self._sse else separator + json.dumps(chunk)
+        return frame(chunk) if self._sse else separator + exact_json.dumps(chunk)
 
 
 def _candidate(index: int, state: _Candidate) -> reply.Candidate:
@@ -83,11 +91,14 @@ def _candidate(index: int, state: _Candidate) -> reply.Candidate:
         text = "".join(event.text for event in run)
         parts.append({"text": text, "thought": True} if kind is Reasoning else {"text": text})
     for call in state.calls:
-        parts.append({"functionCall": {"id": call.id, "name": call.name, "args": json.loads(call.arguments)}})
+        parts.append({"functionCall": {"id": call.id, "name": call.name, "args": exact_json.loads(call.arguments)}})
     candidate: reply.Candidate = {"content": {"role": "model", "parts": parts or [{"text": ""}]}, "index": index}
     if logprobs := [one for event in state.texts if isinstance(event, Text) for one in event.logprobs]:
         candidate["logprobsResult"] = _logprobs_result(logprobs)
-    if state.end:
+    if isinstance(state.end, RejectedEnd):
+        candidate["finishReason"] = "MALFORMED_FUNCTION_CALL" if state.end.error.tool else "OTHER"
+        candidate["finishMessage"] = str(state.end.error)
+    elif state.end:
         candidate["finishReason"] = "MAX_TOKENS" if state.end.reason == "length" else "STOP"
     return candidate
 
@@ -111,10 +122,10 @@ def _usage(spent: Sequence[Usage]) -> reply.UsageMetadata:
     }
 
 
-def error_body(error: GatewayError) -> reply.GeminiError:
+def error_body(error: GatewayError, report: Noted) -> reply.GeminiError:
     reason: reply.ErrorInfo = {"@type": _ERROR_INFO, "reason": error.code, "domain": "surecall"}
     status = _STATUSES.get(error.status, "INTERNAL")
-    return {"error": {"code": error.status, "message": str(error), "status": status, "details": [reason]}}
+    return {"error": {"code": error.status, "message": str(error), "status": status, "details": [reason]}, **report}
 
 
 def model_card(card: ModelCard) -> reply.GeminiModel:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import Field
 
 from gateway import types
-from gateway.api import wire
+from gateway.api import exact_json, wire
 from gateway.api.base import Api, KeyHeader
 from gateway.api.errors import ERROR_TYPES
 from gateway.api.parsing import tools
@@ -28,9 +28,11 @@ _SEVERAL = Field(min_length=1, max_length=MAX_INPUTS)
 Inputs = str | Annotated[list[str], _SEVERAL] | _Ids | Annotated[list[_Ids], _SEVERAL]
 
 
-def error_body(error: GatewayError) -> reply.OpenAIError:
+def error_body(error: GatewayError, report: reply.Noted) -> reply.OpenAIError:
+    """Returns an error's body. The report is also inside `error`, since the SDK's exception keeps only that."""
     kind = ERROR_TYPES.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")
-    return {"error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}}
+    problem = reply.OpenAIProblem(message=str(error), type=kind, param=error.param, code=error.code, **report)
+    return {"error": problem, **report}
 
 
 def model_card(card: ModelCard) -> reply.OpenAIModel:
@@ -123,7 +125,7 @@ def custom_input(call: types.Call) -> str:
 
 def as_text(arguments: Any) -> str:
     """Returns a call's arguments as JSON text. Some clients send an object in its place."""
-    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return arguments if isinstance(arguments, str) else exact_json.for_model(arguments)
 
 
 def batch_of(given: Inputs) -> Sequence[str] | Sequence[list[int]]:

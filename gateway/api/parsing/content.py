@@ -1,9 +1,9 @@
 """Reads the content of a message or a tool's result, in any API's parts. All but text and images is reported."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.api import exact_json
 from gateway.errors import InvalidRequest
 from gateway.prompt.images import data_of, new_image_ref, placeholder, without_images
 from gateway.types import Call, ImageRef, MediaKind, Message, Omission, Role
@@ -64,7 +64,7 @@ class Content:
             for index, entry in enumerate(result):
                 self.add_result(entry, f"{param}[{index}]")
         elif result is not None:
-            self.texts.append(json.dumps(result, ensure_ascii=False))
+            self.texts.append(exact_json.for_model(result))
         return self
 
     def add_thought(self, thought: Any, param: str) -> "Content":

@@ -29,11 +29,13 @@ class ChatResponse(EventResponse):
 
     async def _begin(self, headers: Mapping[str, str]) -> StartedChoices:
         _, model, request = await self._context.admit_chat(self._name, self._request, self._running)
+        stream_arguments = _setting(headers, "stream-arguments", _SWITCH)
         request = replace(
             request,
             streamed=self._stream,
             out_of_bounds=_setting(headers, "out-of-bounds", _OUT_OF_BOUNDS),
-            stream_arguments=_setting(headers, "stream-arguments", _SWITCH),
+            # Only an error takes back a call that has begun, and that would end the other choices too.
+            stream_arguments=stream_arguments if self._running == 1 else False,
         )
         plan = await model.planner.plan(request)
         self._report.leave_out(plan.omissions)

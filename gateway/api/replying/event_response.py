@@ -4,6 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from fastapi import Request, Response
@@ -11,13 +12,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from gateway.api.base import context_of
-from gateway.api.errors import as_gateway_error
+from gateway.api.errors import ERROR_REPORT, as_gateway_error
 from gateway.api.replying.reply_types import Noted
 from gateway.api.replying.report import ReplyReport, repair_comments
 from gateway.api.wire import json_response
-from gateway.errors import GatewayError, Revoked, TimedOut
+from gateway.errors import GatewayError, Rejected, Revoked, TimedOut
 from gateway.service.context import RequestContext
-from gateway.types import End, Event, Repair, Sampling, Started
+from gateway.types import Call, Changes, End, Event, Repair, Sampling, Started, Usage
 
 KEEP_ALIVE = 5.0
 """The seconds in a period. A stream that was silent through a whole period gets a keep-alive."""
@@ -26,6 +27,14 @@ T = TypeVar("T")
 
 _EVENT_STREAM = "text/event-stream; charset=utf-8"
 _STREAM_HEADERS = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_REPORTED = (Repair, Changes, Call, End)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RejectedEnd(End):
+    """The end of a rejected choice in a reply that has other choices."""
+
+    error: Rejected
 
 
 class Encoder(Protocol):
@@ -63,14 +72,16 @@ class EventResponse(Response, ABC):
 
     Each choice has a task that encodes its events and wakes the request's own task, which does all the sending.
     An error before the first byte reaches the gate, and so has its status. A later one is the stream's last event.
+    A rejected choice is an error only if all are.
     """
 
     def __init__(self, context: RequestContext, encoder: Encoder, stream: bool, count: int) -> None:
         super().__init__()
         self._context = context
-        self._report = ReplyReport()
+        self._report = ReplyReport(choices=count)
         self._encoder = encoder
         self._stream = stream
+        self._count = count
         self._running = count
         self._tasks: list[asyncio.Task[None]] = []
         self._frames: list[str] = []
@@ -78,8 +89,8 @@ class EventResponse(Response, ABC):
         self._writes = 0
         self._wake = asyncio.Event()
         self.stream_type = _EVENT_STREAM
-        self.before_end: Callable[[], Awaitable[None]] | None = None
-        """A hook that runs once the encoder has a choice's end, and before that end is sent."""
+        self.before_end: Callable[[Noted], Awaitable[None]] | None = None
+        """A hook that gets the report once the encoder has a choice's end, and before that end is sent."""
 
     @abstractmethod
     async def _begin(self, headers: Mapping[str, str]) -> StartedChoices:
@@ -90,15 +101,19 @@ class EventResponse(Response, ABC):
         try:
             await while_wanted(http, self._generate(http.headers, send))
             if self._stream:
-                await self._end_stream(send, self._encoder.closing(self._report.final_event_fields()))
+                await self._end_stream(send, self._encoder.closing(self._report.fields()))
             else:
-                await json_response(self._encoder.whole())(scope, receive, send)
+                await json_response({**self._encoder.whole(), **self._report.fields()})(scope, receive, send)
         except GatewayError as error:
             await self._stop_tasks()  # so that what the choices have spent is known when the gate charges for it
+            spent = Usage.total(self._context.usage_by_prompt) if isinstance(error, Rejected) else None
+            report = self._report.fields(spent)
             if not self._writes:
+                if isinstance(error, Rejected):
+                    scope[ERROR_REPORT] = report
                 raise
             self._context.error = error
-            await self._end_stream(send, self._encoder.failure(error, self._report.final_event_fields()))
+            await self._end_stream(send, self._encoder.failure(error, report))
         finally:
             await self._stop_tasks()
 
@@ -117,24 +132,48 @@ class EventResponse(Response, ABC):
                 async for event in events:
                     await self._context.record(event)
                     frames = list(self._encoder.add(choice, event))
-                    if isinstance(event, End):
-                        if self.before_end:
-                            await self.before_end()
-                        self._running -= 1
-                        self._report.leave_out(event.omitted)
-                        self._set_headers()
-                    elif isinstance(event, Repair):
-                        self._report.repairs.append(event)
-                        self._set_headers()
-                        if self.stream_type == _EVENT_STREAM:
-                            self._frames += repair_comments(event, headers)
+                    if isinstance(event, _REPORTED):
+                        await self._note(choice, event, headers)
                     if self._stream:
                         self._frames += frames
                     if not self._running or (self._stream and (frames or isinstance(event, Started))):
                         self._wake.set()
+        except Rejected as error:
+            rejected = self._report.rejected
+            rejected[choice] = error
+            if len(rejected) == self._count:
+                self._fail(rejected[0])
+            else:
+                await self._encode(choice, self._rejected_end(choice, error), headers)
         except Exception as error:
-            self._error = as_gateway_error(error)
-            self._wake.set()
+            self._fail(as_gateway_error(error))
+
+    async def _note(self, choice: int, event: Repair | Changes | Call | End, headers: Mapping[str, str]) -> None:
+        """Adds an event to the report, and counts a choice that has ended."""
+        match event:
+            case Repair():
+                self._report.repairs.append(event)
+                self._set_headers()
+                if self.stream_type == _EVENT_STREAM:
+                    self._frames += repair_comments(event, headers)
+            case Changes():
+                self._report.add_changes(choice, event)
+            case Call():
+                self._report.add_call(choice, event)
+            case End():
+                self._report.leave_out(event.omitted)
+                self._set_headers()
+                if self.before_end:
+                    await self.before_end(self._report.fields())
+                self._running -= 1
+
+    async def _rejected_end(self, choice: int, error: Rejected) -> AsyncGenerator[Event]:
+        (spent,) = self._context.usage_by_prompt  # only a chat is rejected, and it has one prompt
+        yield RejectedEnd("stop", spent[choice], error=error)
+
+    def _fail(self, error: GatewayError) -> None:
+        self._error = error
+        self._wake.set()
 
     def _set_headers(self) -> None:
         self._context.headers |= self._report.headers()

@@ -4,25 +4,74 @@ Each API has such a module. mypy holds the encoders to these types, which are pl
 tests/gateway/server/test_reference.py holds the replies to them. A class's name and docstring appear in the reference.
 """
 
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # before Python 3.12, pydantic takes no other
 
+from gateway.types import ChangeOutcome
+
+
+class _OfChoice(TypedDict):
+    """The field that names an entry's choice, where the request has several."""
+
+    choice: NotRequired[int]
+
+
+class ChangedValue(_OfChoice):
+    """A value that is sent otherwise than the model first wrote it.
+
+    `call` is the index among its choice's calls, or null for an answer. `field` is a JSON pointer.
+    `wrote` or `sent` is null for an absent key.
+    """
+
+    call: int | None
+    field: str
+    wrote: Any
+    sent: Any
+    outcome: ChangeOutcome
+
+
+class RejectedJson(_OfChoice):
+    """An invalid call of `tool`, or without one an invalid answer. `json` is its text, if that is whole."""
+
+    tool: str | None
+    json: str | None
+    message: str
+
+
+class ValidCall(_OfChoice):
+    """A valid call beside a rejected one. `json` is its arguments. One that followed it was never sent, and has no id."""
+
+    id: str | None
+    tool: str
+    json: str
+
+
+class SpentTokens(TypedDict):
+    """The tokens that a rejected request read and wrote."""
+
+    prompt_tokens: int
+    completion_tokens: int
+
 
 class Notes(TypedDict, total=False):
-    """The `x-surecall-*` headers of a stream, in full. The headers themselves left before the turn had ended."""
+    """What was left out, changed or rejected. `omitted` and `repairs` are the `x-surecall-*` headers of those names."""
 
     omitted: str
     repairs: str
+    changes: list[ChangedValue]
+    rejected: list[RejectedJson]
+    calls: list[ValidCall]
+    usage: SpentTokens
 
 
 class Noted(TypedDict):
-    """An event that may end a stream, and then holds what was omitted or repaired."""
+    """A whole reply, an error, or an event that may end a stream. It has `surecall` if there is anything to report."""
 
     surecall: NotRequired[Notes]
 
 
-class OpenAIProblem(TypedDict):
+class OpenAIProblem(Noted):
     """The cause of a failure, and the field of the request that it concerns."""
 
     message: str

@@ -1,13 +1,18 @@
-"""What a reply says beside its content: what was repaired, and what was left out."""
+"""What a reply says beside its content: what was left out, repaired, changed or rejected."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from typing import Any, NoReturn, TypeVar
 from urllib.parse import quote
 
-from gateway.api.replying.reply_types import Noted, Notes
-from gateway.types import Omission, Repair
+from gateway.api import exact_json
+from gateway.api.replying.reply_types import ChangedValue, Noted, Notes, RejectedJson, ValidCall
+from gateway.errors import Rejected
+from gateway.types import Call, Changes, Omission, Repair, Usage
+
+Entry = TypeVar("Entry", ChangedValue, RejectedJson, ValidCall)
 
 HEADER_PREFIX = "x-surecall-"
 EXPLAIN_HEADER = HEADER_PREFIX + "explain"
@@ -18,13 +23,29 @@ _MAX_NAME = 100
 
 
 class ReplyReport:
-    """The omissions and repairs of one request, which its reply lists in headers."""
+    """The report on one request with so many `choices`. Its headers hold no values, and its `surecall` object does."""
 
-    def __init__(self, omissions: Iterable[Omission] = ()) -> None:
+    def __init__(self, omissions: Iterable[Omission] = (), choices: int = 1) -> None:
         self._omitted: Counter[str] = Counter()
         self._names: dict[str, list[str]] = {}
         self.repairs: list[Repair] = []
+        self.rejected: dict[int, Rejected] = {}
+        """The error of each choice that was rejected."""
+        self._choices = choices
+        self._calls: defaultdict[int, list[Call]] = defaultdict(list)
+        self._changes: defaultdict[int, list[ChangedValue]] = defaultdict(list)
         self.leave_out(omissions)
+
+    def add_call(self, choice: int, call: Call) -> None:
+        self._calls[choice].append(call)
+
+    def add_changes(self, choice: int, event: Changes) -> None:
+        """Records the changes to a choice's answer, or to the call that it adds next."""
+        call = None if event.answer else len(self._calls[choice])
+        self._changes[choice] += (
+            ChangedValue(call=call, field=field, wrote=_value(wrote), sent=_value(sent), outcome=outcome)
+            for field, wrote, sent, outcome in event.changes
+        )
 
     def leave_out(self, omissions: Iterable[Omission]) -> None:
         """Counts `omissions` by kind, and keeps the first few names of each kind."""
@@ -35,7 +56,7 @@ class ReplyReport:
                 names.append(name)
 
     def texts(self) -> Notes:
-        """Returns the text of each part of the report that is not empty."""
+        """Returns the text of each header that is not empty."""
         texts: Notes = {}
         if self._omitted:
             texts["omitted"] = ", ".join(map(self._omission, self._omitted))
@@ -49,14 +70,52 @@ class ReplyReport:
         """Returns the report as `x-surecall-*` headers."""
         return {HEADER_PREFIX + name: str(text) for name, text in self.texts().items()}
 
-    def final_event_fields(self) -> Noted:
-        """Returns the report as a field of a stream's last event, since the stream's headers left too early."""
-        texts = self.texts()
-        return {"surecall": texts} if texts else {}
+    def fields(self, spent: Usage | None = None) -> Noted:
+        """Returns the report as a field of a body or an event. `spent` is for an error, which has no other usage."""
+        notes = self.texts()
+        if self._changes and (changes := self._listed(self._changes)):
+            notes["changes"] = changes
+        if self.rejected:
+            notes["rejected"] = self._listed({choice: [_rejected(error)] for choice, error in self.rejected.items()})
+            if calls := self._listed({choice: self._valid_calls(choice) for choice in self.rejected}):
+                notes["calls"] = calls
+        if spent:
+            notes["usage"] = {"prompt_tokens": spent.prompt, "completion_tokens": spent.completion}
+        return {"surecall": notes} if notes else {}
+
+    def _valid_calls(self, choice: int) -> list[ValidCall]:
+        earlier = [ValidCall(id=call.id, tool=call.name, json=call.arguments) for call in self._calls[choice]]
+        return earlier + [ValidCall(id=None, tool=tool, json=text) for tool, text in self.rejected[choice].later_calls]
+
+    def _listed(self, by_choice: Mapping[int, list[Entry]]) -> list[Entry]:
+        """Returns the entries in the order of their choices. Where there are several choices, each names its own."""
+        entries: list[Entry] = []
+        for choice in sorted(by_choice):
+            for entry in by_choice[choice]:
+                entries.append(entry.copy())
+                if self._choices > 1:
+                    entries[-1]["choice"] = choice
+        return entries
 
     def _omission(self, kind: str) -> str:
         names = (f"name={_escaped(name)}" for name in self._names.get(kind, ()))
         return "; ".join([f"{kind}={self._omitted[kind]}", *names])
+
+
+def _rejected(error: Rejected) -> RejectedJson:
+    return {"tool": error.tool, "json": error.json, "message": str(error)}
+
+
+def _value(text: str | None) -> Any:
+    """Returns the value of JSON text. What the model wrote may be no JSON, and is then given as a string."""
+    try:
+        return None if text is None else json.loads(text, parse_float=exact_json.decimal, parse_constant=_no_constant)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
 
 
 def repair_comments(repair: Repair, request_headers: Mapping[str, str]) -> list[str]:

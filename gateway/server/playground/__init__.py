@@ -62,7 +62,8 @@ async def states(http: Request) -> Response:
 async def inspect(http: Request) -> Response:
     """Returns what `surecall inspect` prints, for a Chat Completions body."""
     context = context_of(http)
-    model, request = await wire.offload_if_large(context.body, inspection.translate, await _decoded(context), chat.API)
+    data = await wire.offload_if_large(context.body, wire.decode_request, context.body)
+    model, request = await wire.offload_if_large(context.body, inspection.translate, data, chat.API)
     return wire.json_response(asdict(await while_wanted(http, inspection.of_served(context, model, request))))
 
 

@@ -74,8 +74,8 @@ class _Head(TypedDict):
     model: str
 
 
-class ChatCompletion(_Head):
-    """A whole Chat Completions reply."""
+class ChatCompletion(_Head, Noted):
+    """A whole Chat Completions reply. It leaves out the choices that `surecall.rejected` lists."""
 
     object: Literal["chat.completion"]
     choices: list[ChatChoice]
@@ -104,6 +104,7 @@ class ChatDelta(TypedDict, total=False):
 
     role: Literal["assistant"]
     content: str | None
+    refusal: str
     reasoning_content: str
     tool_calls: list[CallDelta]
     function_call: FunctionDelta

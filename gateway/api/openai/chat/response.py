@@ -10,6 +10,7 @@ from gateway.api.openai.chat import reply_types as reply
 from gateway.api.openai.chat.reply_types import Finish
 from gateway.api.openai.chat.request import ChatRequest
 from gateway.api.openai.common import custom_input, error_body, logprob_entries, usage
+from gateway.api.replying.event_response import RejectedEnd
 from gateway.api.replying.reply_types import Logprob, Noted
 from gateway.api.wire import frame
 from gateway.errors import GatewayError
@@ -25,6 +26,7 @@ class _Choice:
     calls: list[reply.ChatFunctionCall | reply.ChatCustomCall] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
     finish: Finish | None = None
+    is_rejected: bool = False
     open_call: str | None = None
     """The id of the call whose arguments are being sent."""
 
@@ -72,6 +74,10 @@ class ChatEncoder:
                 yield self._call_chunk(choice, cast(reply.CallDelta, {"index": len(state.calls), **unsent}))
                 state.calls.append(call)
             case End(reason):
+                if isinstance(event, RejectedEnd):
+                    # The SDK raises on `length` and `content_filter`, and would so lose the valid choices.
+                    state.is_rejected = True
+                    yield self._chunk(choice, {"refusal": str(event.error)})
                 state.finish = "stop" if reason == "stop_string" else reason
                 if reason == "tool_calls" and self._is_legacy:
                     state.finish = "function_call"
@@ -82,12 +88,13 @@ class ChatEncoder:
                     self._last = choice
 
     def whole(self) -> reply.ChatCompletion:
+        valid = [(index, state) for index, state in enumerate(self._choices) if not state.is_rejected]
         return {
             "id": self._head["id"],
             "created": self._head["created"],
             "model": self._head["model"],
             "object": "chat.completion",
-            "choices": [self._whole_choice(index, state) for index, state in enumerate(self._choices)],
+            "choices": [self._whole_choice(index, state) for index, state in valid],
             "usage": usage(self._spent, len(self._choices)),
         }
 
@@ -103,7 +110,7 @@ class ChatEncoder:
         yield "data: [DONE]\n\n"
 
     def failure(self, error: GatewayError, report: Noted) -> Iterator[str]:
-        yield frame(error_body(error) | report)
+        yield frame(error_body(error, report))
 
     def _whole_choice(self, index: int, state: _Choice) -> reply.ChatChoice:
         content = "".join(state.text) or (None if state.calls else "")

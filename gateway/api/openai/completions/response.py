@@ -65,7 +65,7 @@ class CompletionEncoder:
         yield "data: [DONE]\n\n"
 
     def failure(self, error: GatewayError, report: Noted) -> Iterator[str]:
-        yield frame(error_body(error))
+        yield frame(error_body(error, report))
 
     def _chunk(self, choice: int, text: str, logprobs: Sequence[DecodedLogprobs]) -> str:
         return frame(self._head | {"choices": [self._entry(choice, text, logprobs)]})

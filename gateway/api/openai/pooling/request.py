@@ -1,11 +1,10 @@
 """The requests for embeddings and for reranking."""
 
-import json
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from gateway.api import wire
+from gateway.api import exact_json, wire
 from gateway.api.openai.common import MAX_INPUTS, Inputs, batch_of
 from gateway.api.wire import WireModel
 from gateway.engines.base import Batch
@@ -70,4 +69,4 @@ def _text(document: str | dict[str, Any]) -> str:
     if {"image", "image_url", "content"} & document.keys() and "text" not in document:
         raise Unsupported("documents: this server reranks only text.", "documents")
     only_text = document.keys() == {"text"} and isinstance(document["text"], str)
-    return document["text"] if only_text else json.dumps(document, ensure_ascii=False)
+    return document["text"] if only_text else exact_json.for_model(document)

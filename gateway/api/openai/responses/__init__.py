@@ -1,12 +1,11 @@
 """OpenAI's Responses API."""
 
-import json
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from gateway import types
-from gateway.api import wire
+from gateway.api import exact_json, wire
 from gateway.api.base import context_of
 from gateway.api.openai.common import openai_api
 from gateway.api.openai.responses import compaction
@@ -15,6 +14,7 @@ from gateway.api.openai.responses.reply_types import Deleted
 from gateway.api.openai.responses.request import ResponsesRequest
 from gateway.api.openai.responses.response import ResponsesEncoder
 from gateway.api.replying.chat_response import ChatResponse
+from gateway.api.replying.reply_types import Noted
 from gateway.errors import ResponseNotFound
 from gateway.service.context import RequestContext
 from gateway.service.storage.responses import Stored
@@ -31,11 +31,11 @@ async def create(http: Request) -> Response:
     asked = compaction.summary_request(request) if body.compacts else request
     reply, store = ChatResponse(context, body.model, asked, encoder, body.stream), context.service.store
 
-    async def store_response() -> None:
+    async def store_response(report: Noted) -> None:
         response = encoder.whole()
         history = compaction.kept_messages(conversation.messages) if body.compacts else conversation.messages
         after = Conversation([*history]).add([Item.model_validate(item) for item in response["output"]])
-        entry = Stored(json.dumps(response), tuple(after.messages), tuple(conversation.loaded))
+        entry = Stored(exact_json.dumps({**response, **report}), tuple(after.messages), tuple(conversation.loaded))
         if not await store.put(context.caller.identity, response["id"], entry):
             encoder.mark_unstored()
 
@@ -94,7 +94,7 @@ async def _resolved(context: RequestContext, item: Item) -> Item:
     if item.kind != "item_reference":
         return item
     response_id = "resp_" + item.id.partition("_")[2].partition("_")[0]
-    for stored in json.loads((await _stored(context, response_id, "input")).body)["output"]:
+    for stored in exact_json.loads((await _stored(context, response_id, "input")).body)["output"]:
         if stored["id"] == item.id:
             return Item.model_validate(stored)
     raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")

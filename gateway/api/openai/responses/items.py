@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gateway.api import wire
+from gateway.api import exact_json, wire
 from gateway.api.openai.common import as_text, custom_arguments
 from gateway.api.openai.responses import summary, tools
 from gateway.api.parsing.content import ROLES, Content
@@ -120,7 +120,8 @@ class Conversation:
         return content.to_message("tool", call_id=called.call_id or item.id, name=called.name or None)
 
     def _load(self, item: Item, param: str) -> Offer:
-        offer = tools.read(wire.validate(_Listing, {"tools": []} | item.extra, param).tools, f"{param}.tools")
+        listing = wire.validate(_Listing, {"tools": []} | item.extra, param)
+        offer = tools.read(exact_json.rounded(listing.tools), f"{param}.tools")
         self.loaded += offer.tools
         self.hosted += offer.hosted
         return offer

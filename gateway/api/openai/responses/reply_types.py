@@ -153,7 +153,7 @@ class ReasoningSettings(TypedDict):
     summary: Any
 
 
-class _Outcome(TypedDict):
+class _Outcome(Noted):
     """The fields that a response and a compacted history share."""
 
     id: str

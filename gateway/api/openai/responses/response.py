@@ -76,13 +76,13 @@ class ResponsesEncoder:
         yield self._event("response.in_progress", response=self._response)
 
     def closing(self, report: Noted) -> Iterator[str]:
-        yield self._event(f"response.{self._response['status']}", response=self._response, **report)
+        yield self._event(f"response.{self._response['status']}", response={**self._response, **report}, **report)
 
     def failure(self, error: GatewayError, report: Noted) -> Iterator[str]:
         """Yields two events. Codex reads the first, and the SDK raises on the second."""
         self._response |= {"status": "failed", "error": {"code": "server_error", "message": str(error)}}
         yield self._event("response.failed", response=self._response)
-        yield self._event("error", code=error.code, message=str(error), param=error.param, **error_body(error) | report)
+        yield self._event("error", code=error.code, message=str(error), param=error.param, **error_body(error, report))
 
     def _event(self, kind: str, **fields: Any) -> str:
         return frame({"type": kind, "sequence_number": next(self._sequence), **fields}, kind)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gateway.api import wire
+from gateway.api import exact_json, wire
 from gateway.api.openai.common import custom_tool
 from gateway.api.parsing import builtin_tools, tools
 from gateway.api.parsing.tools import Named, Offer
@@ -75,7 +75,7 @@ def names(tool: Tool) -> dict[str, str]:
 
 def own_item(tool: Tool, call: Call) -> dict[str, Any]:
     """Returns the fields of the item that calls a tool that is named for its kind."""
-    arguments = json.loads(call.arguments)
+    arguments = exact_json.loads(call.arguments)
     if tool.kind == "local_shell":
         arguments = {"type": "exec", "env": {}} | arguments
     item = {"type": f"{tool.kind}_call", "call_id": call.id, ARGUMENTS[tool.kind]: arguments}

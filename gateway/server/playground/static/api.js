@@ -36,10 +36,14 @@ export async function* chat({ body, headers }, signal) {
   for await (const line of lines(response.body)) {
     if (line === `${DATA}[DONE]`) return;
     if (line.startsWith(REPAIR)) yield { repair: JSON.parse(line.slice(REPAIR.length)) };
-    if (line.startsWith(DATA)) yield { chunk: JSON.parse(line.slice(DATA.length)) };
+    if (line.startsWith(DATA)) yield { chunk: JSON.parse(line.slice(DATA.length), withDigits) };
   }
   throw unreachable();
 }
+
+/** Where the browser can, a changed number keeps its digits when it is written again. */
+const withDigits = (key, value, context) =>
+  (key === "wrote" || key === "sent") && context?.source ? JSON.rawJSON(context.source) : value;
 
 async function* lines(stream) {
   const reader = stream.pipeThrough(new TextDecoderStream()).getReader();

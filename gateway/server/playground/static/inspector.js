@@ -4,6 +4,7 @@ import { counted, h } from "./dom.js";
 
 const OUTCOMES = {
   repaired: ["Repaired", "The model was shown the problem, and corrected it."],
+  rechosen: ["Chosen again", "Nobody had given the value, so the model chose a valid one."],
   coerced: ["Coerced", "The value was brought within its bounds, so it may not be the one that was meant."],
   text: ["Answered in words", "The model was shown the problem, and replied without the call."],
   refused: ["Refused", "The model gave no correction that could be accepted."],
@@ -20,6 +21,12 @@ export function repairView({ tool, problem, outcome, tries }) {
     h("p", {}, h("code", {}, problem)),
     h("p.muted", {}, `${explanation} This took ${counted(tries, "more attempt")}.`),
   );
+}
+
+export function changeView({ field, wrote, sent }) {
+  const [before, after] = [wrote, sent].map((value) => h("code", {}, value));
+  const place = field ? ["At ", h("code", {}, field), " the"] : "The";
+  return h("p.notice.change", {}, place, " model wrote ", before, ", and ", after, " was sent.");
 }
 
 export function inspectorView(turn) {

@@ -3,7 +3,7 @@
 import { button, h, onEnter } from "./dom.js";
 import { errorView } from "./errors.js";
 import { imageView } from "./images.js";
-import { inspectorView, repairView } from "./inspector.js";
+import { changeView, inspectorView, repairView } from "./inspector.js";
 import { indented } from "./json.js";
 import { save } from "./state.js";
 
@@ -30,6 +30,7 @@ export function messageView(message, actions) {
     reasoning && h("details.reasoning", { open: isRunning }, h("summary", {}, "Reasoning"), h("p.text", {}, reasoning)),
     images.length && h("div.images", {}, images.map(imageView)),
     turn?.repairs.map(repairView),
+    turn?.changes?.map(changeView),
     text && h("p.text", {}, text),
     calls.length && (isRunning ? calls.map((call) => callView(call)) : callsView(calls, actions.answer)),
     turn && endingView(message),

@@ -36,12 +36,16 @@ export function abandon(reply, status) {
 
 const secondsSince = (time) => (performance.now() - time) / 1000;
 
+const asText = ({ field, wrote, sent }) => ({ field, wrote: JSON.stringify(wrote), sent: JSON.stringify(sent) });
+
 function add({ choices, usage, surecall, error }, reply) {
   if (usage) reply.turn.usage = usage;
   if (surecall?.omitted) reply.turn.omitted = surecall.omitted;
+  if (surecall?.changes) reply.turn.changes = surecall.changes.filter(({ choice }) => !choice).map(asText);
   if (error) throw new ApiError(error);
   const choice = choices.find(({ index }) => index === 0);
   if (!choice) return;
+  if (choice.delta.refusal) throw new ApiError({ message: choice.delta.refusal });
   if (choice.finish_reason) reply.turn.finish = choice.finish_reason;
   reply.text += choice.delta.content ?? "";
   reply.reasoning += choice.delta.reasoning_content ?? "";

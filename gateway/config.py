@@ -12,7 +12,7 @@ import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from gateway.errors import StartupError
-from gateway.types import KEY_VARIABLE, OutOfBounds, Sampling, Task
+from gateway.types import KEY_VARIABLE, OutOfBounds, RepairPolicy, Sampling, Task
 from grammars.formats.known import FORMATS
 
 FILE_NAME = "models.yaml"
@@ -112,6 +112,8 @@ class ModelConfig(_Section):
     chat_template: LocalFile | None = None
     max_calls_per_turn: int = Field(default=128, ge=1, le=256)
     repairs: int = Field(default=2, ge=0, le=10)
+    repair_policies: dict[str, Annotated[RepairPolicy, _ANY_CASE]] = Field(default_factory=dict)
+    """Policies by a pattern for a tool's name, which a JSON pointer may follow."""
     out_of_bounds: Annotated[OutOfBounds, _ANY_CASE] = "refuse"
     stream_arguments: bool = False
     sampling: Sampling = Sampling()

@@ -20,7 +20,7 @@ from tests.support.processes import ROOT
         ("gateway/engines/base.py", "import gateway.config", "small record BROKEN"),
         ("gateway/api/openai/chat/request.py", "import gateway.api.anthropic", "apart BROKEN"),
         ("gateway/loose.py", "", "folder imports only those below it BROKEN"),
-        ("grammars/drafting/walk.py", "import grammars.schema.outline", "vLLM has BROKEN"),
+        ("grammars/drafting/graph.py", "import grammars.schema.outline", "vLLM has BROKEN"),
         ("grammars/custom/writer.py", "import grammars.turn.spec", "grammars imports only those below it BROKEN"),
         ("grammars/lark.py", "import gateway.types", "pure library BROKEN"),
     ],

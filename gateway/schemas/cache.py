@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -12,6 +13,7 @@ from grammars import CompiledSchema, SchemaError
 from grammars.custom import mismatch
 from grammars.schema.emit.lenient import Mode
 from grammars.schema.errors import Problem
+from grammars.schema.fields import Field, find_fields
 
 COMPILE_SECONDS = 20
 VALIDATE_SECONDS = 2
@@ -66,6 +68,10 @@ class Schemas:
         except WorkerLimitExceeded:
             return [Problem("it matches none of the forms that the schema allows")]
         return found or [Problem("it is not valid")]
+
+    async def fields(self, schema: Any, text: str, pointers: Sequence[str]) -> list[Field]:
+        """Returns the fields at `pointers` in the JSON `text`. Raises `WorkerLimitExceeded` past the time limit."""
+        return await self._workers.call(VALIDATE_SECONDS, find_fields, schema, text, pointers)
 
     async def check_text(self, grammar: CompiledSchema, text: str, whole: bool) -> None:
         """Raises unless `text` matches a client's own grammar, which the reader does not follow.

@@ -1,6 +1,6 @@
 """One job on the engine, read as it arrives. It ends for a named reason."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Container, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from gateway.engines.supervisor import Supervisor
 from gateway.errors import EngineError
 from gateway.turn.logprobs import LogprobBatch, decode_logprobs
 from gateway.turn.plan import Plan
+from gateway.turn.repetition import LoopDetector
 from gateway.types import Sampling, Started, TokenLogprobs
 from grammars.drafting.hints import Hints
 from grammars.turn.pieces import AnswerText, Piece, Prose, Stray
@@ -25,9 +26,18 @@ _MAX_SURPLUS = 16
 class Attempt:
     """One job for the engine, and the reader of its tokens. `spent`, `cached` and `drafted` count them as they come."""
 
-    def __init__(self, plan: Plan, sampling: Sampling, client: str, budget: int, adapter: str | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        sampling: Sampling,
+        client: str,
+        budget: int,
+        adapter: str | None = None,
+        streamed: Container[str | None] = (),
+    ) -> None:
         grammar = plan.grammar
         self.reader = Reader(grammar, plan.eager)
+        self.loops = LoopDetector(plan, self.reader, streamed)
         self.spent = self.cached = self.drafted = 0
         self.finish: Finish | None = None
         self._plan = plan
@@ -72,6 +82,9 @@ class Attempt:
                             yield piece
                     if ending := reader.ending(step.finish, self._plan.thinking_budget, self._max_prose):
                         yield ending
+                        return
+                    if len(reader.tokens) >= self.loops.next_check and await self.loops.is_looping():
+                        yield Ending.LOOPING
                         return
         except GrammarViolation as violation:
             raise EngineError(f"The engine did not obey the grammar: {violation}.") from None

@@ -1,7 +1,7 @@
 """Gets a reply to a plan out of the model, within one turn's token budget."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Container
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,8 @@ from gateway import spans
 from gateway.turn.attempt import Attempt, Output
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.types import Sampling, Usage
+from gateway.turn.runaway import MAX_TRIES, Runaway
+from gateway.types import Repair, Sampling, Usage
 from grammars.formats.departures import in_own_markup
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import Piece, Prose, RawJson, Stray
@@ -19,7 +20,7 @@ from grammars.turn.spec import TurnSpec
 
 @dataclass(frozen=True)
 class OutOfTokens:
-    """The last item of a run that reached the token limit."""
+    """The last item of a run that reached the token limit, or that a loop would have taken there."""
 
 
 class Generation:
@@ -32,28 +33,49 @@ class Generation:
         self._budget = budget
         self.usage = Usage()
 
-    async def run(self, plan: Plan, sampling: Sampling) -> AsyncGenerator[Output | OutOfTokens]:
+    async def run(
+        self, plan: Plan, sampling: Sampling, streamed: Container[str | None] = ()
+    ) -> AsyncGenerator[Output | Repair | OutOfTokens]:
         """Yields what the model writes, and then `OutOfTokens` if it reached the token limit.
 
-        One attempt is the rule. Another follows a thought that had to be closed, or a turn that lacks its reply.
+        One attempt is the rule. Another follows a thought that had to be closed, a turn that lacks its reply, or a
+        value that loops. `streamed` holds the tools, and None for the answer, whose JSON the client gets as it is
+        written, and which therefore cannot be written again.
         """
+        calls = _Calls()
+        settings, retries = sampling, 0
         if self.usage.completion < self._budget:
             self.usage.prompt += plan.length
         while (budget := min(plan.max_tokens, self._budget - self.usage.completion)) > 0:
-            attempt = Attempt(plan, sampling, self._client, budget, self._model.adapter)
+            attempt = Attempt(plan, settings, self._client, budget, self._model.adapter, streamed)
             with spans.inference("chat", self._model.name, max_tokens=budget, temperature=sampling.temperature) as span:
                 try:
                     async with aclosing(attempt.run(self._model.engine)) as items:
                         async for item in items:
-                            if not isinstance(item, (Ending, Stray)):
+                            if isinstance(item, RawJson):
+                                for part in calls.take(item, attempt):
+                                    yield part
+                            elif not (retries or isinstance(item, (Ending, Stray))):
                                 yield item
                 finally:  # a stop string ends the turn from outside
                     self._count(attempt)
                     spans.record_usage(span, plan.length, attempt.spent, attempt.finish)
             spec, reader = plan.grammar.spec, attempt.reader
             match item:  # the last one is the ending
-                case Ending.REPLIED:
+                case Ending.REPLIED if not calls.runaway:
                     return
+                case Ending.LOOPING | Ending.REPLIED:  # such a reply lacks the call that looped
+                    runaway = calls.runaway or await asyncio.to_thread(Runaway, plan.grammar, reader, calls.sent)
+                    calls.runaway, was_asked_for = runaway, attempt.loops.was_asked_for
+                    is_sent = runaway.tool in streamed
+                    would_repeat = was_asked_for and not sampling.temperature
+                    if retries == MAX_TRIES or is_sent or would_repeat or not runaway.can_be_joined:
+                        break
+                    # A penalty would spoil a run that was asked for, so that one is only drawn again.
+                    settings = _reseeded(settings) if was_asked_for else runaway.penalized(sampling, retries)
+                    plan = await self._ask_again(plan, runaway.tool, reader.thought)
+                    retries, runaway.tries = retries + 1, runaway.tries + 1
+                    streamed = ()  # a further try is only sent whole
                 case Ending.OUT_OF_TOKENS:
                     break
                 case Ending.STOPPED_SHORT:
@@ -71,6 +93,8 @@ class Generation:
                             yield piece
                         return
                     plan = await self._ask_for_call(plan, stray, reader.tokens[: stray.start])
+        if calls.runaway:
+            yield calls.runaway.report("cut")
         yield OutOfTokens()
 
     def _count(self, attempt: Attempt) -> None:
@@ -92,6 +116,14 @@ class Generation:
         reply = TurnSpec(answer=spec.answer, thinking=spec.thinking, text=spec.text)
         return await self._planner.resume(plan, reply, thought)
 
+    async def _ask_again(self, plan: Plan, tool: str | None, thought: list[int] | None) -> Plan:
+        """Returns the plan under which a model writes its calls again, or without a `tool` its answer."""
+        spec, syntax = plan.grammar.spec, plan.grammar.syntax
+        if tool and spec.prefilled:
+            plan = replace(plan, prompt=plan.prompt + syntax.vocabulary.encode(syntax.format.between))
+        spec = replace(spec, required=True, answer=None, prefilled=False) if tool else replace(spec, tools=())
+        return await self._planner.resume(replace(plan, eager=False, logprobs=None), spec, thought)
+
     async def _read_stray(self, spec: TurnSpec, stray: Stray) -> list[Piece]:
         """Returns the calls in `stray`, if the grammar would have allowed them in the format's own markup."""
         grammar = await self._planner.grammar(TurnSpec(spec.tools, max_calls=self._model.max_calls + 1))
@@ -106,6 +138,40 @@ class Generation:
             return await self._planner.resume(plan, forced, before)
         prompt = plan.prompt + before + syntax.vocabulary.encode(syntax.format.between)
         return await self._planner.resume(replace(plan, prompt=prompt), replace(forced, prefilled=False), None)
+
+
+class _Calls:
+    """The calls, or the answer, of one run. An attempt after a loop writes them all again, and each is sent once."""
+
+    def __init__(self) -> None:
+        self.sent: list[RawJson] = []
+        self.runaway: Runaway | None = None
+        """The call or answer that looped, until it has been written again."""
+        self._attempt: Attempt | None = None
+        self._index = 0
+        self._before_loop: tuple[RawJson, ...] = ()
+
+    def take(self, written: RawJson, attempt: Attempt) -> tuple[Repair | RawJson, ...]:
+        """Returns what is to be sent for the next call or answer of `attempt`."""
+        self._index = self._index + 1 if attempt is self._attempt else 0
+        self._attempt, runaway = attempt, self.runaway
+        if runaway:
+            self._before_loop = runaway.earlier
+        if written in self._before_loop:
+            return ()
+        if not runaway:
+            self.sent.append(written)
+            return (written,)
+        if self._index != len(runaway.earlier) or written.tool != runaway.tool:
+            return ()
+        repair, joined = runaway.join(written)
+        self.sent.append(joined)
+        self.runaway = None
+        return repair, joined
+
+
+def _reseeded(sampling: Sampling) -> Sampling:
+    return sampling if sampling.seed is None else sampling.model_copy(update={"seed": sampling.seed // 2 + 1})
 
 
 def _calls(grammar: TurnGrammar, text: str) -> list[Piece]:

@@ -1,11 +1,13 @@
 """A model that is ready to take turns."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from gateway.engines.base import Job, Step
 from gateway.engines.supervisor import Supervisor
 from gateway.turn.plan import Planner
-from gateway.types import OutOfBounds, Sampling
+from gateway.turn.repair.judge import Judge
+from gateway.types import OutOfBounds, RepairPolicy, Request, Sampling
 
 
 @dataclass(frozen=True)
@@ -21,3 +23,9 @@ class Model:
     max_calls: int
     stream_arguments: bool = False
     adapter: str | None = None
+    judge: Judge | None = None
+    repair_policies: Mapping[str, RepairPolicy] = field(default_factory=dict)
+
+    def coerces(self, request: Request) -> bool:
+        """Returns whether `request` prefers any valid value to an error."""
+        return (request.out_of_bounds or self.out_of_bounds) == "coerce"

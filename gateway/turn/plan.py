@@ -20,10 +20,10 @@ from gateway.schemas.cache import COMPILE_SECONDS, Schemas
 from gateway.schemas.pool import WorkerLimitExceeded
 from gateway.schemas.worker import CompileJob
 from gateway.turn.draft_context import draft_context
-from gateway.types import AnswerFormat, DecodedImage, Omission, Request, Tool
+from gateway.turn.repair.policy import without_policies
+from gateway.types import AnswerFormat, DecodedImage, Message, Omission, Request, Tool
 from grammars import CompiledSchema, SchemaError
 from grammars.drafting.hints import DraftContext
-from grammars.schema.emit.lenient import Mode
 from grammars.turn.grammar import GrammarError, TurnGrammar
 from grammars.turn.spec import TurnSpec
 
@@ -49,6 +49,8 @@ class Plan:
     max_tokens: int
     thinking_budget: int
     draft_context: DraftContext
+    messages: Sequence[Message] = ()
+    """The conversation, which tells a run that was asked for from a loop."""
     omissions: Sequence[Omission] = ()
     """What the request holds and the model does not get."""
     eager: bool = False
@@ -85,11 +87,12 @@ class Planner:
         self._selector = selector
         self._grammars: LRUCache[TurnSpec, TurnGrammar] = LRUCache(_CACHE_CHARACTERS, _size)
 
-    async def plan(self, request: Request, exact: bool = False) -> Plan:
-        """Returns the plan, or raises if the request can be refused. With `exact`, the mask enforces bounds."""
+    async def plan(self, request: Request) -> Plan:
+        """Returns the plan, or raises if the request can be refused."""
         check_ids(request.sampling.logit_bias, self.prompter.vocabulary_size, "logit_bias")
         self._check_tools(request)
-        spec, broken = await self._spec(request, exact)
+        request = without_policies(request)
+        spec, broken = await self._spec(request)
         if broken:
             request = replace(request, tools=tuple(tool for tool in request.tools if tool.name not in broken))
         size = math.inf if self._selector else _prompt_bytes(request)
@@ -107,6 +110,7 @@ class Planner:
             max_tokens=limit,
             thinking_budget=budget,
             draft_context=draft_context(request.messages),
+            messages=request.messages,
             omissions=omissions,
             images=encoded.prompt.images,
             image_tokens=encoded.prompt.image_tokens,
@@ -121,6 +125,7 @@ class Planner:
             return len(self.prompter.tokenizer.encode(prompt.rendered, request.client)) + prompt.image_tokens
 
         self._check_tools(request)
+        request = without_policies(request)
         offer = _offer(request, _callable(request))
         return await asyncio.to_thread(count)
 
@@ -148,16 +153,14 @@ class Planner:
             if self.prompter.vocabulary.split_text(tool.name)[1]:
                 raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
 
-    async def _spec(self, request: Request, exact: bool) -> tuple[TurnSpec, list[str]]:
+    async def _spec(self, request: Request) -> tuple[TurnSpec, list[str]]:
         """Returns what the turn may hold, and the tools whose schema is unusable. It raises if all of them are."""
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
         notation, form = self.prompter.syntax.notation, request.answer
-        choosing: Mode = "exact" if exact else "choosing"
-        mode: Mode = choosing if exact or required else "lenient"
         if form and form.grammar and wanted:
             raise InvalidRequest(f"{form.param} cannot be combined with tools.", form.param)
-        jobs = [CompileJob(json.dumps(tool.parameters), mode, notation, tool.grammar) for tool in request.tools]
-        jobs += [CompileJob(json.dumps(form.schema), choosing, None, form.grammar)] if form else []
+        jobs = [CompileJob(json.dumps(tool.parameters), "lenient", notation, tool.grammar) for tool in request.tools]
+        jobs += [CompileJob(json.dumps(form.schema), "lenient", None, form.grammar)] if form else []
         try:
             outcomes = await self.schemas.compile(jobs)
         except WorkerLimitExceeded:

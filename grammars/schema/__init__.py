@@ -14,6 +14,7 @@ from grammars.schema.algebra.keywords import term_of
 from grammars.schema.algebra.shapes import Shape
 from grammars.schema.emit.layouts import Layouts
 from grammars.schema.emit.lenient import Mode
+from grammars.schema.emit.lenient_writer import LenientWriter
 from grammars.schema.emit.rules import StringWriter, depth
 from grammars.schema.emit.writer import Writer
 from grammars.schema.errors import SchemaError, Unsatisfiable
@@ -51,7 +52,7 @@ def compile_schema(schema: Any, mode: Mode = "exact") -> CompiledSchema:
     """Returns the grammar and the validator of a JSON value.
 
     It raises `SchemaError` for what is not a schema, and `Unsatisfiable` for one that no value matches.
-    In a `mode` other than `exact` the grammar fixes only the value's shape, and leaves its bounds to the validator.
+    The `lenient` grammar fixes only markup and constants, and leaves the rest to the validator.
     """
     return _compile(schema, JSON, mode, arguments=False)
 
@@ -59,7 +60,7 @@ def compile_schema(schema: Any, mode: Mode = "exact") -> CompiledSchema:
 def compile_arguments(
     schema: Any, notation: Notation = JSON, strings: tuple[str, StringWriter] | None = None, mode: Mode = "exact"
 ) -> CompiledSchema:
-    """As `compile_schema`, for a tool: the value is an object, and the grammar invents no keys.
+    """As `compile_schema`, for a tool: the value is an object, and takes no keys that the schema does not mention.
 
     None, `{}` and an object with empty `properties` all mean that the tool takes no arguments.
     `strings` is for custom tools: a name for the grammar of their input, and what writes it.
@@ -85,10 +86,13 @@ def _compile(
     if arguments:
         closed = {"additionalProperties": False} if _takes_no_arguments(document.definitions[0]) else {}
         root |= term_of(algebra.number({"type": ["object"], **closed}))
-    whole_floats = not arguments and document.draft > 4
+    whole_floats = mode == "lenient" or (not arguments and document.draft > 4)
     for room in (math.inf, limits.MAX_RULE_DEPTH // 4, 2):
-        layouts = Layouts(algebra, root, notation, mode, arguments, whole_floats, room)
-        grammar = Writer(layouts, prefix, notation, mode).write(strings[1] if strings else None)
+        layouts = Layouts(algebra, root, notation, arguments, whole_floats, room)
+        if mode == "exact":
+            grammar = Writer(layouts, prefix, notation).write(strings[1] if strings else None)
+        else:
+            grammar = LenientWriter(layouts, prefix, notation).write(arguments)
         if depth(grammar.root, grammar.rules, prefix) < limits.MAX_RULE_DEPTH:
             break
     check = Validator(text)

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
+
+_MAX_DESCRIBED = 5
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,8 @@ class Problem:
 
 
 def describe(problems: Iterable[Problem]) -> str:
-    """Returns `problems` in words that a model can act on."""
-    return "; ".join(map(str, problems))
+    """Returns the first few of `problems` in words that a model can act on."""
+    return "; ".join(map(str, islice(problems, _MAX_DESCRIBED)))
 
 
 class SchemaError(ValueError):
@@ -42,6 +45,11 @@ class Unsatisfiable(SchemaError):
 def child(pointer: str, step: str | int) -> str:
     """Returns the JSON pointer of a key or index within `pointer`."""
     return f"{pointer}/{str(step).replace('~', '~0').replace('/', '~1')}"
+
+
+def steps(pointer: str) -> list[str]:
+    """Returns the keys and indexes of a JSON pointer."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
 def shorten(text: str, most: int) -> str:

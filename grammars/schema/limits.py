@@ -43,6 +43,8 @@ MAX_NUMBER = 400
 """Characters in a number. The largest double has 309 digits."""
 MAX_LENIENT_DECIMALS = 40
 """Decimals after any leading zeros."""
+MAX_RAW_SCALAR = 512
+"""Characters of raw text in the place of a number or a boolean."""
 MAX_COUNTED_STRING = 4096
 """Characters that the grammar counts. A longer string ends with the turn's tokens, as one with no bound does."""
 

@@ -8,6 +8,9 @@ from grammars.schema.algebra.shapes import ANYTHING, Array, Keyword, Number, Obj
 from grammars.schema.emit.layouts import Layouts
 from grammars.schema.emit.scalars import numbers
 
+ObjectCase = tuple[Mapping[str, int], tuple[int, ...]]
+"""The slots of an object's named keys, and those that its other keys may hold."""
+
 
 class Slot(NamedTuple):
     """A summary of what one subschema takes. It refers to other slots by their index in the outline."""
@@ -15,6 +18,7 @@ class Slot(NamedTuple):
     integers: bool
     fractions: bool
     booleans: bool
+    null: bool
     choices: frozenset[str]
     """The strings that it lists."""
     other_strings: bool
@@ -22,10 +26,11 @@ class Slot(NamedTuple):
     bounded_strings: bool
     formats: frozenset[str | None]
     """The format of each kind of string that it takes."""
-    objects: tuple[tuple[Mapping[str, int], tuple[int, ...]], ...]
-    """For each case, its named keys and what its other keys may hold."""
+    objects: tuple[ObjectCase, ...]
     required: frozenset[str]
     """The keys that any of those cases requires."""
+    always_required: frozenset[str]
+    """The keys that all of them require."""
     arrays: tuple[tuple[int, ...], ...]
     """For each case, its items. The last one repeats."""
 
@@ -45,10 +50,12 @@ def _slot(layouts: Layouts, term: Term, indexes: Mapping[Term, int]) -> Slot:
     whole = [numbers.only_integers(shape) for shape in cases if isinstance(shape, Number)]
     texts = [shape for shape in cases if isinstance(shape, String)]
     arrays = [(*shape.prefix, shape.items) for shape in cases if isinstance(shape, Array)]
+    required = [shape.required for shape in cases if isinstance(shape, Object)]
     return Slot(
         integers=any(whole),
         fractions=not all(whole),
         booleans=any(isinstance(shape, Keyword) and shape.values != {"null"} for shape in cases),
+        null=any(isinstance(shape, Keyword) and "null" in shape.values for shape in cases),
         choices=frozenset().union(*(shape.values or () for shape in texts)),
         other_strings=any(shape.values is None for shape in texts),
         bounded_strings=any(shape != String() for shape in texts),
@@ -57,7 +64,8 @@ def _slot(layouts: Layouts, term: Term, indexes: Mapping[Term, int]) -> Slot:
             ({key: indexes[part] for key, part in named.items()}, tuple(indexes[part] for _, part in others))
             for named, others in layouts.keys(term)
         ),
-        required=frozenset().union(*(shape.required for shape in cases if isinstance(shape, Object))),
+        required=frozenset().union(*required),
+        always_required=frozenset.intersection(*required) if required else frozenset(),
         arrays=tuple(tuple(indexes.get(part, indexes[ANYTHING]) for part in items) for items in arrays),
     )
 
@@ -71,14 +79,43 @@ class OutlineCursor:
 
     def member(self, key: str) -> Self:
         """Returns the cursor for the value of `key` in an object here."""
-        cases = (case for slot in self._slots() for case in slot.objects)
-        found = (index for named, others in cases for index in ([named[key]] if key in named else others))
+        found = (index for named, others in self.objects for index in ([named[key]] if key in named else others))
         return type(self)(self.outline, frozenset(found))
 
     def item(self, index: int) -> Self:
         """Returns the cursor for the item at `index` in an array here."""
         found = (items[min(index, len(items) - 1)] for slot in self._slots() for items in slot.arrays)
         return type(self)(self.outline, frozenset(found))
+
+    @property
+    def objects(self) -> list[ObjectCase]:
+        return [case for slot in self._slots() for case in slot.objects]
+
+    @property
+    def required(self) -> frozenset[str]:
+        """The keys that every object here must have."""
+        keys = [slot.always_required for slot in self._slots() if slot.objects]
+        return frozenset.intersection(*keys) if keys else frozenset()
+
+    @property
+    def takes_null(self) -> bool:
+        return any(slot.null for slot in self._slots())
+
+    @property
+    def takes_booleans(self) -> bool:
+        return any(slot.booleans for slot in self._slots())
+
+    @property
+    def takes_numbers(self) -> bool:
+        return any(slot.integers or slot.fractions for slot in self._slots())
+
+    @property
+    def takes_strings(self) -> bool:
+        return any(slot.choices or slot.other_strings for slot in self._slots())
+
+    @property
+    def scalars_only(self) -> bool:
+        return bool(self.indexes) and not any(slot.arrays or slot.objects for slot in self._slots())
 
     @property
     def integers_only(self) -> bool:

@@ -4,7 +4,9 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -12,8 +14,9 @@ from typing import Any
 import jsonschema_rs
 
 from grammars.schema.errors import Problem, child, describe, shorten
+from grammars.schema.limits import MAX_NUMBER
 
-_MAX_PROBLEMS = 3
+_MAX_PROBLEMS = 32
 _MAX_MESSAGE = 300
 _MAX_CHOICES = 2000
 _FORMS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ", "duration": "PnDTnHnMnS"}
@@ -41,38 +44,57 @@ class Validator:
         return len(self.schema) + len(text) <= _QUICK_CHARACTERS and len(_UNBOUNDED.findall(self.schema)) == 1
 
     def problems(self, text: str) -> list[Problem]:
-        """Returns the first few problems of `text`. Under nested unions this can take exponential time and memory."""
+        """Returns the first problems of `text`. Under nested unions this can take exponential time and memory."""
         try:
             errors = list(islice(_validator(self.schema).iter_errors(_parse(text)), _MAX_PROBLEMS))
         except (ValueError, RecursionError) as error:
             return [Problem(str(error)[:_MAX_MESSAGE])]
-        return list(map(_problem, errors))
+        return list(islice((problem for error in errors for problem in _problems(error)), _MAX_PROBLEMS))
 
     def explain(self, text: str) -> str:
         """Returns why `text` is invalid, in words that a model can act on."""
         return describe(self.problems(text))
 
 
-def _problem(error: jsonschema_rs.ValidationError) -> Problem:
-    # A failed union says only that it failed; the branch with the fewest errors says why.
-    while branches := [branch for branch in getattr(error.kind, "context", ()) if branch]:
-        if len(branches) < len(error.kind.context):  # type: ignore[attr-defined]
-            break
-        error = min(branches, key=lambda branch: (len(branch), -len(branch[0].instance_path)))[0]
-    message, half = error.message, _MAX_MESSAGE // 2
+def distance(errors: Sequence[jsonschema_rs.ValidationError], depth: int) -> tuple[bool, bool, int]:
+    """Returns how far a value is from a union's branch, given that branch's errors and the value's own depth.
+
+    A branch for another type is farthest, and then one whose constant, such as a discriminator, does not fit.
+    """
+    places = {(error.kind.name, len(error.instance_path) - depth) for error in errors}
+    return bool(places & {("type", 0), ("falseSchema", 0)}), ("const", 1) in places, len(errors)
+
+
+def _problems(error: jsonschema_rs.ValidationError) -> Iterator[Problem]:
+    """Yields what `error` says of single values. A key that is missing or too many is the value at fault."""
+    pointer, details = "".join(child("", step) for step in error.instance_path), error.kind.as_dict()
+    # A failed union says only that it failed; its closest branch says why.
+    if (branches := getattr(error.kind, "context", None)) and all(branches):
+        for inner in min(branches, key=lambda branch: distance(branch, len(error.instance_path))):
+            yield from _problems(inner)
+    elif error.kind.name == "required":
+        yield Problem(_message(error), child(pointer, details["property"]), "required")
+    elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
+        yield from (
+            Problem("no such key is allowed", child(pointer, key), error.kind.name) for key in details["unexpected"]
+        )
+    else:
+        yield Problem(_message(error), pointer, error.kind.name)
+
+
+def _message(error: jsonschema_rs.ValidationError) -> str:
+    def spelled(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=float)
+
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Enum):  # its own message names only two choices
+        written, choices = shorten(spelled(error.instance), _MAX_MESSAGE // 2), spelled(error.kind.options)
+        return f"{written} is not one of {shorten(choices, _MAX_CHOICES)}"
     if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.UniqueItems) and isinstance(error.instance, list):
         # Shown the whole array again, a small model copies it.
-        counts = Counter(json.dumps(item, ensure_ascii=False, sort_keys=True) for item in error.instance)
-        item = max(counts, key=counts.__getitem__)
-        message = f"{item} is a duplicate; list each item only once"
-    message = shorten(message, _MAX_MESSAGE)
-    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Enum):  # its own message names only two choices
-        written, choices = (json.dumps(value, ensure_ascii=False) for value in (error.instance, error.kind.options))
-        message = f"{shorten(written, half)} is not one of {shorten(choices, _MAX_CHOICES)}"
-    elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Format) and error.kind.format in _FORMS:
-        message += f" (the form is {_FORMS[error.kind.format]})"
-    pointer = "".join(child("", step) for step in error.instance_path)
-    return Problem(message, pointer, error.kind.name)
+        counts = Counter(map(spelled, error.instance))
+        return shorten(f"{max(counts, key=counts.__getitem__)} is a duplicate; list each item only once", _MAX_MESSAGE)
+    form = _FORMS.get(error.kind.format) if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Format) else None
+    return shorten(error.message, _MAX_MESSAGE) + (f" (the form is {form})" if form else "")
 
 
 @lru_cache(maxsize=256)
@@ -82,14 +104,15 @@ def _validator(schema: str) -> jsonschema_rs.Validator:
 
 def _parse(text: str) -> Any:
     value = json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
-    json.dumps(value, ensure_ascii=False).encode()  # refuses a lone surrogate
+    json.dumps(value, ensure_ascii=False, default=str).encode()  # refuses a lone surrogate
     return value
 
 
-def _finite(text: str) -> float:
+def _finite(text: str) -> float | Decimal:
+    """Returns the number, as a `Decimal` if a float may not hold all of it: 1000.00000000000000001 is above 1000."""
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
-    return number
+    return number if repr(number) == text or abs(Decimal(text).adjusted()) > MAX_NUMBER else Decimal(text)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

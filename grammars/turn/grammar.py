@@ -7,6 +7,7 @@ from llguidance import LLMatcher, LLParserLimits
 
 from grammars.formats import ANY_HOLE, NAME, marker_of
 from grammars.formats.writing import fill
+from grammars.schema import CompiledSchema
 from grammars.turn.draft_hints import schema_summary
 from grammars.turn.spec import TurnSpec
 from grammars.turn.syntax import ModelSyntax
@@ -56,6 +57,10 @@ class TurnGrammar:
         if matcher.is_error():
             raise GrammarError(matcher.get_error().partition("\n")[0])
         return matcher
+
+    def schema_of(self, tool: str | None) -> CompiledSchema | None:
+        """Returns the schema of a tool that may be called, or for None that of the answer."""
+        return self.spec.answer if tool is None else self.tools.get(tool)
 
     def matcher(self) -> LLMatcher:
         """Returns a new matcher at the start of the turn, for a reader."""

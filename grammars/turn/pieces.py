@@ -52,6 +52,8 @@ class RawJson:
     alternatives: tuple[str, ...] = ()
     """The other ways to read the same raw arguments."""
     doubt: Doubt | None = None
+    rechosen: tuple[str, str, str | None] | None = None
+    """For a value that looped and was written again: its pointer, and its JSON before and after."""
 
 
 Piece = Thought | Prose | AnswerText | ArgumentText | RawJson

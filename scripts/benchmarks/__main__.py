@@ -8,7 +8,20 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from scripts.benchmarks import accuracy, drafts, embedded, many_tools, overhead, report, sharing, speed, tasks, values
+from scripts.benchmarks import (
+    accuracy,
+    answers,
+    drafts,
+    embedded,
+    many_tools,
+    overhead,
+    repairs,
+    report,
+    sharing,
+    speed,
+    tasks,
+    values,
+)
 from scripts.benchmarks.servers import Sides
 
 
@@ -19,7 +32,7 @@ def main() -> None:
         "runs",
         nargs="*",
         default=["speed", "accuracy", "overhead"],
-        help="also: drafts, values, embedded, tools, tasks, sharing",
+        help="also: drafts, values, answers, repairs, embedded, tools, tasks, sharing",
     )
     option("--model", default=overhead.MODEL, help="a hub id or a folder")
     option("--parser", default="hermes", help="the tool parser that vLLM alone needs for this model")
@@ -34,6 +47,7 @@ def main() -> None:
     option("--cases", type=int, default=200, help="BFCL cases")
     option("--schemas", type=int, default=20_000, help="distinct schemas in the overhead run")
     option("--asked", type=int, default=50, help="questions that the tools run asks of the model")
+    option("--pairs", type=Path, default=repairs.PAIRS, help="first and second tries for the repairs run")
     option("--out", type=Path, default=Path("bench-results"), help="folder for the JSON, Markdown and plot")
     args = parser.parse_args()
     sides: Sides
@@ -42,6 +56,8 @@ def main() -> None:
         "accuracy": lambda: accuracy.run(sides, args.cases),
         "drafts": lambda: drafts.run(sides, min(args.cases, 100)),
         "values": lambda: values.run(sides),
+        "answers": lambda: answers.run(sides),
+        "repairs": lambda: repairs.run(args.model, args.pairs),
         "overhead": lambda: overhead.run(args.schemas, args.repeats),
         "embedded": lambda: embedded.run(args.model, args.repeats),
         "sharing": lambda: sharing.run(args.repeats),
@@ -61,6 +77,8 @@ def main() -> None:
             tables.append(runs[name]())
         text = report.write(args.out, setting, tables)
     print(text)
+    if any(table.is_binding and table.has_miss for table in tables):
+        sys.exit("A target was missed.")
 
 
 main()

@@ -21,6 +21,9 @@ class Table:
     title: str
     rows: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     verdicts: list[str] = field(default_factory=list)
+    is_binding: bool = False
+    """Whether a missed target fails the command. A target for speed does not, since it depends on the machine."""
+    has_miss: bool = False
 
     def add(self, row: str, side: str, value: float | None) -> None:
         if value is not None:
@@ -34,6 +37,7 @@ class Table:
     def target(self, what: str, values: list[float], least: float = -math.inf, most: float = math.inf) -> None:
         if values:
             met = least <= statistics.median(values) <= most
+            self.has_miss |= not met
             bound = f"≥ {least:g}" if most == math.inf else f"≤ {most:g}"
             self.verdicts.append(f"{what}: {_cell(values)}; target {bound}, {'met' if met else 'MISSED'}")
 

@@ -15,7 +15,8 @@ from gateway.schemas.pool import Workers
 from gateway.turn.loop import Turn
 from gateway.turn.model import Model
 from gateway.turn.plan import Planner
-from gateway.types import Arguments, Call, End, Repair, Text
+from gateway.turn.repair.questions import IS_OWN, IS_SAME
+from gateway.types import Arguments, Call, Changes, End, Repair, Text
 
 CONTEXT = 100_000
 WORDS = "That cannot be done."
@@ -31,11 +32,16 @@ class Masked:
         """One that `explains` says `WORDS` whenever it can neither call nor answer."""
         self.explains, self.prompts = explains, []
         self.syntax, self.scripts, self.steered = syntax, list(scripts), False
+        self.first_was_steered = None
 
     async def generate(self, job):
         vocabulary, format_ = self.syntax.vocabulary, self.syntax.format
+        if len(self.prompts) == 1:
+            self.first_was_steered = self.steered
         self.prompts.append(vocabulary.visible(vocabulary.decode(job.prompt)).decode())
         script = self.scripts.pop(0) if len(self.scripts) > 1 else self.scripts[0]
+        if script.startswith("{") and format_.has_message_headers:
+            script = format_.text_open + script
         if self.explains and "OPEN_OBJECT" not in job.grammar:
             script = format_.text_open + WORDS + format_.text_close
         wanted = vocabulary.encode(self._after_head(job, script))
@@ -78,15 +84,31 @@ class Masked:
         return script[next((n for n in sizes if prompt.endswith(vocabulary.spell(script[:n]))), 0) :]
 
 
+class Judging:
+    """A trusted judge that gives the same answer to every case of a question, and keeps the cases."""
+
+    is_trusted = True
+
+    def __init__(self, same=False, own=False):
+        self.answers, self.cases = {IS_SAME: same, IS_OWN: own}, []
+
+    async def allows(self, question, case, asker, caution=0):
+        self.cases.append(case)
+        return self.answers[question]
+
+
 @dataclass
 class Outcome:
     calls: list = field(default_factory=list)
     pieces: list = field(default_factory=list)
     texts: list = field(default_factory=list)
     repairs: list = field(default_factory=list)
+    changes: list = field(default_factory=list)
+    prompts: list = field(default_factory=list)
     end: End | None = None
     error: Exception | None = None
     steered: bool = False
+    """Whether the mask changed the first try."""
 
     @property
     def text(self):
@@ -98,12 +120,13 @@ def turns():
     """Gives a function that runs one turn."""
     config = ModelConfig(name="scripted")
 
-    async def run(prompter, request, *scripts):
+    async def run(prompter, request, *scripts, **settings):
         engine, outcome = Masked(prompter.syntax, scripts), Outcome()
         planner = planners.setdefault(prompter, Planner(prompter, schemas, lambda: CONTEXT, config, 100))
         model = Model(
             config.name, planner, engine, config.sampling, config.repairs, "refuse", config.max_calls_per_turn
         )
+        model = replace(model, **settings)
         request = replace(request, effort="none", max_tokens=request.max_tokens or 5000)
         kinds = {Call: outcome.calls, Arguments: outcome.pieces, Repair: outcome.repairs}
         try:
@@ -112,11 +135,14 @@ def turns():
                     outcome.texts.append(event.text)
                 elif isinstance(event, End):
                     outcome.end = event
+                elif isinstance(event, Changes):
+                    outcome.changes += event.changes
                 elif type(event) in kinds:
                     kinds[type(event)].append(event)
         except (ToolCallFailed, AnswerFailed) as error:
             outcome.error = error
-        outcome.steered = engine.steered
+        outcome.steered = engine.steered if engine.first_was_steered is None else engine.first_was_steered
+        outcome.prompts = engine.prompts
         return outcome
 
     workers, planners = Workers(), {}

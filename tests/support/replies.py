@@ -5,7 +5,8 @@ import json
 from tests.support.scripted import call
 
 FAN_2 = call("set_fan", speed=2)
-BAD_TAGS, GOOD_TAGS = call("set_tags", tags=["a", "a"]), call("set_tags", tags=["a", "b"])
+BAD_TAGS, GOOD_TAGS = call("set_tags", tags=["a", "a"]), '{"tags": ["a"]}'
+"""A call with a duplicate, and the second try that repairs it."""
 
 
 def outcome(reply):

@@ -83,7 +83,7 @@ async def read_tools(pasted: Any, schemas: Schemas, max_tools: int) -> Reading:
 
 async def read_answer_schema(pasted: Any, schemas: Schemas) -> Reading:
     """Returns a reading that holds the problem, if any, of a schema for the answer."""
-    (error,) = await _errors([CompileJob(json.dumps(pasted), "choosing")], schemas)
+    (error,) = await _errors([CompileJob(json.dumps(pasted), "lenient")], schemas)
     return Reading([Problem(_steps(error.pointer), error.problem)] if error else [])
 
 

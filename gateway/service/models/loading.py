@@ -21,6 +21,7 @@ from gateway.tasks.completion import Completer
 from gateway.tasks.pooling import Pooler
 from gateway.turn.model import Model
 from gateway.turn.plan import Planner
+from gateway.turn.repair.judge import Judge
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +91,11 @@ def start_engine(model_config: ModelConfig, config: Config, files: ModelFiles) -
     return Supervisor(model_config.name, partial(start, model_config, config.models, files), stall)
 
 
-async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf) -> Served:
-    """Returns a model that has only its files and its engine, now with a part for each of its tasks."""
+async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf, judge: Judge | None) -> Served:
+    """Returns a model that has only its files and its engine, now with a part for each of its tasks.
+
+    `judge` is the one that it had before its settings changed, which need not be tested again.
+    """
     model_config, config, files, engine = served.model_config, served.made_from, served.files, served.engine
     name, checkpoint = model_config.name, files.checkpoint
     if files.vocabulary is None:
@@ -111,6 +115,8 @@ async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf) -> S
             max_calls=model_config.max_calls_per_turn,
             stream_arguments=model_config.stream_arguments,
             adapter=adapter,
+            judge=judge or Judge(name, files.prompter, engine, adapter),
+            repair_policies=model_config.repair_policies,
         )
     else:
         backend = checkpoint.tokenizer.backend_tokenizer

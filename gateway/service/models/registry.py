@@ -112,8 +112,11 @@ class Models:
                 case Action.UPDATE:
                     engine, files = self.loaded[name].engine, self.loaded[name].files
             bare = Served(model_config=model_config, made_from=config, engine=engine, files=files)
+            before = self.loaded[name].chat if action is Action.UPDATE else None
             async with self._reading:
-                served = await loading.assemble(bare, self.schemas, self._encoder)
+                served = await loading.assemble(bare, self.schemas, self._encoder, before.judge if before else None)
+            if served.chat and served.chat.judge and model_config.repairs:
+                await served.chat.judge.test()
             on_failure.pop_all()
         replaced, self.loaded[name] = self.loaded.get(name), served
         if replaced and replaced.engine is not engine:

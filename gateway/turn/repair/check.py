@@ -2,18 +2,21 @@
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gateway.schemas.cache import Schemas
 from gateway.schemas.pool import WorkerLimitExceeded
-from gateway.types import Call
+from gateway.types import Call, Change, Changes, Event
 from grammars import CompiledSchema
 from grammars.schema.errors import Problem, shorten
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import RawJson
+from grammars.turn.read.partial_json import quoted
 from grammars.turn.spelling import Speller, needs_respelling
+from grammars.turn.spelling.keys import has_only_listed_keys
+from grammars.turn.spelling.strings import respell_name
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class CheckedJson:
     tool: str | None
     json: str
     problems: Sequence[Problem] = ()
+    """Every fault, and at most one for each pointer into `json`."""
+    changes: tuple[Change, ...] = field(default=(), compare=False)
+    """How `json` differs from what the model first wrote, as by a respelling."""
 
     def as_call(self, repairs: int = 0) -> Call:
         assert self.tool
@@ -30,32 +36,64 @@ class CheckedJson:
         return Call(call_id(), self.tool, self.json, repairs)
 
 
+Checker = Callable[[RawJson], Awaitable[CheckedJson]]
+
+
+def reported(changes: Sequence[Change], event: Event) -> Sequence[Event]:
+    """Returns a valid call, or the end of a valid answer, after the event that reports its changes if it has any."""
+    return (Changes(tuple(changes), answer=not isinstance(event, Call)), event) if changes else (event,)
+
+
 def call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
 
 
 async def check(schemas: Schemas, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
-    """Returns the first valid reading of `raw`, or else the likeliest with its problems. Every call passes here."""
-    schema = grammar.spec.answer if raw.tool is None else grammar.tools.get(raw.tool)
+    """Returns the best reading of `raw`, with its problems if it has any. Every call passes here."""
+    tool = raw.tool and _meant_tool(raw.tool, grammar.tools)
+    schema = grammar.schema_of(tool)
     if schema is None:
-        text = Speller(grammar.syntax.any_arguments.outline).whole(raw.json)
-        names = shorten(json.dumps(list(grammar.tools), ensure_ascii=False), 2000)
-        return CheckedJson(raw.tool, text, (Problem(f"no tool has this name. The tools are {names}"),))
+        speller = Speller(grammar.syntax.any_arguments.outline)
+        text, names = speller.whole(raw.json), shorten(json.dumps(list(grammar.tools), ensure_ascii=False), 2000)
+        unknown = Problem(f"no tool has this name. The tools are {names}", keyword="tool")
+        return CheckedJson(tool, text, _one_each([unknown, *speller.problems]))
     readings = []
     for text in (raw.json, *raw.alternatives):
-        readings.append(await _validate(schemas, schema, raw.tool, text))
-        if not readings[-1].problems:
+        readings.append(await _validate(schemas, schema, tool, text))
+        if not (readings[-1].problems or readings[-1].changes):
             break
-    best = readings[0] if readings[-1].problems else readings[-1]
-    return replace(best, problems=(Problem(raw.doubt.reason),)) if raw.doubt else best
+    best = min(readings, key=lambda reading: (len(reading.problems), bool(reading.changes)))
+    if raw.tool and tool and tool != raw.tool:
+        best = replace(best, changes=(Change("", quoted(raw.tool), quoted(tool), "repaired"), *best.changes))
+    if raw.rechosen:
+        best = replace(best, changes=(Change(*raw.rechosen, "rechosen"), *best.changes))
+    if raw.doubt:
+        best = replace(best, problems=_one_each([Problem(raw.doubt.reason, keyword="doubt"), *best.problems]))
+    return best
+
+
+def _meant_tool(name: str, tools: Collection[str]) -> str:
+    """Returns the tool of which `name` is a spelling, or else `name`."""
+    for spelling in (name, name.removeprefix("functions.")):
+        if spelling in tools or (spelling := respell_name(spelling, tools)) in tools:
+            return spelling
+    return name
 
 
 async def _validate(schemas: Schemas, schema: CompiledSchema, tool: str | None, text: str) -> CheckedJson:
     if not needs_respelling(text):
         with suppress(WorkerLimitExceeded):
-            if await schemas.is_valid(schema, text):
+            if await schemas.is_valid(schema, text) and (tool is None or has_only_listed_keys(text, schema.outline)):
                 return CheckedJson(tool, text)
     speller = Speller(schema.outline)
     text = speller.whole(text)
-    problems = [speller.problem] if speller.problem else await schemas.problems(schema, text)
-    return CheckedJson(tool, text, tuple(problems))
+    problems = _one_each([*speller.problems, *await schemas.problems(schema, text)])
+    return CheckedJson(tool, text, problems, tuple(Change(*entry, "repaired") for entry in speller.respelled))
+
+
+def _one_each(problems: Iterable[Problem]) -> tuple[Problem, ...]:
+    """Returns the first of `problems` for each pointer."""
+    first: dict[str, Problem] = {}
+    for problem in problems:
+        first.setdefault(problem.pointer, problem)
+    return tuple(first.values())

@@ -3,8 +3,7 @@
 from collections.abc import Container
 from contextlib import aclosing
 
-from gateway.turn.model import Model
-from gateway.turn.repair.check import CheckedJson, check
+from gateway.turn.repair.check import CheckedJson, Checker, reported
 from gateway.turn.stages import Stream
 from gateway.turn.stages.eager import EagerCall
 from gateway.turn.stages.stops import TooManyCalls, one_too_many
@@ -12,7 +11,9 @@ from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import ArgumentText, RawJson
 
 
-async def send_calls(stream: Stream, model: Model, grammar: TurnGrammar, eager_tools: Container[str]) -> Stream:
+async def send_calls(
+    stream: Stream, check: Checker, grammar: TurnGrammar, max_calls: int, eager_tools: Container[str]
+) -> Stream:
     """Validates each call, and sends it as a `Call`.
 
     From the first invalid call on, all are passed to the repair stage as `CheckedJson`, so that their order is kept.
@@ -24,23 +25,23 @@ async def send_calls(stream: Stream, model: Model, grammar: TurnGrammar, eager_t
         async for item in stream:
             if isinstance(item, ArgumentText):
                 is_wanted = item.tool in eager_tools and item.tool in grammar.tools
-                if eager is None and is_wanted and not held and _has_room(written, model.max_calls):
+                if eager is None and is_wanted and not held and _has_room(written, max_calls):
                     eager = EagerCall(item.tool, grammar.tools[item.tool])
                 if eager and (arguments := eager.feed(item.text)):
                     yield arguments
             elif isinstance(item, RawJson):
                 written.append(item)
-                if one_too_many(written, model.max_calls):
+                if one_too_many(written, max_calls):
                     yield TooManyCalls()
                     return
-                checked = await check(model.planner.schemas, grammar, item)
-                if eager and eager.has_begun:
-                    yield eager.finish(checked)
-                elif checked.problems or held:
+                checked = await check(item)
+                started = eager if eager and eager.has_begun else None
+                if (checked.problems or held) and not started:
                     held.append(checked)
                     yield checked
                 else:
-                    yield checked.as_call()
+                    for event in reported(checked.changes, started.finish(checked) if started else checked.as_call()):
+                        yield event
                 eager = None
             else:
                 yield item

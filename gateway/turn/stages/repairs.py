@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import replace
 
-from gateway.turn.repair.check import CheckedJson
-from gateway.turn.repair.repairer import Refused, Repairer, TextInstead, failure
+from gateway.turn.generation import OutOfTokens
+from gateway.turn.repair.check import CheckedJson, reported
+from gateway.turn.repair.correction import Corrected
+from gateway.turn.repair.repairer import Refused, Repairer, Result, TextInstead
 from gateway.turn.stages import Stream
 from gateway.turn.stages.answer import AnswerStream
 from gateway.turn.stages.stops import StopStrings
@@ -32,30 +33,29 @@ async def repair_invalid(
 
     while held:
         checked = held.pop(0)
-        if not checked.problems:
-            sent.append(checked)
-            yield checked.as_call()
-            continue
-        valid = [*sent, *(call for call in held if not call.problems)]
-        repair, result = await repairer.repair(checked, valid, answer.pinned() if answer else None)
-        if answer and isinstance(result, CheckedJson) and result.tool is None:
-            unsent = answer.continued(result.json)
-            result = Refused(failure(checked)) if unsent is None else CheckedJson(None, unsent)
-        yield replace(repair, outcome="refused") if isinstance(result, Refused) else repair
+        result: Result = Corrected(checked, checked.changes)
+        tries = 0
+        if checked.problems:
+            repair, result = await repairer.repair(checked, [*sent, *(call for call in held if not call.problems)])
+            tries = repair.tries
+            yield repair
         match result:
-            case CheckedJson(tool=None):
+            case Corrected(valid, changes):
+                sent.append(valid)
+                last = Text(answer.rest(valid.json)) if answer and valid.tool is None else valid.as_call(tries)
+                for event in reported(changes, last):
+                    yield event
+            case TextInstead(text) if answer:
                 if not has_text:  # a turn has one answer, however many calls it stands for
-                    yield Text(result.json)
+                    yield Text(text)
                 has_text = True
-            case CheckedJson():
-                sent.append(result)
-                yield result.as_call(repair.tries)
             case TextInstead(text):
                 stops = StopStrings(stop)
                 if text := stops.feed(text) + stops.flush():
                     yield Text(f"\n\n{text}" if has_text else text)
                     has_text = True
             case Refused(error):
+                error.later_calls = [(call.tool, call.json) for call in held if call.tool and not call.problems]
                 raise error
-            case _:
+            case OutOfTokens():
                 yield result

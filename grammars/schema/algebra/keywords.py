@@ -65,7 +65,7 @@ def among(values: list[Any], number: Numbering, constant: bool) -> list[Shape]:
     """Returns the shapes of an enum's values, or with `constant` of the one value of a `const`."""
     words, numbers, strings, compound = _by_type(values)
     scalars = [
-        words and Keyword(values=words),
+        words and Keyword(values=words, constant=constant),
         numbers and Number(values=numbers, constant=constant),
         strings and String(values=strings, constant=constant),
     ]

@@ -38,10 +38,13 @@ class Keyword(_Shape):
     """A set of the values `null`, `true` and `false`."""
 
     values: frozenset[str] = frozenset({"null", "true", "false"})
+    constant: bool = False
+    """Whether the one value comes from `const`."""
 
     def meet(self, other: Self) -> Self | None:
         values = self.values & other.values
-        return replace(self, values=values, deferred=self.deferred | other.deferred) if values else None
+        constant, deferred = self.constant or other.constant, self.deferred | other.deferred
+        return replace(self, values=values, constant=constant, deferred=deferred) if values else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,6 @@ from grammars import lark
 from grammars.schema import limits
 from grammars.schema.algebra.keywords import term_of
 from grammars.schema.algebra.shapes import ANYTHING, Array, Term
-from grammars.schema.emit import lenient
 from grammars.schema.emit.rules import Layout, Rules
 
 _EMPTY = "OPEN_ARRAY CLOSE_ARRAY"
@@ -56,16 +55,16 @@ class SetLayout:
 
     def __init__(self, shape: Array, constants: Sequence[Layout]) -> None:
         self._least = shape.least
-        self._most = len(constants) if shape.most is None else min(shape.most, len(constants))
+        self.most = len(constants) if shape.most is None else min(shape.most, len(constants))
         self._constants = constants
         self.parts: list[Term] = []
         self.deferred = ["contains"] if shape.contains else []
 
     def viable(self, live: Set[Term]) -> bool:
-        return self._least <= self._most
+        return self._least <= self.most
 
     def write(self, rules: Rules) -> str:
-        if self._most == 0:
+        if self.most == 0:
             return _EMPTY
         item, more = rules.name(), rules.name()
         options = [
@@ -73,7 +72,7 @@ class SetLayout:
         ]
         rules.define_with_state(item, options)
         self.deferred += [what for constant in self._constants for what in constant.deferred]
-        close, go_on = f"bit_count_ge(_, {self._least})", f"bit_count_lt(_, {self._most})"
+        close, go_on = f"bit_count_ge(_, {self._least})", f"bit_count_lt(_, {self.most})"
         rules.define_with_state(more, [("CLOSE_ARRAY", close), (f"COMMA {item}::_", go_on)])
         return f"OPEN_ARRAY {item}::0" if self._least else f"OPEN_ARRAY {item}::0 | {_EMPTY}"
 
@@ -112,31 +111,3 @@ class ContainsLayout:
         if least == 0:
             options.append(f"({miss} (COMMA {miss})*)?" if miss else '""')
         return f"OPEN_ARRAY {lark.either(options)} CLOSE_ARRAY"
-
-
-class LenientLayout:
-    """The layout of any number of items, for an array that `exact` can write.
-
-    An item that nothing satisfies may be anything.
-    """
-
-    def __init__(self, shape: Array, exact: Layout, distinct: int | None) -> None:
-        self._shape = shape
-        self._exact = exact
-        self._distinct = distinct
-        self._terms = [*shape.prefix[: limits.MAX_TUPLE], shape.items]
-        self.parts = [*exact.parts, *self._terms]
-        self.deferred: list[str] = []
-
-    def viable(self, live: Set[Term]) -> bool:
-        return self._exact.viable(live)
-
-    def write(self, rules: Rules) -> str:
-        shape = self._shape
-        dead = next((index for index, term in enumerate(self._terms) if term not in rules.live), None)
-        most = min((limit for limit in (shape.most, dead, self._distinct) if limit is not None), default=None)
-        loose, dropped = lenient.array(shape, most)
-        *prefix, items = (term if term in rules.live else ANYTHING for term in (*shape.prefix, shape.items))
-        layout = ListLayout(replace(loose, prefix=tuple(prefix), items=items))
-        self.deferred = dropped + layout.deferred
-        return layout.write(rules)

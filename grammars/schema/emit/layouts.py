@@ -9,9 +9,7 @@ from grammars.schema import limits
 from grammars.schema.algebra import shapes
 from grammars.schema.algebra.combinators import Algebra, Union
 from grammars.schema.algebra.shapes import ANYTHING, Array, Keyword, Number, Object, Shape, String, Term
-from grammars.schema.emit import lenient
-from grammars.schema.emit.arrays import ContainsLayout, LenientLayout, ListLayout, SetLayout
-from grammars.schema.emit.lenient import Mode
+from grammars.schema.emit.arrays import ContainsLayout, ListLayout, SetLayout
 from grammars.schema.emit.objects import Entry, ObjectLayout, share_keys
 from grammars.schema.emit.rules import Layout, Rules
 from grammars.schema.emit.scalars import numbers, strings
@@ -64,7 +62,6 @@ class Layouts:
         algebra: Algebra,
         root: Term,
         notation: Notation,
-        mode: Mode,
         arguments: bool,
         whole_floats: bool,
         room: float,
@@ -72,8 +69,6 @@ class Layouts:
         self.root = root
         self.live: set[Term] = set()
         """The terms that some finite value satisfies."""
-        self._mode = mode
-        self._is_lenient = mode != "exact"
         self._algebra = algebra
         self._notation = notation
         self._arguments = arguments
@@ -102,10 +97,6 @@ class Layouts:
     def is_scalar(self, term: Term) -> bool:
         return len(self._layouts[term]) == 1 and isinstance(self._layouts[term][0][1], _TerminalLayout | _StringLayout)
 
-    def free_numbers(self) -> set[Term]:
-        """Returns the terms that take any number under a lenient grammar."""
-        return {term for term in self.live if any(map(_is_free_number, self.shapes(term)))}
-
     def deferred(self, term: Term, shape: Shape, layout: Layout) -> frozenset[str]:
         """Returns what a case that has been written leaves to the validator."""
         return shape.deferred | {f"#{self._algebra.pointer(term)}: {what}" for what in layout.deferred}
@@ -117,6 +108,8 @@ class Layouts:
             if term not in self._layouts:
                 self._layouts[term] = [(shape, self._layout(shape)) for shape in self._cases(term)]
                 pending += (part for _, layout in self._layouts[term] for part in layout.parts)
+                # A set's layout has no parts, but the outline describes its items too.
+                pending += (shape.items for shape, _ in self._layouts[term] if isinstance(shape, Array))
 
     def _find_live_terms(self) -> None:
         """Finds the terms that have a finite value, as the least fixed point."""
@@ -185,26 +178,16 @@ class Layouts:
                 words = {*shape.values, *(PYTHON_WORDS[word] for word in shape.values if self._notation.python_words)}
                 return _TerminalLayout(lark.one_of(words), [])
             case Number():
-                exact, dropped = numbers.terminal(shape, self._whole_floats or self._is_lenient)
-                if exact and self._is_lenient and _is_free_number(shape):
-                    return _TerminalLayout(
-                        lenient.NUMBER, [] if shape == Number() else ["the bounds or kind of a number"]
-                    )
-                return _TerminalLayout(exact, dropped)
+                return _TerminalLayout(*numbers.terminal(shape, self._whole_floats))
             case String():
                 return _StringLayout(shape)
             case Object():
                 closed = self._arguments and shape.listed and not shape.open
-                return ObjectLayout(shape, self._algebra, closed, self._mode)
+                return ObjectLayout(shape, self._algebra, closed)
             case Array():
-                layout: Layout
                 if constants := self._constants(shape.items) if shape.unique and not shape.prefix else None:
-                    layout = SetLayout(shape, constants)
-                else:
-                    layout = ContainsLayout(shape) if ContainsLayout.fits(shape) else ListLayout(shape)
-                if not self._is_lenient:
-                    return layout
-                return LenientLayout(shape, layout, len(constants) if constants else None)
+                    return SetLayout(shape, constants)
+                return ContainsLayout(shape) if ContainsLayout.fits(shape) else ListLayout(shape)
 
     def _constants(self, term: Term) -> list[Layout] | None:
         """Returns a layout for each value of `term`, if they are scalars and few."""
@@ -216,7 +199,3 @@ class Layouts:
                 return None
             singles |= {type(shape)(values=frozenset({value})): None for value in sorted(shape.values)}  # type: ignore[arg-type]
         return [self._layout(single) for single in singles] if len(singles) <= limits.MAX_TRACKED else None
-
-
-def _is_free_number(shape: Shape) -> bool:
-    return isinstance(shape, Number) and not shape.constant

@@ -7,22 +7,18 @@ Room is limited only well past the bound, to end a model that runs on.
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Set
 from typing import Literal
 
 from grammars import lark
 from grammars.schema import limits
-from grammars.schema.algebra.shapes import Array, String
+from grammars.schema.algebra.shapes import Array, Keyword, Object, Shape, String
 from grammars.schema.emit.scalars import strings
 from grammars.schema.normalize import regex
 from grammars.schema.notation import Alphabet
 
-Mode = Literal["exact", "lenient", "choosing"]
-"""How much a grammar enforces. `exact` enforces all that it can, and `lenient` leaves bounds to the validator.
-
-`choosing` is `lenient`, except that an enum of words steers: the client has asked for one of them.
-"""
+Mode = Literal["exact", "lenient"]
+"""How much a grammar enforces. `exact` enforces all that it can, and `lenient` only markup and constants."""
 
 _LONG = limits.MAX_NUMBER + 1
 _DECIMALS = limits.MAX_LENIENT_DECIMALS
@@ -34,47 +30,31 @@ NUMBER = f"/[+-]?({_PLAIN}|{_SMALL})([{NUMBER_TAIL}][0-9{NUMBER_TAIL}]{{0,30}})?
 DIGIT_GROUP = r"/[0-9]{1,3}(\.[0-9]{1,20})?/"
 """What follows the comma in `2,500`. Only in an object: in an array that is the next item."""
 
-_NUMERIC = re.compile(r"\d|^[+-]|[+-]$")
 _OFTEN_ESCAPED = re.compile(r"([^\x00-\x7f]|[/'&>])")
 _MAX_RESPELLED = 10_000
-_CLOCK = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,9})?)?"
-_UNFINISHED = {"time": _CLOCK, "date-time": f"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([T ]{_CLOCK})?"}
-"""ISO times that lack their seconds or their zone. The model may not stop there, and so adds them."""
 _SHORT_FORMATS = dict.fromkeys(("date", "time", "date-time", "duration", "uuid", "ipv4", "ipv6"), 128)
 _FORMAT_LENGTHS = _SHORT_FORMATS | {"email": 320, "hostname": 255}
 
 
-def content(shape: String, alphabet: Alphabet, mode: Mode) -> tuple[str, list[str]]:
-    """Returns what may stand between a value's quotes, and the keywords that it does not enforce."""
-    free = lark.repeat(f"/{alphabet.free}/", 0, _string_room(shape))
-    if shape.values is None:
-        tests = {"length": shape.least or shape.most is not None, "pattern": shape.patterns, "format": shape.formats}
-        for name in sorted(name for name, holds in shape.formats if holds and name in _UNFINISHED):
-            free = f"({free} & ~/{_UNFINISHED[name]}/)"
-        return free, [keyword for keyword, present in (tests | {"enum": shape.excluded}).items() if present]
-    if sum(map(len, shape.values)) > limits.MAX_LITERAL_CHARACTERS:
-        return free, ["enum"]
-    if shape.constant:
-        return _any_spelling(shape.values, alphabet), []
-    if mode == "choosing" and not any(map(_NUMERIC.search, shape.values)):
-        return f"{_any_spelling(shape.values, alphabet)} {free}", ["enum"]
-    return free, ["enum"]
+def is_bracketed(kinds: Set[type[Shape]]) -> bool:
+    """Whether a value of these kinds is a list or an object, so that a string in its place is led to the bracket."""
+    return bool(kinds & {Array, Object}) and kinds <= {Array, Object, Keyword}
 
 
-def array(shape: Array, most: int | None) -> tuple[Array, list[str]]:
-    """Returns `shape` with no bounds, and the keywords that this drops. No valid array has more than `most` items."""
-    tests = {
-        "the number of items": shape.least or most is not None,
-        "uniqueItems": shape.unique,
-        "contains": shape.contains,
-    }
-    loose = replace(shape, least=0, most=room(most), unique=False, contains=frozenset())
-    return loose, [keyword for keyword, present in tests.items() if present]
+def text(alphabet: Alphabet, most: int | None = None) -> str:
+    """Returns an expression for any text of up to `most` characters."""
+    return lark.repeat(f"/{alphabet.free}/", 0, most)
 
 
 def room(most: int | None) -> int | None:
     """Returns how many items or keys to allow, where `most` are valid."""
     return None if most is None or most > limits.MAX_COUNT // 4 else 2 * most + 32
+
+
+def string_room(shapes: Iterable[Shape]) -> int | None:
+    """Returns how many characters to allow in a string, where a value of one of `shapes` is valid."""
+    rooms = [_string_room(shape) for shape in shapes if isinstance(shape, String)]
+    return None if None in rooms else max(filter(None, rooms), default=None)
 
 
 def _string_room(shape: String) -> int | None:
@@ -88,9 +68,10 @@ def _string_room(shape: String) -> int | None:
     return enough if enough <= limits.MAX_COUNTED_STRING else None
 
 
-def _any_spelling(values: frozenset[str], alphabet: Alphabet) -> str:
+def any_spelling(values: Collection[str], alphabet: Alphabet) -> str:
+    """Returns an expression for `values`, with or without the escapes that models often use."""
     if not alphabet.escapes or sum(map(len, values)) > _MAX_RESPELLED:
-        listed, _ = strings.content(String(values=values), alphabet)
+        listed, _ = strings.content(String(values=frozenset(values)), alphabet)
         assert listed
         return listed
     return lark.either(" ".join(_spellings(value, alphabet)) or '""' for value in sorted(values))

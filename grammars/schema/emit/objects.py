@@ -10,8 +10,6 @@ from grammars.schema import limits
 from grammars.schema.algebra import shapes
 from grammars.schema.algebra.combinators import Algebra
 from grammars.schema.algebra.shapes import ANYTHING, Object, String, Term
-from grammars.schema.emit import lenient
-from grammars.schema.emit.lenient import Mode
 from grammars.schema.emit.rules import Braces, Rules
 from grammars.schema.emit.scalars import strings
 
@@ -22,10 +20,8 @@ Entry = tuple[String, Term]
 class ObjectLayout:
     """The layout of an object. With `closed`, keys that the shape does not name are left out even if it allows them."""
 
-    def __init__(self, shape: Object, algebra: Algebra, closed: bool, mode: Mode) -> None:
+    def __init__(self, shape: Object, algebra: Algebra, closed: bool) -> None:
         self._shape = shape
-        self._mode = mode
-        self._is_lenient = mode != "exact"
         self._closed = closed
         names = [case for case in algebra.union(shape.names) if isinstance(case, String)]
         self.deferred = ["propertyNames"] if any(case.deferred for case in names) else []
@@ -34,22 +30,8 @@ class ObjectLayout:
         allowed = [key for key in keys if not shape.names or any(case.admits(key) for case in names)]
         self._members = {key: shape.value(key) for key in sorted(allowed, key=lambda key: key not in shape.required)}
         self._extras = list(self._other_keys([case for case in names if case.values is None]))
-        self._other_values = [term for _, term in self._extras]
         self._least, self._most = shape.least, shape.most
-        if self._is_lenient:
-            self._loosen()
-        self.parts = [*self._members.values(), *self._other_values]
-
-    def _loosen(self) -> None:
-        """Leaves the number of keys, and the keys of a map, to the validator, since both are data."""
-        shape = self._shape
-        self._least, self._most = 0, lenient.room(shape.most)
-        if shape.least or shape.most is not None:
-            self.deferred.append("the number of keys")
-        if shape.names or shape.patterns:
-            self.deferred.append("the names of keys")
-        if shape.names and self._mode == "lenient":  # the names may be an enum
-            self._other_values.append(shape.other_value([]))
+        self.parts = [*self._members.values(), *(term for _, term in self._extras)]
 
     def _other_keys(self, names: Sequence[String]) -> Iterator[Entry]:
         """Yields each kind of unlisted key with its value. Of many patterns, only one that a key matches applies."""
@@ -81,12 +63,9 @@ class ObjectLayout:
             return {key: term for key, term in members.items() if key in shape.required}, []
         if self._closed and len(members) >= shape.least:
             return members, []
-        if not self._is_lenient:
-            return members, self._live_extras(live)
-        any_other = String(excluded=frozenset(self._members) | frozenset(shape.by_key))
-        return members, [(any_other, term) for term in dict.fromkeys(self._other_values) if term in live]
+        return members, self._live_extras(live)
 
-    def entries(self, rules: Rules) -> tuple[list[Entry], list[Entry]]:
+    def _entries(self, rules: Rules) -> tuple[list[Entry], list[Entry]]:
         """Returns the keys whose presence a rule can track, and the others."""
         named, loose = self.keys(rules.live)
         members = list(named.items())
@@ -101,7 +80,7 @@ class ObjectLayout:
 
     def write(self, rules: Rules, braces: Braces | None = None) -> str:
         braces = braces or rules.braces()
-        tracked, loose = ([braces.pair(*entry, self.deferred) for entry in group] for group in self.entries(rules))
+        tracked, loose = ([braces.pair(*entry, self.deferred) for entry in group] for group in self._entries(rules))
         if not (tracked or loose):
             return braces.empty
         body = self._any_order(tracked, loose, rules, braces) if tracked else self._map(loose, rules, braces)

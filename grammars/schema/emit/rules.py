@@ -8,8 +8,6 @@ from typing import Protocol
 
 from grammars import lark
 from grammars.schema.algebra.shapes import String, Term
-from grammars.schema.emit import lenient
-from grammars.schema.emit.lenient import Mode
 from grammars.schema.emit.scalars import strings
 from grammars.schema.limits import MAX_INDENT
 from grammars.schema.notation import Notation, Quoting
@@ -41,20 +39,13 @@ class Rules:
     Rule names start with `prefix` and terminals are named by content, so the rules of many schemas can be joined.
     """
 
-    def __init__(
-        self, prefix: str, notation: Notation, value: Callable[[Term], str], live: Set[Term], mode: Mode = "exact"
-    ) -> None:
-        self.mode = mode
-        self.is_lenient = mode != "exact"
-        """Whether bounds are left to the validator, as they are in both `lenient` and `choosing`."""
+    def __init__(self, prefix: str, notation: Notation, value: Callable[[Term], str], live: Set[Term]) -> None:
         self.written = dict(PUNCTUATION)
         self.notation = notation
         self.free_strings: StringWriter | None = None
         self.value = value
         """A function that gives the symbol for a term, which must be among `live`: those that some value satisfies."""
         self.live = live
-        self.free_numbers: set[Term] = set()
-        """The terms that take any number."""
         self._prefix = prefix
         self._count = 0
 
@@ -90,18 +81,14 @@ class Rules:
         self.written[f"{terminal.lower()}[lazy]"] = terminal
         return terminal.lower()
 
-    def string(self, shape: String, quotings: Iterable[Quoting], deferred: list[str], key: bool = False) -> str:
+    def string(self, shape: String, quotings: Iterable[Quoting], deferred: list[str]) -> str:
         """Returns an expression for the strings of `shape`, which has some. Adds what it leaves out to `deferred`."""
         options = []
         for quoting in quotings:
             if self.free_strings and shape == String():
                 options.append(self.free_strings(self, quoting))
                 continue
-            body: str | None
-            if key or not self.is_lenient:
-                body, dropped = strings.content(shape, quoting.alphabet)
-            else:
-                body, dropped = lenient.content(shape, quoting.alphabet, self.mode)
+            body, dropped = strings.content(shape, quoting.alphabet)
             deferred += dropped
             if body is None:
                 continue
@@ -119,34 +106,17 @@ class Rules:
         if quoting.alphabet.escapes:
             return self.terminal(f"{quoting.open} {body} {close}")
         if close and not quoting.close:
-            if self.is_lenient:
-                return f"{quoting.open} {self.shortest(f'{body} {close}')}"
             body = f"({body} & {lark.without([quoting.text_close])})"
         guard = NEVER_VALID if _may_panic(body, quoting) else ""
         return " ".join(filter(None, (quoting.open, self.terminal(f"{body} {close}"), guard, quoting.close)))
 
-    def member(self, term: Term, value: str) -> str:
-        """Returns `value`, which writes `term`, as an object's member. There a free number may be like `2,500`."""
-        if term not in self.free_numbers:
-            return value
-        groups = lark.repeat(f'"," {self.terminal(lenient.DIGIT_GROUP)}', 1, 8)
-        return f"({value} | {self.terminal(lenient.NUMBER)} {groups})"
-
-    def closing(self, comma: str, close: str) -> str:
-        """Returns the end of an object, which in a lenient grammar may follow a comma.
-
-        Otherwise a model that wants one more key is led into `1,000`.
-        """
-        return f"({comma})? {close}" if self.is_lenient else close
-
     def pair(self, key: String, term: Term, deferred: list[str]) -> str:
         """Returns an expression for a key, its colon and its value."""
-        return f"{self.string(key, self.notation.keys, deferred, key=True)} COLON {self.member(term, self.value(term))}"
+        return f"{self.string(key, self.notation.keys, deferred)} COLON {self.value(term)}"
 
     def braces(self) -> "Braces":
         """Returns the punctuation of a JSON object."""
-        close = self.closing("COMMA", "CLOSE_OBJECT")
-        return Braces("OPEN_OBJECT", "COMMA", close, "OPEN_OBJECT CLOSE_OBJECT", self.pair)
+        return Braces("OPEN_OBJECT", "COMMA", "CLOSE_OBJECT", "OPEN_OBJECT CLOSE_OBJECT", self.pair)
 
 
 def _may_panic(body: str, quoting: Quoting) -> bool:

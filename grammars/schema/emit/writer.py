@@ -19,7 +19,6 @@ from dataclasses import dataclass
 
 from grammars.schema.algebra.shapes import Shape, Term
 from grammars.schema.emit.layouts import Layouts
-from grammars.schema.emit.lenient import Mode
 from grammars.schema.emit.listing import ListingWriter
 from grammars.schema.emit.rules import Rules, StringWriter
 from grammars.schema.notation import Notation
@@ -39,15 +38,13 @@ class SchemaRules:
 
 
 class Writer:
-    """A writer of one schema's rules, from the root down through each term that a rule mentions."""
+    """A writer of one schema's exact rules, from the root down through each term that a rule mentions."""
 
-    def __init__(self, layouts: Layouts, prefix: str, notation: Notation, mode: Mode) -> None:
+    def __init__(self, layouts: Layouts, prefix: str, notation: Notation) -> None:
         self._layouts = layouts
         self._symbols: dict[Term, str] = {}
         self._unwritten: deque[Term] = deque()
-        self._rules = Rules(prefix, notation, self._symbol, layouts.live, mode)
-        if self._rules.is_lenient:
-            self._rules.free_numbers = layouts.free_numbers()
+        self._rules = Rules(prefix, notation, self._symbol, layouts.live)
         self._deferred: set[str] = set()
 
     def write(self, free_strings: StringWriter | None) -> SchemaRules:

@@ -8,7 +8,8 @@ from itertools import islice, product
 
 from grammars.formats.writing import CDATA
 from grammars.schema import CompiledSchema
-from grammars.schema.algebra.shapes import Array, Keyword, Number, Object, Shape, String
+from grammars.schema.algebra.shapes import EVERYTHING, Array, Keyword, Number, Object, Shape, String
+from grammars.schema.emit import lenient
 from grammars.turn.pieces import Doubt
 from grammars.turn.read.partial_json import OpenString, PartialJson, quoted
 from grammars.turn.read.scanner import Reading, Scanner, Unreadable
@@ -21,6 +22,8 @@ _KINDS = {"{": Object, "[": Array, '"': None, "t": Keyword, "f": Keyword, "n": K
 """The kind of value that each first character of JSON starts, other than a number. A string stays raw text."""
 _UNQUOTED = re.compile(rb'[^"{}]*')
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+_LENIENT_NUMBER = re.compile(rf"{lenient.NUMBER[1:-1]}(,{lenient.DIGIT_GROUP[1:-1]})*")
+_ALL_KINDS = frozenset(map(type, EVERYTHING))
 
 
 def json_object(scanner: Scanner) -> Reading[str]:
@@ -96,7 +99,7 @@ class KeyedReader:
             written.add(key)
             if self._is_raw(key, opener):
                 self._open_raw(key)
-                text, more = yield from tags.text(self._scanner, key, written)
+                text, more = yield from tags.text(self._scanner, key, written, String in self._kinds(key))
                 self._add_raw(key, text)
             else:
                 self._add(key, [(yield from self._value(key))])
@@ -113,10 +116,15 @@ class KeyedReader:
         return (yield from self._scanner.expect(separator, close, separator + close)) == separator
 
     def _kinds(self, key: str) -> frozenset[type[Shape]]:
-        return self._types.get(key, self._types.get(None, frozenset()))
+        return self._types.get(key, self._types.get(None, _ALL_KINDS))
 
     def _is_raw(self, key: str, opener: str) -> bool:
-        return String in self._kinds(key) and opener == self._keyed.before_string
+        keyed, kinds = self._keyed, self._kinds(key)
+        if opener != keyed.before_string:
+            return False
+        if not self._tolerant:
+            return String in kinds
+        return keyed.before_string != keyed.before_value or not lenient.is_bracketed(kinds)
 
     def _open_string(self, key: str, at: int, unescape: Callable[[str], str] | None) -> None:
         self._partial.open = OpenString(key, at, 0, unescape)
@@ -142,13 +150,23 @@ class KeyedReader:
 
     def _typed(self, text: str, types: frozenset[type[Shape]]) -> list[str]:
         """Returns the readings of raw text. Where `7` may be a number or a string, the validator chooses."""
+        if String not in types:
+            return [self._whole_value(text.strip(), _LENIENT_NUMBER) or quoted(text)]
+        value = self._whole_value(text, _NUMBER)
+        if value and _KINDS.get(value[0], Number) in types:
+            return [value, quoted(text)]
+        may_be_respelled = self._tolerant and (value or "").startswith(("null", "["))
+        return [quoted(text), value] if value and may_be_respelled else [quoted(text)]
+
+    def _whole_value(self, text: str, number: re.Pattern[str]) -> str | None:
+        """Returns the JSON of the value that all of `text` spells, if it spells one."""
+        if number.fullmatch(text):
+            return text
         scanner = Scanner(text.encode(), ended=True)
         try:
             with suppress(Unreadable, ValueError):
                 next(ValueReader(self._quote).value(scanner))
         except StopIteration as read:
-            kind = _KINDS.get(read.value[0], Number)
-            is_whole = _NUMBER.fullmatch(text) if kind is Number else scanner.at == len(scanner.data)
-            if is_whole and kind in types:
-                return [read.value, quoted(text)]
-        return [quoted(text)]
+            if read.value[0] in _KINDS and scanner.at == len(scanner.data):
+                return str(read.value)
+        return None

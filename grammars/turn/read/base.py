@@ -49,15 +49,15 @@ class Parser:
         """The trailing space that waits: before a call or a closing marker it is the template's, not the text's."""
         self._held_thought: int | None = None
         """The offset from which a thought is held back, since it holds a call's tag."""
-        self._open_call: tuple[str, Callable[[], str]] | None = None
+        self.open_call: tuple[str, Callable[[], str]] | None = None
         """The tool whose arguments are being read, and the function that returns their next part."""
         self._json_emitted = 0
 
     def take(self) -> list[Piece]:
         """Returns the pieces that have been read since it was last called."""
         pieces, self._pieces = self._pieces, []
-        if self._eager and self._open_call and (delta := self._open_call[1]()):
-            pieces.append(ArgumentText(self._open_call[0], delta))
+        if self._eager and self.open_call and (delta := self.open_call[1]()):
+            pieces.append(ArgumentText(self.open_call[0], delta))
         self.kinds.update(map(type, pieces))
         return pieces
 
@@ -154,22 +154,22 @@ class Parser:
         while name := (yield from self._head(heads)):
             if self._format.keyed:
                 keyed = KeyedReader(scanner, syntax, self._grammar.tools.get(name) or syntax.any_arguments)
-                self._open_call = name, keyed.take_delta
+                self.open_call = name, keyed.take_delta
                 first, *others = yield from keyed.read()
                 self._pieces.append(RawJson(name, first, alternatives=tuple(others), doubt=keyed.doubt))
             else:
-                self._open_call, self._json_emitted = (name, self._take_json_delta), scanner.at
+                self.open_call, self._json_emitted = (name, self._take_json_delta), scanner.at
                 arguments = yield from json_object(scanner)
-                self._open_call = None
+                self.open_call = None
                 yield from scanner.match(patterns.closes(syntax))
                 self._pieces.append(RawJson(name, arguments))
-            self.calls, self._open_call = self.calls + 1, None
+            self.calls, self.open_call = self.calls + 1, None
             heads = self._format.next_heads
         if not self.calls:
             raise Unreadable
 
     def _head(self, spellings: Sequence[str]) -> Reading[str | None]:
-        """Takes the markup before a call's arguments and returns the name in it, which may run on past a tool's."""
+        """Takes the markup before a call's arguments and returns the name in it, which may be no tool's."""
         pattern = patterns.heads(self._syntax, tuple(spellings), self._grammar.odd_names)
         if not (found := (yield from self.scanner.match(pattern))):
             return None

@@ -40,17 +40,19 @@ class TagReader:
         """Takes the tag that closes a value, if it comes next."""
         yield from scanner.choose([self._tags.closer.encode(), self._tags.closer.lstrip().encode()])
 
-    def text(self, scanner: Scanner, key: str, written: Collection[str]) -> Reading[tuple[str, bool]]:
-        """Returns the raw value of `key`, and whether another argument follows it."""
+    def text(
+        self, scanner: Scanner, key: str, written: Collection[str], takes_strings: bool
+    ) -> Reading[tuple[str, bool]]:
+        """Returns the raw value of `key`, and whether another argument follows it. Only a string can hold a tag."""
         start, tag = scanner.at, self._tag.encode()
         while (stop := (yield from scanner.until([tag, self._close, *self._controls], len))) == tag:
             after_tag = scanner.at
             head = yield from scanner.choose(self._heads)
             following = self._heads[head][0] if head else None
-            if following is None and None not in self._names:
+            if takes_strings and following is None and None not in self._names:
                 yield from scanner.run(_KEY)
                 yield from scanner.expect((yield from scanner.peek()))
-            elif following not in written:
+            elif not takes_strings or following not in written:
                 scanner.at = after_tag
                 return self._before_tag(scanner.data[start : after_tag - len(tag)].decode(), key, following), True
         end = scanner.at - len(stop or b"")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.pieces import Piece, Prose, RawJson, Stray
+from grammars.turn.pieces import AnswerText, Piece, Prose, RawJson, Stray
 from grammars.turn.read.replies import InlineParser, MessageParser
 from grammars.turn.read.scanner import Unreadable
 
@@ -26,6 +26,8 @@ class Ending(Enum):
     THOUGHT_TOO_LONG = auto()
     NO_REPLY = auto()
     """The model ended its turn in its thought, wrote nothing after it, or wrote prose where it owes JSON."""
+    LOOPING = auto()
+    """A value in a call or a JSON answer only repeats itself."""
 
 
 class Reader:
@@ -102,6 +104,31 @@ class Reader:
     def complete(self) -> bool:
         """Whether the turn holds all the calls that it may."""
         return self._parser.calls == self._grammar.max_calls
+
+    @property
+    def calls(self) -> int:
+        """The number of calls that are complete."""
+        return self._parser.calls
+
+    @property
+    def open_tool(self) -> str | None:
+        """The tool whose arguments are being written, if any are."""
+        call = self._parser.open_call
+        return call[0] if call else None
+
+    @property
+    def in_json(self) -> bool:
+        """Whether a call's arguments or a JSON answer are being written."""
+        kinds = self._parser.kinds
+        return self.open_tool is not None or (AnswerText in kinds and RawJson not in kinds)
+
+    def data_from(self, token: int) -> bytes:
+        """Returns the bytes of the tokens from the index `token` on."""
+        return bytes(self._parser.scanner.data[self._parser.offsets[token] :])
+
+    def tokens_in_last(self, size: int) -> int:
+        """Returns the number of tokens that hold the last `size` bytes."""
+        return len(self.tokens) - self._parser.token_at(len(self._parser.scanner.data) - size)
 
     @property
     def text_start(self) -> int:

@@ -1,6 +1,7 @@
-"""Respells a string where its schema leaves no doubt of what was meant: an enum's word, or a date."""
+"""Respells a string where its schema leaves no doubt of what was meant: an enum's word, a date, or a name."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 
@@ -11,16 +12,29 @@ _DATES = ("%d %B %Y", "%B %d %Y", "%d %b %Y", "%b %d %Y", "%Y-%m-%d", "%Y/%m/%d"
 """Not `03/05/2027`, which is March to some and May to others."""
 _DATE_NOISE = re.compile(r",|(?<=\d)(?:st|nd|rd|th)(?: of)?\b")
 _SPACE_BEFORE_TIME = re.compile(r"\A(\d{4}-\d\d-\d\d) (?=\d\d:)")
+_NO_SECONDS = re.compile(r"\A((?:\d{4}-\d\d-\d\d[Tt])?\d\d:\d\d)(?=(?:[Zz]|[+-]\d\d:\d\d)\Z)")
 
 
 def respell_string(value: str, cursor: OutlineCursor) -> str:
     match cursor.format:
         case "date":
             return _date(value)
-        case "date-time":
-            return _SPACE_BEFORE_TIME.sub(r"\1T", value)
+        case "date-time" | "time":
+            return _NO_SECONDS.sub(r"\1:00", _SPACE_BEFORE_TIME.sub(r"\1T", value))
         case _:
             return _choice(value, cursor.choices)
+
+
+def respell_name(name: str, names: Iterable[str]) -> str:
+    """Returns the one of `names` that differs from `name` only in letter case or word gaps, or else `name`.
+
+    The case of a single letter counts, as it does in the options `-a` and `-A`.
+    """
+    if sum(map(str.isalpha, name)) < 2:
+        return name
+    folded = _WORD_GAP.sub("", name.strip()).casefold()
+    alike = {other for other in names if _WORD_GAP.sub("", other).casefold() == folded}
+    return alike.pop() if len(alike) == 1 else name
 
 
 def _date(value: str) -> str:

@@ -12,7 +12,7 @@ from grammars.turn.write.lexemes import Lexemes, spelled
 from grammars.turn.write.text import ProseWriter
 
 NAME_TAIL = "A-Za-z0-9_.-"
-"""The characters with which a model may write on past the name of a tool."""
+"""The characters of a name that is not among the tools."""
 
 
 def call_limit(spec: TurnSpec, syntax: ModelSyntax) -> int:
@@ -151,13 +151,15 @@ class Writer:
         ways = (f"{lark.either(self._markup(tail, name) for tail in tails)} {root}" for name, root in names)
         return self._lexemes.rule(" | ".join(ways))
 
-    def _names(self, head: str, any_name: bool = False) -> list[tuple[str, str]]:
+    def _names(self, head: str) -> list[tuple[str, str]]:
         """Returns each name that `head` may hold as Lark, with the rule for its arguments."""
         names = [(lark.literal(spell_name(head, name)), tool) for name, tool in self._spec.tools]
-        if self._names_may_run_on(head):
+        if self._takes_other_names(head):
             known = self._lexemes.terminal(lark.either(name for name, _ in names))
-            other = f"(({'' if any_name else known} /[{NAME_TAIL}]+/) & ~{known})"
-            names.append((other, self._syntax.any_arguments))
+            other = f"/[{NAME_TAIL}]+/"
+            if words := self._header_words(head):
+                other = f"({other} & ~({lark.one_of(words)} {lark.ANY_TEXT}) | {known} {other})"
+            names.append((f"({other} & ~{known})", self._syntax.any_arguments))
         for _, schema in names:
             self._rules.update(schema.rules)
         return [(name, schema.root) for name, schema in names]
@@ -166,10 +168,17 @@ class Writer:
         odd = (lark.literal(spell_name(head, name)) for name in odd_names(self._spec))
         return lark.either([f"/[{NAME_TAIL}]+/", *odd])
 
-    def _names_may_run_on(self, head: str) -> bool:
-        """Returns whether the model may write on past a tool's name.
+    def _header_words(self, head: str) -> list[str]:
+        """Returns the words that other headers hold where `head` holds a name, such as `user` in ` to=user`."""
+        before = head.partition(NAME)[0]
+        headers = (self._format.text_open, self._thinking.open) if self._format.has_message_headers else ()
+        words = (re.match(f"{re.escape(before)}([{NAME_TAIL}]+)", header) for header in headers)
+        return [word[1] for word in words if word]
 
-        A mask would cut `delete_files` to `delete_file`. But where one tool is forced, the client chose its name.
+    def _takes_other_names(self, head: str) -> bool:
+        """Returns whether the model may write a name that is not among the tools.
+
+        A mask would turn `archive` into `delete`. But where one tool is forced, the client chose its name.
         """
         spec = self._spec
         ends_clearly = not re.match(f"[{NAME_TAIL}]", head.partition(NAME)[2])

@@ -86,8 +86,8 @@ class InlineWriter(Writer):
     def _unmarked_call(self, head: str) -> str:
         """Returns the Lark for a call whose head has no marker.
 
-        Until its head is whole it may be text, so the head is one terminal. Another name is not masked either.
+        Until its head is whole it may be text, so the head is one terminal.
         """
         gap = _SPACE if self._prose else f"{self._gap}?" if self._gap else ""
-        names = self._names(head, any_name=self._prose is not None)
+        names = self._names(head)
         return lark.either(f"{self._lexemes.terminal(f'{gap} {spelled(head, name)}')} {root}" for name, root in names)

@@ -79,7 +79,7 @@ def test_the_next_prompt_starts_with_all_that_the_engine_has_seen(model, api, fo
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_invalid_forced_call_is_an_error(model, api, stream):
-    model.say(BAD_TAGS)
+    model.say(BAD_TAGS, '{"tags": ["b"]}')
     response = post(model, api, wire.body(api, tools=[TAGS], force="set_tags", stream=stream))
     assert (response.status_code, wire.error(api, response)["code"]) == (200 if stream else 422, "tool_call_failed")
     assert "call_" not in response.text.replace("tool_call_failed", "")

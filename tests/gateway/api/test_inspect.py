@@ -17,14 +17,14 @@ def test_inspect_shows_what_the_server_sends(model, tmp_path):
     assert re.search(r"== Format\nhermes", printed)
     assert f"== Prompt ({len(job.prompt)} tokens)\n{model.prompt()}\n" in printed
     assert job.grammar in printed
-    assert "set_tags: #/properties/tags: uniqueItems" in printed
+    assert "set_tags: #: all but markup and constants" in printed
 
 
 def test_a_running_gateway_shows_even_a_prompt_that_is_too_long(model):
     body = {"model": "gpt-4o", "messages": user("word " * CONTEXT), "tools": [FAN]}
     inspection = model.http.post("/playground/inspect", json=body).json()
     assert inspection["prompt_tokens"] > CONTEXT
-    assert inspection["left_to_validator"] == ["set_fan: #/properties/speed: the bounds or kind of a number"]
+    assert inspection["left_to_validator"] == ["set_fan: #: all but markup and constants"]
     assert not model.jobs
 
 

@@ -211,7 +211,7 @@ def test_a_json_answer_on_a_narrow_screen(page, model):
     press(page, "Conversation")
     press(page, "Send")
     expect(reply(page)).to_contain_text(answer)
-    assert "born" in model.jobs[0].grammar
+    assert "born" in model.jobs[0].hints.summary
     assert page.locator("html").evaluate("root => root.scrollWidth") == 360
 
 

@@ -1,5 +1,6 @@
 """`/openapi.json` is valid, has every route, and is true of what the routes read and answer."""
 
+import itertools
 import json
 import re
 import threading
@@ -11,11 +12,13 @@ from fastapi.routing import iter_route_contexts
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from gateway.api import wire as reading
-from gateway.errors import EngineError
+from gateway.errors import EngineError, ToolCallFailed
 from gateway.server import reference
 from gateway.server.app import create_app
 from gateway.server.reference.operations import OPERATIONS
 from gateway.service.access.keys import digest
+from gateway.turn.loop import Turn
+from gateway.types import Call, Change, Changes, End
 from tests.support import wire
 from tests.support.models import EMBEDDER, RERANKER
 from tests.support.scripted import call, serving
@@ -146,6 +149,25 @@ def test_turns_are_as_described(model, send, api, stream, script):
     reply = send(path, body, status=status, params={"alt": "sse"} if api == "gemini" else {})
     assert "hosted_tools" in reply.headers["x-surecall-omitted"]
     assert ("outcome=" in reply.text + reply.headers.get("x-surecall-repairs", "")) == (script == "repair")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", wire.APIS)
+def test_changes_and_rejections_are_as_described(model, send, monkeypatch, api, stream):
+    async def events(turn):
+        yield Changes((Change("/speed", "9", "2", "rechosen"),))
+        yield Call("call_1", "set_fan", '{"speed": 2}')
+        if next(choices) == 0:
+            raise ToolCallFailed("Too fast.", "set_fan", '{"speed": 9}')
+        yield End("tool_calls", turn.usage)
+
+    choices = itertools.count()
+    monkeypatch.setattr(Turn, "events", events)
+    several = {"chat": {"n": 2}, "gemini": {"generationConfig": {"candidateCount": 2}}}.get(api, {})
+    path = wire.PATHS.get(api) or GEMINI + (":streamGenerateContent" if stream else ":generateContent")
+    body = wire.body(api, tools=[FAN], stream=stream, **several)
+    reply = send(path, body, status=200 if several else 422, params={"alt": "sse"})
+    assert all(f'"{name}"' in reply.text for name in ("rechosen", "rejected", "calls"))
 
 
 @pytest.mark.parametrize("api", wire.PATHS)

@@ -208,12 +208,14 @@ def test_a_turn_of_one_call_holds_one_however_it_is_written(ask, script):
 
 
 def test_an_unmarked_call_is_checked_like_any_other(ask):
-    reply = ask("qwen2_5", FAN_JSON.replace("2", "9"), "The top speed is 3.", messages=user("Set it to 9."))
+    reply = ask(
+        "qwen2_5", FAN_JSON.replace("2", "9"), '{"speed": 3}', "The top speed is 3.", messages=user("Set it to 9.")
+    )
     assert (reply.text, reply.calls) == ("The top speed is 3.", [])
 
 
 def test_a_stray_that_cannot_be_read_is_written_again_under_the_grammar(ask):
-    reply = ask("qwen3_coder", f"On it.\n{FAN_TAGS.replace('2', 'two')}", wrapped(FAN_TAGS))
+    reply = ask("qwen3_coder", f"On it.\n{FAN_TAGS.replace('<parameter=', '<param=')}", wrapped(FAN_TAGS))
     assert (reply.text, reply.calls) == ("On it.", ONE)
     assert re.search(r"On it\.\s*<tool_call>", reply.prompts[1])
 

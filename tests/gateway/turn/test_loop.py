@@ -45,9 +45,9 @@ def test_values_arrive_as_written(model, ask):
         ({"tool_choice": "required"}, ""),
         ({"tool_choice": named("save_note")}, FAN_2),
         ({"tool_choice": {"type": "allowed_tools", "allowed_tools": {"tools": [named("save_note")]}}}, FAN_2),
-        ({}, call("set_fan", speed="9")),
-        ({}, call("set_fan", speed=2, invented=1)),
-        ({}, call("unknown")),
+        ({}, FAN_2.replace("2", "= 2")),
+        ({}, FAN_2.replace('"arguments"', '"given"')),
+        ({}, call("no name")),
         ({}, FAN_2.removesuffix("</tool_call>")),
         ({}, "stray </tool_call>"),
     ],
@@ -102,9 +102,9 @@ def test_a_long_string_under_a_length_bound_is_read(model, monkeypatch):
     monkeypatch.setattr(model.service.models.get(GRANITE).engine, "context_length", 200_000)
     text = "".join(map(chr, Random(0).choices(range(0x4E00, 0x9000), k=9000)))
     offer = tool("f", text={"type": "string", "maxLength": 10_000})
-    for scripts, headers in [([], {}), ([call("f", text=text * 2)], {"x-surecall-out-of-bounds": "coerce"})]:
-        monkeypatch.setitem(vars(model.service.models.get(GRANITE).chat), "repairs", 1)
-        model.say(*scripts, call("f", text=text))
+    again = [call("f", text=text * 2), json.dumps({"text": text}, ensure_ascii=False)]
+    for scripts, headers in [([call("f", text=text)], {}), (again, {"x-surecall-out-of-bounds": "coerce"})]:
+        model.say(*scripts)
         assert outcome(model.chat(tools=[offer], extra_headers=headers))[1] == [("f", {"text": text})]
 
 
@@ -138,44 +138,54 @@ def test_an_invalid_call_is_repaired_in_its_place(model, ask):
     reply = ask(tools=[FAN, TAGS])
     assert outcome(reply)[1] == [
         ("set_fan", {"speed": 2}),
-        ("set_tags", {"tags": ["a", "b"]}),
+        ("set_tags", {"tags": ["a"]}),
         ("set_fan", {"speed": 1}),
     ]
     assert BAD_TAGS in model.prompt()
     assert FAN_2 in model.prompt()
     assert "at /tags" in model.prompt()
-    assert reply.usage.completion_tokens == len(model.tokenizer.encode(first + GOOD_TAGS)) + 1  # the first one's EOS
+    assert (
+        reply.usage.completion_tokens == len(model.tokenizer.encode(first)) + len(model.tokenizer.encode(GOOD_TAGS)) + 2
+    )  # each EOS
     assert reply.usage.prompt_tokens > 2 * len(model.jobs[0].prompt)
 
 
-@pytest.mark.parametrize(("again", "jobs"), [(call("set_tags", tags=["b", "b"]), 3), (BAD_TAGS, 2)])
-def test_two_failed_repairs_are_a_422_and_so_is_one_that_changes_nothing(model, again, jobs):
-    model.say(BAD_TAGS, again, BAD_TAGS)
+@pytest.mark.parametrize(("again", "jobs"), [('{"tags": ["b", "b"]}', 3), ('{"tags": ["b"]}', 2)])
+def test_two_invalid_tries_are_a_422_and_so_is_one_that_is_refused(model, again, jobs):
+    model.say(BAD_TAGS, again)
     with pytest.raises(openai.UnprocessableEntityError, match="set_tags") as raised:
         model.chat(tools=[TAGS], tool_choice="required")
     assert (raised.value.code, len(model.jobs)) == ("tool_call_failed", jobs)
 
 
 def test_under_auto_a_model_may_explain_instead(model, ask):
-    model.say(f"On it.\n{FAN_2}\n{call('set_fan', speed=9)}", "It only goes up to 3. END")
+    model.say(f"On it.\n{FAN_2}\n{call('set_fan', speed=9)}", '{"speed": 3}', "It only goes up to 3. END")
     reply = ask(tools=[FAN], stop=" END")
     assert outcome(reply) == ("On it.\n\nIt only goes up to 3.", [("set_fan", {"speed": 2})], "tool_calls")
     assert "9 is greater than the maximum of 3" in model.prompt()
 
 
 def test_a_repair_does_not_send_another_call_of_the_turn_again(model):
-    model.say(f"{FAN_2}\n{call('set_fan', speed=9)}", FAN_2, "No.")
-    assert outcome(model.chat(tools=[FAN])) == ("No.", [("set_fan", {"speed": 2})], "tool_calls")
+    model.say(f"{FAN_2}\n{call('set_fan', speed=9)}", '{"speed": 2}', "No.")
+    assert outcome(model.chat("Use any values.", tools=[FAN])) == ("No.", [("set_fan", {"speed": 2})], "tool_calls")
 
 
 def test_a_422_names_the_field_the_value_and_the_bound(model):
-    model.say(call("set_fan", speed=9), FAN_2)
+    model.say(call("set_fan", speed=9), '{"speed": 2}')
     with pytest.raises(openai.UnprocessableEntityError, match="at /speed: 9 is greater than the maximum of 3"):
         model.chat(messages="Fan to 9.", tools=[FAN], tool_choice=named("set_fan"))
 
 
+def test_a_422_loses_no_valid_call_of_its_turn(model):
+    model.say(f"{FAN_2}\n{BAD_TAGS}\n{call('set_fan', speed=1)}", '{"tags": ["b"]}')
+    with pytest.raises(openai.UnprocessableEntityError) as raised:
+        model.chat(tools=[FAN, TAGS], tool_choice="required")
+    calls = raised.value.body["surecall"]["calls"]
+    assert [(entry["json"], bool(entry["id"])) for entry in calls] == [('{"speed": 2}', True), ('{"speed": 1}', False)]
+
+
 def test_calls_sent_before_a_failure_stand(model):
-    model.say(f"{FAN_2}\n{BAD_TAGS}", BAD_TAGS)
+    model.say(f"{FAN_2}\n{BAD_TAGS}", '{"tags": ["b"]}')
     chunks = []
     with pytest.raises(openai.APIError) as raised:
         chunks.extend(model.chat(tools=[FAN, TAGS], tool_choice="required", stream=True))
@@ -185,7 +195,7 @@ def test_calls_sent_before_a_failure_stand(model):
 
 def test_a_repair_keeps_to_the_token_limit(model, ask):
     model.say(BAD_TAGS, GOOD_TAGS)
-    limit = len(model.tokenizer.encode(BAD_TAGS)) + 5
+    limit = len(model.tokenizer.encode(BAD_TAGS)) + 3
     reply = ask(tools=[TAGS], max_tokens=limit)
     assert (outcome(reply), reply.usage.completion_tokens) == ((None, [], "length"), limit)
 
@@ -254,7 +264,7 @@ def test_keep_alives_cover_a_held_call(model, monkeypatch):
 
 def test_a_runaway_validation_fails_closed_and_stalls_nobody(model, monkeypatch):
     monkeypatch.setattr("gateway.schemas.cache.VALIDATE_SECONDS", 0.3)
-    hostile = tool("f", texts={"type": "array", "items": {"pattern": r"^(a|aa)+\1c|b$"}})
+    hostile = tool("f", texts={"type": "array", "minItems": 200, "items": {"pattern": r"^(a|aa)+\1c|b$"}})
     model.say(call("f", texts=["a" * 25 + "b"] * 200), "Fine.")
     monkeypatch.setitem(vars(model.service.models.get(GRANITE).chat), "repairs", 0)
     with ThreadPoolExecutor() as pool:

@@ -50,7 +50,7 @@ def test_calls_that_end_an_unclosed_thought_are_real(model, ask):
 
 
 def test_such_a_call_is_written_again_if_it_is_outside_the_grammar(model, ask):
-    model.say(f"Full speed.\n{call('set_fan', speed='full')}", FAN_2)
+    model.say(f"Full speed.\n{FAN_2.replace('2', '= 2')}", FAN_2)
     assert outcome(ask(tools=[FAN])) == CALLED
     assert model.prompt().endswith("<think>\nFull speed.\n</think>" + '<tool_call>\n{"name": "set_fan", "arguments":')
 

@@ -48,7 +48,7 @@ def test_a_value_that_breaks_its_schema_never_comes_out_as_another(turn, name, e
         model, (schema, value, nearest) = speaking(name, random.random() < 0.5), values.breaking(random)
         choice = random.choice([ToolChoice(), ToolChoice("required"), NAMED])
         request = asking(f"Use {json.dumps(value)}.", arguments(v=schema, w=TEXT), choice)
-        outcome = turn(model, request, call(model, v=value, w="x"), call(model, v=nearest, w="x"))
+        outcome = turn(model, request, call(model, v=value, w="x"), json.dumps({"v": nearest}))
         case = (schema, value, choice, outcome)
         assert (outcome.calls, outcome.steered) == ([], False), case
         assert outcome.text == WORDS if choice.mode == "auto" else "at /v" in str(outcome.error), case
@@ -60,7 +60,7 @@ def test_nor_does_it_in_an_answer(turn, streamed, effort):
     random, model = Random(streamed), prompter("qwen3")
     for _ in range(100 * effort):
         schema, value, nearest = values.breaking(random)
-        written = [json.dumps({"w": "x", "v": v}) for v in (value, nearest)]
+        written = [json.dumps({"w": "x", "v": value}), json.dumps({"v": nearest})]
         outcome = turn(model, answering(f"Use {json.dumps(value)}.", arguments(v=schema, w=TEXT), streamed), *written)
         assert "at /v" in str(outcome.error), (schema, value, outcome)
         assert written[0].startswith(outcome.text)
@@ -69,8 +69,9 @@ def test_nor_does_it_in_an_answer(turn, streamed, effort):
 def test_the_exact_grammar_does_change_them_and_says_so(turn):
     model = prompter("qwen3")
     request = asking("Send 2500.", arguments(v={"type": "integer", "maximum": 1000}), out_of_bounds="coerce")
-    outcome = turn(model, request, call(model, v=2500))
-    assert (got(outcome), outcome.steered, outcome.repairs[0].outcome) == ([{"v": 250}], True, "coerced")
+    outcome = turn(model, request, call(model, v=2500), '{"v": 2500}')
+    assert (got(outcome), outcome.repairs[0].outcome) == ([{"v": 250}], "coerced")
+    assert outcome.changes == [("/v", "2500", "250", "coerced")]
 
 
 @EFFORT
@@ -97,8 +98,8 @@ def test_a_number_is_not_cut_where_it_stops_being_json(turn, name, tokens):
     model = speaking(name, tokens)
     for text, meant, wrong in [("2,500", 2500, 2), ("50%", 0.5, 5), ("10k", 10000, 10)]:
         request, script = asking(f"Use {text}.", arguments(v={"type": "number"}), NAMED), call(model, v=31337)
-        assert got(turn(model, request, script.replace("31337", text), call(model, v=meant))) == [{"v": meant}]
-        assert text in str(turn(model, request, script.replace("31337", text), call(model, v=wrong)).error)
+        assert got(turn(model, request, script.replace("31337", text), json.dumps({"v": meant}))) == [{"v": meant}]
+        assert text in str(turn(model, request, script.replace("31337", text), json.dumps({"v": wrong})).error)
 
 
 @every_format
@@ -119,12 +120,13 @@ def test_a_name_that_runs_on_is_not_cut_to_that_of_a_tool(turn, name, tokens):
     assert [c.name for c in turn(model, request, call(model, "f_a", v="x")).calls] == ["f_a"]
 
 
-def test_an_enum_of_words_steers_only_where_the_client_asked_for_a_choice(turn):
+def test_an_enum_of_words_does_not_steer(turn):
     model, schema = prompter("qwen3"), arguments(room={"enum": ["hall", "living_room"]})
-    free = turn(model, asking("The garage lamp.", schema), call(model, room="garage"), call(model, room="hall"))
+    free = turn(model, asking("The garage lamp.", schema), call(model, room="garage"), '{"room": "hall"}')
     assert (free.calls, free.text, free.steered) == ([], WORDS, False)
     assert '["hall", "living_room"]' in free.repairs[0].problem
-    assert turn(model, asking("The small hall.", schema, NAMED), call(model, room="small hall")).steered
+    forced = turn(model, asking("The small hall.", schema, NAMED), call(model, room="small hall"), '{"room": "hall"}')
+    assert (forced.calls, forced.steered) == ([], False)
     respelled = turn(model, asking("Go.", schema), call(model, room="Living Room"))
     assert (got(respelled), respelled.repairs) == ([{"room": "living_room"}], [])
 
@@ -154,7 +156,7 @@ def test_a_value_that_can_take_no_more_may_meet_a_control_token(turn, name, sche
     model = speaking(name, markers_as_tokens=True)
     request = asking("Go.", arguments(v=schema), NAMED, out_of_bounds="coerce")
     assert got(turn(model, request, call(model, v=valid))) == [{"v": valid}]
-    assert got(turn(model, request, call(model, v=wrong))) == [{"v": valid}]
+    assert got(turn(model, request, call(model, v=wrong), json.dumps({"v": wrong}))) == [{"v": valid}]
 
 
 FILE = arguments(path=TEXT, mode={"enum": ["append", "new"]}, size={"type": "integer"}, body=TEXT)
@@ -227,16 +229,16 @@ def test_an_answer_streams_all_but_a_value_that_is_yet_to_be_checked(turn):
 @pytest.mark.parametrize("size", [48, 4800])
 def test_a_repair_goes_on_from_what_was_sent(turn, size):
     first = {"title": "t", "rows": [{"size": 100, "name": "x"}, {"name": "y", "size": size}]}
-    again = {"done": True, "rows": [{"name": "x", "size": 100}, {"size": 200, "name": "y"}], "title": "tt"}
-    outcome = turn(prompter("qwen3"), answering("Go.", REPORT), json.dumps(first), json.dumps(again))
-    assert json.loads(outcome.text) == again | {"title": "t"}
+    outcome = turn(prompter("qwen3"), answering("Use any values.", REPORT), json.dumps(first), '{"size": 200}')
+    assert outcome.text == json.dumps(first).replace(f"{size}}}", "200}")
     assert outcome.text.startswith(json.dumps(first).partition(f', "size": {size}')[0])
 
 
 def test_a_repair_goes_on_from_an_empty_list_and_from_long_decimals(turn):
     schema, third = arguments(share={"type": "number"}, sizes={"type": "array", "items": PAGE}), "0." + "3" * 20
-    scripts = (f'{{"share": {third}, "sizes": [{size}]}}' for size in (7, 100))
-    assert turn(prompter("qwen3"), answering("Go.", schema), *scripts).text == f'{{"share": {third}, "sizes": [100]}}'
+    scripts = f'{{"share": {third}, "sizes": [7]}}', '{"sizes": 100}'
+    outcome = turn(prompter("qwen3"), answering("Use any values.", schema), *scripts)
+    assert outcome.text == f'{{"share": {third}, "sizes": [100]}}'
 
 
 @pytest.mark.parametrize("streamed", [False, True])

@@ -78,6 +78,15 @@ def test_a_second_call_takes_the_values_that_the_first_left(name):
     assert len(misses(model, turn(model, message, [("book_room", BOOKED), ("book_room", other)]))) <= 2
 
 
+@pytest.mark.parametrize("name", ["hermes", "qwen3-coder", "glm", "lfm", "gemma4"])
+def test_drafting_goes_on_after_a_call_that_breaks_its_schema(name):
+    model = speaking(name, True)
+    odd = {"city": [{"a": None}], "nights": "unknown", "guests": None, "pets": {"dogs": [1]}}
+    alone, both = ([("book_room", odd), *more] for more in ([], [("book_room", BOOKED)]))
+    own = [len(misses(model, turn(model, ASKED, calls))) for calls in (alone, both)]
+    assert own[1] - own[0] < len(turn(model, ASKED, both[1:]).output) / 2
+
+
 @pytest.mark.parametrize("name", ["hermes", "qwen3-coder", "harmony", "olmo"])
 def test_an_edit_copies_a_file_from_an_earlier_result(name):
     model = speaking(name, True)

@@ -32,7 +32,7 @@ def check(seed):
             assert accepts(matcher, spell(value)), ("too narrow", schema, value)
         elif not compiled.deferred and not judge.is_valid(value):
             assert not accepts(matcher, spell(value)), ("too wide", schema, value)
-    lenient = compile_schema(schema, random.choice(["lenient", "choosing"]))
+    lenient = compile_schema(schema, "lenient")
     for value in valid:
         assert accepts(start(lenient.lark), spell(value)), ("lenient is too narrow", schema, value)
         text, problem = respell(spell(value), lenient.outline)

@@ -40,7 +40,7 @@ def post(model, api, **fields):
 def test_an_answers_schema_is_found_in_every_spelling(model, api, fields):
     model.say('{"rooms": 3}')
     wire.whole(api, post(model, api, **fields))
-    assert "rooms" in model.jobs[0].grammar
+    assert "rooms" in model.jobs[0].hints.summary
     assert '"rooms"' in model.prompt()
 
 
@@ -51,7 +51,7 @@ def test_a_tools_schema_is_found_in_every_spelling(model, api, name, shape):
     shapes = {"flat": named | schema, "nested": {"function": named | schema}, "beside": {"function": named} | schema}
     model.say(FAN_2)
     assert "speed" in wire.whole(api, post(model, api, tools=[shapes[shape]])).model_dump_json()
-    assert "speed" in model.jobs[0].grammar
+    assert "speed" in model.jobs[0].hints.summary
 
 
 @pytest.mark.parametrize(

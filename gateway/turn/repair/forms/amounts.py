@@ -1,10 +1,12 @@
-"""Finds the numbers that a text states: in digits, in English or Chinese words, and in a neighbouring unit."""
+"""Finds the amounts that a text states, in digits or in English or Chinese words, each with its unit."""
 
 import re
 import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
+from typing import NamedTuple
 
+from gateway.turn.repair.forms.units import Unit, in_any_unit, unit_named
 from grammars.turn.spelling import FRACTION, quotient
 
 _ONES = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
@@ -18,46 +20,49 @@ _WORDS |= {char: int(unicodedata.numeric(char)) for char in "零〇一二三四�
 _WORD = "|".join(rf"\b{word}\b" if word.isascii() else word for word in [*_WORDS, *_SCALES])
 _SPELLED = re.compile(rf"(?:{_WORD})(?:(?:[ -]| and )?(?:{_WORD})){{0,20}}")
 _DIGITS = re.compile(r"(?:\d{1,400}(?:\.\d{1,400})?|\.\d{1,400})(?:e[+-]?\d{1,3})?")
-_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?:([,.' _])\d{3})(?:\1\d{3}){0,8}(?!\d)(?:[.,](\d{1,20}))?")
+_GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:([,.' _])\d{3})(?:\1\d{3}){0,8}(?!\d)(?:[.,](\d{1,20}))?")
 _DECIMAL_COMMA = re.compile(r"(\d{1,20}),(\d{1,20})")
-_CONVERSIONS = {
-    r"%|percent|per cent": ("0.01",),
-    r"k|grand|thousand|千": ("1e3",),
-    r"m": ("1e6", "1e-3", "1e2", "1e3", "60"),  # million, metres or minutes
-    r"mio|million": ("1e6",),
-    r"b|bn|billion": ("1e9",),
-    r"万|萬": ("1e4",),
-    r"亿|億": ("1e8",),
-    r"dozen": ("12",),
-    r"hundred": ("100",),
-    r"dollars?|euros?|pounds?|usd|eur|gbp|元": ("100",),
-    r"cents?": ("0.01",),
-    r"(?:kilo|milli|centi)?(?:gram|met(?:er|re)|lit(?:er|re)|watt)s?|kilos?|[kmc]?[gmlw]|mcg": (
-        *("1e-3", "1e-2", "1e2", "1e3"),
-    ),
-    r"[kmgt]i?b": ("1e3", "1024", "1e6", "1048576", "1e9", "1073741824"),
-    r"s|secs?|seconds?|秒": ("1e3",),
-    r"mins?|minutes?|分钟": ("60", "6e4"),
-    r"h|hrs?|hours?|小时": ("60", "3600", "36e5"),
-    r"days?|天": ("24", "1440", "86400"),
-    r"weeks?|周": ("7",),
-    r"years?|年": ("12", "365"),
-}
-_UNIT = re.compile(rf"[ -]?(?:{'|'.join(f'({unit})' for unit in _CONVERSIONS)})(?![a-z])")
-_FACTORS = list(_CONVERSIONS.values())
-_CURRENCY = "$€£¥"
+_SUFFIXES = _SCALES | {"k": 10**3, "grand": 10**3, "m": 10**6, "mio": 10**6, "b": 10**9, "bn": 10**9}
+_NEXT_WORD = re.compile(r"[ -]?(%|[$€£元秒天周年万萬亿億千]|分钟|小时|°?[a-z]+)")
 
 
-def stated(text: str) -> set[Decimal]:
-    """Without signs, since a sign is often said in words. `text` is in lower case."""
-    found = set()
+class Amount(NamedTuple):
+    """One reading of a number in a text, without its sign. The span covers its scale, as in `2.5k`, and its unit."""
+
+    value: Decimal
+    unit: Unit | None
+    start: int
+    end: int
+
+    def equivalents(self) -> set[Decimal]:
+        """Returns its value, and its value in the other units of its dimension."""
+        return {self.value, *(in_any_unit(self.value, self.unit) if self.unit else ())}
+
+
+def amounts(text: str) -> Iterator[Amount]:
+    """Yields every reading of each number in the folded `text`. `2,500` is 2500, but also 2.5, 2 and 500."""
     for value, place in _numbers(text):
-        found.add(value)
-        if place.start() and text[place.start() - 1] in _CURRENCY:
-            found.add(value * 100)
-        if (unit := _UNIT.match(text, place.end())) and unit.lastindex:
-            found.update(value * Decimal(factor) for factor in _FACTORS[unit.lastindex - 1])
-    return found
+        symbol = text[place.start() - 1 : place.start()]
+        currency = unit_named(symbol) if symbol in ("$", "€", "£") else None
+        start = place.start() - 1 if currency else place.start()
+        yield _with_unit(text, Amount(value, currency, start, place.end()))
+        if (suffix := _NEXT_WORD.match(text, place.end())) and suffix[1] in _SUFFIXES:
+            yield _with_unit(text, Amount(value * _SUFFIXES[suffix[1]], currency, start, suffix.end()))
+
+
+def whole_amounts(text: str) -> list[Amount]:
+    """Returns the readings of the folded `text` as one amount and nothing else, with their sign."""
+    unsigned = re.sub(r"^(-|−|minus )", "", text := text.strip())
+    found = [amount for amount in amounts(unsigned) if (amount.start, amount.end) == (0, len(unsigned))]
+    if re.search(r"\d[.,]\d{3}(?!\d)", unsigned):  # only the likelier reading: 2,500 is 2500, and 2.500 is 2.5
+        found = found[:1]
+    return found if unsigned == text else [amount._replace(value=-amount.value) for amount in found]
+
+
+def _with_unit(text: str, amount: Amount) -> Amount:
+    if (word := _NEXT_WORD.match(text, amount.end)) and (unit := unit_named(word[1])):
+        return amount._replace(unit=amount.unit or unit, end=word.end())
+    return amount
 
 
 def _numbers(text: str) -> Iterator[tuple[Decimal, re.Match[str]]]:

@@ -40,7 +40,7 @@ class RejectedJson(_OfChoice):
 
 
 class ValidCall(_OfChoice):
-    """A valid call beside a rejected one. `json` is its arguments. One that followed it was never sent, and has no id."""
+    """A valid call beside a rejected one. `json` is its arguments. One that followed it has no id."""
 
     id: str | None
     tool: str

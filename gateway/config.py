@@ -21,7 +21,15 @@ _BASE_KEYS = {*_LAUNCH_KEYS, "engine", "url", "task", "context_length", "trust_r
 
 
 def _beside_the_file(path: object, info: pydantic.ValidationInfo) -> object:
-    return Path(info.context or ".") / Path(path).expanduser() if isinstance(path, str) else path
+    if not isinstance(path, str):
+        return path
+    if "\0" in path:
+        raise ValueError("a path cannot hold a null character")
+    try:
+        return Path(info.context or ".") / Path(path).expanduser()
+    except RuntimeError:
+        home = Path(path).parts[0]
+        raise ValueError(f"{home} is no user's home folder. Write ~/ for your own, or ./~ for a plain name") from None
 
 
 _ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
@@ -243,9 +251,11 @@ class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a key must be a plain word", problem_mark=key.start_mark)
+            if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
+            seen.add(key.value)
         # An allow-list with nothing in it allows nothing.
         allowing = [key.value for key, value in node.value if key.value in ("models", "tools") and _empty(value)]
         node.value = [(key, value) for key, value in node.value if key.value in _NEVER_BLANK or not _empty(value)]
@@ -285,7 +295,9 @@ def read(path: Path) -> Config:
             root = loader.get_single_node()
         return Config.model_validate((root and loader.construct_document(root)) or {}, context=path.parent)
     except OSError as error:
-        raise StartupError(f"cannot read {path}: {error.strerror}") from None
+        raise StartupError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    except RecursionError:
+        raise StartupError(f"{path} is nested too deeply") from None
     except yaml.YAMLError as error:
         raise StartupError(f"{path}: {error}") from None
     except pydantic.ValidationError as error:
@@ -295,6 +307,8 @@ def read(path: Path) -> Config:
             for problem in error.errors()
         )
         raise StartupError("\n".join(problems)) from None
+    except (ValueError, OverflowError) as error:  # as YAML's scanner raises for an escape that is no character
+        raise StartupError(f"{path}: {error}") from None
 
 
 def _line(node: yaml.Node | None, location: tuple[int | str, ...]) -> int:

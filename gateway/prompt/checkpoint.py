@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -115,7 +117,21 @@ def _processor(source: ModelSource) -> Any:
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
+    """Turns a failure to load the model `name` into a `StartupError` that names the cause."""
+    gguf = f"{name} is in GGUF format, which Surecall cannot load. Give the hub id or the folder of its safetensors"
+    if os.path.isfile(name):  # transformers would read all of it, as a config.json
+        is_gguf = name.lower().endswith(".gguf")
+        raise StartupError(gguf if is_gguf else f"{name} is a file. Give a hub id or a model's folder")
     try:
         yield
     except (OSError, ValueError) as error:
+        if _is_gguf(name):
+            raise StartupError(gguf) from None
         raise StartupError(f"cannot load {name} as a hub id or a model folder: {error}") from None
+
+
+def _is_gguf(name: str) -> bool:
+    """Returns whether a model that did not load is a folder of GGUF files, or is named as the hub names those."""
+    if os.path.isdir(name):
+        return any(Path(name).glob("*.gguf"))
+    return bool(re.search(r"[-_.]gguf(:\w+)?$", name, re.IGNORECASE))

@@ -1,8 +1,8 @@
 """What the model would see of a request, for `surecall inspect` and the playground."""
 
 import sys
-from contextlib import aclosing
-from dataclasses import dataclass
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gateway.api import APIS, wire
@@ -18,6 +18,9 @@ from gateway.service.models.loading import base_of, load_files, load_selector
 from gateway.service.models.registry import Models
 from gateway.turn.plan import Plan, Planner
 from gateway.types import Request
+
+_EXCESS_TOKENS = 250_000
+"""How far past the context a running gateway still shows a prompt. Tokenizing takes 500 bytes for each token."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,17 +82,18 @@ async def report(body: bytes, api: Api | None, model: str | None, config: Config
 async def of_served(context: RequestContext, name: str, request: Request) -> Inspection:
     """Returns the inspection of a request on a running gateway, as the caller's key may ask it."""
     served, model, request = await context.admit_chat(name, request)
-    planner = model.planner
+    planner, config = model.planner, served.model_config
     try:
-        plan = await planner.plan(request)
-    except ContextLengthExceeded:
+        return _inspection(config.name, served.files, await planner.plan(request))
+    except ContextLengthExceeded as error:
+        longest, most_tools = error.limit + _EXCESS_TOKENS, context.service.config.limits.tools
         # A planner without the selector would show tools that the model never gets.
-        if served.model_config.select_tools:
-            raise
-        most_tools = context.service.config.limits.tools
-        unbounded = Planner(planner.prompter, planner.schemas, lambda: sys.maxsize, served.model_config, most_tools)
-        plan = await unbounded.plan(request)
-    return _inspection(served.model_config.name, served.files, plan)
+        if error.tokens < longest and not config.select_tools:
+            unfitted = config.model_copy(update={"fit_context": False})
+            roomy = Planner(planner.prompter, planner.schemas, lambda: longest, unfitted, most_tools)
+            with suppress(ContextLengthExceeded):
+                return _inspection(config.name, served.files, await roomy.plan(replace(request, fit=False)))
+        raise
 
 
 def _inspection(model: str, files: ModelFiles, plan: Plan) -> Inspection:

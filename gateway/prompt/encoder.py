@@ -1,6 +1,6 @@
 """Turns a request into prompt tokens that leave room for a reply, or says what takes the room."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -30,6 +30,7 @@ class PromptEncoder:
         self._tokenizer = prompter.tokenizer
         self._length = length
         self._client = client
+        self._sample_characters = max(_SAMPLE_CHARACTERS * length, 100_000)
 
     def encode(self, request: Request, tools: Sequence[Tool]) -> Encoded:
         """Returns the request's prompt, shortened if `request.fit` allows, or raises `ContextLengthExceeded`."""
@@ -42,6 +43,13 @@ class PromptEncoder:
         if count >= self._length:
             raise self._too_long(request, tools, count, prompt.image_tokens, exact=bool(ids))
         return Encoded(prompt, ids)
+
+    def counts(self, text: str) -> Iterator[int]:
+        """Yields numbers that add up to the tokens of a rendered prompt, however long it is."""
+        if len(text) > self._sample_characters:
+            yield from self._tokenizer.counts(text)
+        else:
+            yield len(self._tokenizer.encode(text, self._client))
 
     def _fitted(self, request: Request, tools: Sequence[Tool], room: int) -> Encoded | None:
         @cache
@@ -60,11 +68,14 @@ class PromptEncoder:
 
     def _tokens(self, text: str) -> tuple[list[int], int]:
         """Returns the ids and their number. A hopelessly long text gets no ids, and an estimate."""
-        sample = text[: max(_SAMPLE_CHARACTERS * self._length, 100_000)]
+        sample = text[: self._sample_characters]
         ids = self._tokenizer.encode(sample, self._client)
         if len(sample) < len(text):
             if len(ids) > 1.1 * self._length:
                 return [], len(ids) * len(text) // len(sample)
+            # A start with few tokens, such as blank space, says nothing of the rest.
+            if (count := sum(self._tokenizer.counts(text))) > 1.1 * self._length:
+                return [], count
             ids = self._tokenizer.encode(text, self._client)
         return ids, len(ids)
 

@@ -19,6 +19,7 @@ _CACHE_TOKENS = 8 * 2**20
 _ENTRY_TOKENS = 128
 """The tokens that a cache entry's fixed memory counts for."""
 _SHORTEST_PART = 256
+_PIECE_CHARACTERS, _OVERLAP_CHARACTERS = 50_000, 1000
 _NO_NORMALIZER = (None, {"type": "Sequence", "normalizers": []})
 
 
@@ -78,6 +79,17 @@ class PromptTokenizer:
         for part in self._parts(rendered):
             ids += self._cached(part, client)
         return ids.tolist()
+
+    def counts(self, rendered: str) -> Iterator[int]:
+        """Yields numbers that add up to the tokens of a rendered prompt, with memory for only a piece of it.
+
+        The tokenizer takes over 100 bytes for each character. So each piece is counted by what it adds to the end of
+        the one before, and a token that a cut divides still counts once.
+        """
+        for start in range(0, len(rendered), _PIECE_CHARACTERS):
+            before = rendered[max(start - _OVERLAP_CHARACTERS, 0) : start]
+            piece = rendered[start : start + _PIECE_CHARACTERS]
+            yield len(self._tokenize(before + piece)) - len(self._tokenize(before))
 
     def _parts(self, rendered: str) -> Iterator[str]:
         """Cuts where the tokenizer itself does, so that a longer conversation starts with the same parts."""

@@ -5,13 +5,15 @@ from os.path import commonprefix
 from typing import Any
 
 import PIL.Image
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from gateway.engines.base import VisionSpec
 from gateway.errors import InvalidRequest
 from gateway.prompt.template import Template, TemplateRefusal
 from gateway.types import ImageRef
 from grammars.vocabulary import Vocabulary
+
+_QUICK_PIXELS = 4 * 10**6
 
 
 def image_markup(template: Template, vocabulary: Vocabulary) -> str:
@@ -36,21 +38,27 @@ class ImageTokens:
     def __init__(self, vision: VisionSpec, vocabulary: Vocabulary) -> None:
         self._processor, self._markup = vision.processor, vision.markup
         self._markup_tokens = len(vocabulary.encode(vision.markup))
-        self._counts: LRUCache[object, int] = LRUCache(4096)
-        self._lock = threading.Lock()
+        self._count = cached(LRUCache(4096), self._layout, threading.Lock())(self._count_blank)
+        self._processor_lock = threading.Lock()
 
     def count(self, ref: ImageRef) -> int:
         assert ref.image
-        width, height = ref.image.width, ref.image.height
         try:
-            with self._lock:
-                if (layout := self._layout(width, height)) not in self._counts:
-                    blank = PIL.Image.new("RGB", (width, height))
-                    made = self._processor(text=[self._markup], images=[[blank]], add_special_tokens=False)
-                    self._counts[layout] = len(made["input_ids"][0]) - self._markup_tokens
-                return self._counts[layout]
+            return self._count(ref.image.width, ref.image.height)
         except (ValueError, ZeroDivisionError) as error:
             raise InvalidRequest(f"{ref.param}: the model cannot take this image: {error}", ref.param) from None
+
+    def _count_blank(self, width: int, height: int) -> int:
+        """Returns the tokens that the processor adds for a blank image, as small as still gives the same layout."""
+        layout = self._layout(width, height)
+        while width * height > _QUICK_PIXELS and min(width, height) > 1:
+            if self._layout(width // 2, height // 2) != layout:
+                break
+            width, height = width // 2, height // 2
+        blank = PIL.Image.new("RGB", (width, height))
+        with self._processor_lock:
+            made = self._processor(text=[self._markup], images=[[blank]], add_special_tokens=False)
+        return len(made["input_ids"][0]) - self._markup_tokens
 
     def _layout(self, width: int, height: int) -> Any:
         """Returns a key that is equal for sizes that are tiled alike.

@@ -17,6 +17,7 @@ from gateway.config import Config
 from gateway.errors import InvalidRequest
 from gateway.prompt.images import data_of, refuse_media_in_question, without_images
 from gateway.service.access.keys import matches
+from gateway.turn.fair_threads import run_fairly
 from gateway.types import DecodedImage, ImageRef, Request
 
 FETCH_SECONDS, REDIRECTS = 10, 3
@@ -39,7 +40,6 @@ async def load_images(request: Request, supports_images: bool, vision_models: Se
         return request
     if len(refs) > (most := config.limits.images):
         raise InvalidRequest(f"This server takes at most {most} images in a request.", refs[most].param)
-    # One at a time, so that a request holds the pixels of only one.
     loaded = {ref.mark: await _load(ref, request.client, config) for ref in refs}
     messages = (replace(m, pictures=tuple(loaded[ref.mark] for ref in m.pictures)) for m in request.messages)
     return replace(request, messages=tuple(messages))
@@ -48,12 +48,12 @@ async def load_images(request: Request, supports_images: bool, vision_models: Se
 async def _load(ref: ImageRef, client: str, config: Config) -> ImageRef:
     is_url = ref.source[:8].lower().startswith(("http://", "https://"))
     try:
-        data = await _fetch(ref.source, config) if is_url else await asyncio.to_thread(data_of, ref.source)
+        data = await (_fetch(ref.source, config) if is_url else run_fairly(client, lambda: data_of(ref.source)))
         if data is None:
             raise _Unusable("it is neither an http(s) URL, a data URL nor base64")
         if len(data) > config.limits.image_mb * 2**20:
             raise _Unusable(f"it is larger than this server's limit of {config.limits.image_mb} MB")
-        found = await asyncio.to_thread(_decode, data, client, config.limits.image_megapixels)
+        found = await run_fairly(client, lambda: _decode(data, client, config.limits.image_megapixels))
     except _Unusable as problem:
         raise InvalidRequest(f"{ref.param}: this image cannot be used: {problem}.", ref.param) from None
     return replace(ref, image=DecodedImage(data, *found))

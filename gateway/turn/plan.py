@@ -7,6 +7,7 @@ import marshal
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from cachetools import LRUCache
 
@@ -20,6 +21,7 @@ from gateway.schemas.cache import COMPILE_SECONDS, Schemas
 from gateway.schemas.pool import WorkerLimitExceeded
 from gateway.schemas.worker import CompileJob
 from gateway.turn.draft_context import draft_context
+from gateway.turn.fair_threads import run_fairly
 from gateway.turn.repair.policy import without_policies
 from gateway.types import AnswerFormat, DecodedImage, Message, Omission, Request, Tool
 from grammars import CompiledSchema, SchemaError
@@ -29,6 +31,8 @@ from grammars.turn.spec import TurnSpec
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 THINKING_BUDGETS = {"minimal": 256, "low": 1024, "medium": 8192}
 REPLY_RESERVE = 1024
 """Tokens that thinking must leave for the reply, or half of them all if that is less."""
@@ -36,6 +40,7 @@ REPLY_RESERVE = 1024
 _CACHE_CHARACTERS = 4 * 2**20
 _MATCHER_CHARACTERS = 30_000
 """What a matcher's fixed memory counts for, beside its grammar's length."""
+_HUGE_CHARACTERS = 2**20
 _MANY_ENTRIES = 100
 """Messages and tools. Past this a prompt is slow to render, however short they are."""
 
@@ -90,13 +95,9 @@ class Planner:
     async def plan(self, request: Request) -> Plan:
         """Returns the plan, or raises if the request can be refused."""
         check_ids(request.sampling.logit_bias, self.prompter.vocabulary_size, "logit_bias")
-        self._check_tools(request)
-        request = without_policies(request)
-        spec, broken = await self._spec(request)
-        if broken:
-            request = replace(request, tools=tuple(tool for tool in request.tools if tool.name not in broken))
+        request, spec, broken = await self._without_unusable_tools(request)
         size = math.inf if self._selector else _prompt_bytes(request)
-        spec, encoded = await offload(Work.RENDER_PROMPT_BYTES, size, lambda: self._encode(request, spec))
+        spec, encoded = await _render(request, size, lambda: self._encode(request, spec))
         room = self._context_length() - len(encoded.ids) - encoded.prompt.image_tokens
         limit = min(request.max_tokens or room, room)
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
@@ -119,15 +120,15 @@ class Planner:
 
     async def count(self, request: Request) -> int:
         """Returns the prompt's length before any fitting, however long."""
-
-        def count() -> int:
-            prompt = self.prompter.render(request, self._select(request, offer))
-            return len(self.prompter.tokenizer.encode(prompt.rendered, request.client)) + prompt.image_tokens
-
-        self._check_tools(request)
-        request = without_policies(request)
-        offer = _offer(request, _callable(request))
-        return await asyncio.to_thread(count)
+        request, spec, _ = await self._without_unusable_tools(request)
+        offer = _offer(request, dict(spec.tools))
+        prompt = await _render(request, math.inf, lambda: self.prompter.render(request, self._select(request, offer)))
+        counts = PromptEncoder(self.prompter, self._context_length(), request.client).counts(prompt.rendered)
+        total = prompt.image_tokens
+        # A piece at a time, so that the work ends when the client leaves.
+        while (count := await run_fairly(request.client, lambda: next(counts, None))) is not None:
+            total += count
+        return total
 
     async def grammar(self, spec: TurnSpec) -> TurnGrammar:
         if (grammar := self._grammars.get(spec)) is None:
@@ -145,6 +146,15 @@ class Planner:
         grammar = await self.grammar(replace(spec, thinking="closed" if closed else None, resumed=True))
         limit = min(plan.max_tokens, self._context_length() - len(prompt) - plan.image_tokens)
         return replace(plan, prompt=prompt, grammar=grammar, max_tokens=limit, thinking_budget=0, stops_early=True)
+
+    async def _without_unusable_tools(self, request: Request) -> tuple[Request, TurnSpec, list[str]]:
+        """Returns the request as the model is to see it, what its turn may hold, and the tools that were left out."""
+        self._check_tools(request)
+        request = without_policies(request)
+        spec, broken = await self._spec(request)
+        if broken:
+            request = replace(request, tools=tuple(tool for tool in request.tools if tool.name not in broken))
+        return request, spec, broken
 
     def _check_tools(self, request: Request) -> None:
         if len(request.tools) > self._max_tools:
@@ -222,6 +232,13 @@ def _with_answer(spec: TurnSpec, form: AnswerFormat, outcome: CompiledSchema | S
 
 def _size(grammar: TurnGrammar) -> int:
     return len(grammar.lark) + len(grammar.schema_summary) + _MATCHER_CHARACTERS
+
+
+async def _render(request: Request, size: float, work: Callable[[], T]) -> T:
+    """Returns what `work` makes of a request of `size` bytes. Images or a huge text can take it seconds."""
+    if any(m.pictures for m in request.messages) or sum(len(m.text) for m in request.messages) > _HUGE_CHARACTERS:
+        return await run_fairly(request.client, work)
+    return await offload(Work.RENDER_PROMPT_BYTES, size, work)
 
 
 def _prompt_bytes(request: Request) -> float:

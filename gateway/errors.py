@@ -187,3 +187,10 @@ class EngineUnavailable(EngineError):
 
     status = 503
     code = "engine_unavailable"
+
+
+class ShuttingDown(EngineUnavailable):
+    """The gateway was told to stop, and the request has outlasted the drain."""
+
+    def __init__(self) -> None:
+        super().__init__("The gateway is shutting down. Try again shortly.")

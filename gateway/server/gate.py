@@ -14,10 +14,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gateway import spans
 from gateway.api import APIS, api_of
 from gateway.api.errors import ERROR_REPORT, as_gateway_error, error_response
-from gateway.errors import AuditFailed, GatewayError, Revoked, SlowClient, TooLarge, Unauthorized
+from gateway.errors import AuditFailed, GatewayError, SlowClient, TooLarge, Unauthorized
 from gateway.logs import request_id
 from gateway.server import playground
 from gateway.service.context import RequestContext
+from gateway.service.interruption import Interruption
 from gateway.service.service import Service
 
 log = logging.getLogger(__name__)
@@ -88,16 +89,22 @@ class Gate:
             nonlocal is_finished
             if not is_finished:
                 is_finished = True
-                await exit_stack.aclose()
-                failure = error or (context.error if context else None)
-                if not is_open(scope):
-                    sent = error.status if error else status
-                    _trace(span, scope, context, failure, sent)
-                    await self._account(scope, context, failure, sent, time.monotonic() - started)
+                if context:
+                    context.interruption.end_guard()
+                try:
+                    await exit_stack.aclose()
+                finally:
+                    failure = error or (context.error if context else None)
+                    if not is_open(scope):
+                        sent = error.status if error and status == _CLIENT_LEFT else status
+                        _trace(span, scope, context, failure, sent)
+                        await self._account(scope, context, failure, sent, time.monotonic() - started)
 
         async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
+                if context and not error:
+                    context.interruption.check()
                 status = message["status"]
                 added = {"x-request-id": identifier, "request-id": identifier} | (context.headers if context else {})
                 message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in added.items())]
@@ -105,22 +112,23 @@ class Gate:
                 await finish_request()
             await send(message)
 
-        async with exit_stack:
-            try:
-                if scope["path"] not in _HEALTH_PATHS:
-                    host, origin = http.headers.get("host", ""), http.headers.get("origin")
-                    self._service.access.check_source(host, origin, scope["scheme"])
-                if not is_open(scope):
-                    context = scope["context"] = self._authenticate(http, exit_stack)
-                    context.body = await self._read_body(http, context)
-                    if not self._service.access.still_admits(context.caller):
-                        raise Revoked
+        try:
+            if scope["path"] not in _HEALTH_PATHS:
+                host, origin = http.headers.get("host", ""), http.headers.get("origin")
+                self._service.access.check_source(host, origin, scope["scheme"])
+            if not is_open(scope):
+                context = scope["context"] = self._authenticate(http, exit_stack)
+            async with context.interruption.guard() if context else nullcontext():
+                if context and http.method == "POST":
+                    context.enter()
+                    context.body = await self._read_body(http)
                 await self._app(scope, receive, send_with_headers)
-            except ClientDisconnect:
-                pass
-            except Exception as raised:
-                error = as_gateway_error(raised)
-        await finish_request()
+        except ClientDisconnect:
+            pass
+        except Exception as raised:
+            error = as_gateway_error(raised)
+        finally:
+            await finish_request()
         if error and status == _CLIENT_LEFT:
             await error_response(api_of(http), error, scope.get(ERROR_REPORT, {}))(scope, receive, send_with_headers)
 
@@ -128,16 +136,13 @@ class Gate:
         caller = self._service.access.authenticate(header.read(http) for header in _KEY_HEADERS)
         if caller is None:
             raise Unauthorized(f"A valid API key is required, as {' or '.join(f'`{h}`' for h in _KEY_HEADERS)}.")
-        deadline = asyncio.get_running_loop().time() + self._service.config.limits.request_seconds
-        return RequestContext(service=self._service, caller=caller, exit_stack=exit_stack, deadline=deadline)
+        interruption = Interruption(self._service.config.limits.request_seconds)
+        exit_stack.enter_context(self._service.running(caller, interruption.interrupt))
+        return RequestContext(service=self._service, caller=caller, exit_stack=exit_stack, interruption=interruption)
 
-    async def _read_body(self, http: Request, context: RequestContext) -> bytes:
-        """Takes the request's first slots, and returns its body. It refuses a body that is too large or too slow."""
-        if http.method != "POST":
-            return b""
-        key, limits = context.caller.key, self._service.config.limits
-        context.exit_stack.enter_context(self._service.slot("key", key.name, 1, key.max_concurrent))
-        context.exit_stack.enter_context(self._service.slot("server", "surecall", 1, self._service.max_turns))
+    async def _read_body(self, http: Request) -> bytes:
+        """Returns the request's body. It refuses one that is too large or too slow."""
+        limits = self._service.config.limits
         too_large = TooLarge(f"The request body is larger than this server's limit of {limits.body_mb} MB.")
         if int(http.headers.get("content-length", 0)) > limits.body_mb * 2**20:
             raise too_large

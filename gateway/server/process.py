@@ -56,7 +56,7 @@ class Server(uvicorn.Server):
         await asyncio.wait([self._accepting])
         drain = self._service.config.limits.drain_seconds
         self.config.timeout_graceful_shutdown = drain + 5
-        late = asyncio.get_running_loop().call_later(drain, self._service.models.interrupt)
+        late = asyncio.get_running_loop().call_later(drain, self._service.interrupt)
         await super().shutdown([self._bound])
         late.cancel()
 

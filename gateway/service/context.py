@@ -1,5 +1,6 @@
 """One request's dealings with the service: its admission, and the record of what it is sent."""
 
+import math
 import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -7,10 +8,12 @@ from dataclasses import dataclass, field
 from gateway.config import ModelConfig
 from gateway.errors import Forbidden, GatewayError, Unsupported
 from gateway.service import images
+from gateway.service.access import slots
 from gateway.service.access.keys import Caller
-from gateway.service.access.leases import lease
+from gateway.service.access.slots import Limit
+from gateway.service.interruption import Interruption
 from gateway.service.models.loading import Served
-from gateway.service.service import Service, at_limit
+from gateway.service.service import Service
 from gateway.turn.model import Model
 from gateway.types import Call, End, Event, Repair, Request, Started, Task, Usage
 
@@ -36,8 +39,7 @@ class RequestContext:
     caller: Caller
     exit_stack: AsyncExitStack
     """The stack that releases its slots and charges its tokens. The gate closes it."""
-    deadline: float
-    """The time by which it must end, on the event loop's clock."""
+    interruption: Interruption
     body: bytes = b""
     model: str = ""
     error: GatewayError | None = None
@@ -48,6 +50,11 @@ class RequestContext:
     """The tokens that each choice of each prompt has spent so far."""
     arrived: float = field(default_factory=time.monotonic)
     _has_token: bool = False
+
+    def enter(self) -> None:
+        """Takes the slots that a request holds from its first byte, before its model and its turns are known."""
+        self._hold(self._key_limit(), 1)
+        self._hold(self._server_limit(), 1)
 
     async def admit(self, name: str, task: Task, turns: int = 1) -> Served:
         """Returns the model that `name` stands for, once the key's rights, the slots and the quotas allow the request.
@@ -60,18 +67,34 @@ class RequestContext:
             able = ", ".join(other.name for other in self.models() if task in other.tasks)
             others = f"These can: {able}." if able else "No model that you may use can."
             raise Unsupported(f"The model {config.name!r} cannot {_VERBS[task]}. {others}", "model")
-        key, hold = self.caller.key, self.exit_stack.enter_context
-        hold(service.slot("key", key.name, turns - 1, key.max_concurrent))  # it has had one since its first byte
-        hold(service.slot("model", self.model, turns, service.config.limits.queue))
-        hold(service.slot("server", "surecall", turns - 1, service.max_turns))
-        served = hold(service.models.using(self.model))
-        if service.valkey and key.max_concurrent:
-            shared_slots = lease(service.valkey, key.name, turns, key.max_concurrent)
-            if not await self.exit_stack.enter_async_context(shared_slots):
-                raise at_limit("key", key.name, key.max_concurrent)
-        await service.quotas.admit(key, self.headers)
+        queue = service.config.limits.queue
+        of_key, of_server = self._key_limit(), self._server_limit()
+        of_model = Limit("model", self.model, queue, reserve=queue)
+        for limit in (of_key, of_model, of_server):
+            limit.check_size(turns)
+        self._hold(of_key, turns - 1)  # `enter` took the first
+        self._hold(of_server, turns - 1)
+        self._hold(of_model, turns)
+        served = self.exit_stack.enter_context(service.models.using(self.model))
+        if service.leases and self.caller.key.max_concurrent:
+            await self.exit_stack.enter_async_context(service.leases.hold(of_key, turns))
+        await service.quotas.admit(self.caller.key, self.headers)
+        self.interruption.check()
         self.exit_stack.push_async_callback(self._charge)
         return served
+
+    def _key_limit(self) -> Limit:
+        return Limit("key", self.caller.key.name, self.caller.key.max_concurrent or math.inf)
+
+    def _server_limit(self) -> Limit:
+        """Returns the server's limit. Its reserve lies within `max_turns`, since there are no descriptors beyond."""
+        most = self.service.max_turns
+        reserve = most // 4 if len(self.service.access.keys) > 1 and math.isfinite(most) else 0
+        return Limit("server", "surecall", most - reserve, reserve)
+
+    def _hold(self, limit: Limit, turns: int) -> None:
+        if turns:
+            self.exit_stack.enter_context(slots.hold(self.service.in_flight, limit, self.caller.key.name, turns))
 
     async def _charge(self) -> None:
         """Counts the tokens spent against the key's quota, even if the request failed or its client left."""

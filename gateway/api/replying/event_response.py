@@ -1,8 +1,8 @@
-"""Sends a reply's events, whole or as a stream, and ends a request's work at a disconnect, revocation or deadline."""
+"""Sends a reply's events, whole or as a stream, and ends a request's work when its client disconnects."""
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
@@ -16,7 +16,7 @@ from gateway.api.errors import ERROR_REPORT, as_gateway_error
 from gateway.api.replying.reply_types import Noted
 from gateway.api.replying.report import ReplyReport, repair_comments
 from gateway.api.wire import json_response
-from gateway.errors import GatewayError, Rejected, Revoked, TimedOut
+from gateway.errors import GatewayError, Rejected
 from gateway.service.context import RequestContext
 from gateway.types import Call, Changes, End, Event, Repair, Sampling, Started, Usage
 
@@ -222,35 +222,25 @@ def seeded(sampling: Sampling, choice: int) -> Sampling:
     return sampling if sampling.seed is None else sampling.model_copy(update={"seed": sampling.seed + choice})
 
 
-async def while_wanted(http: Request, work: Awaitable[T]) -> T:
-    """Returns the result of `work`, unless the client disconnects, its key is revoked, or the deadline passes.
+async def while_wanted(http: Request, work: Coroutine[object, None, T]) -> T:
+    """Returns the result of `work`, unless the client disconnects or the request is interrupted in another way.
 
-    Those cancel the work, and raise `ClientDisconnect`, `Revoked` and `TimedOut`. The first two do so by bringing the
-    deadline forward, so the work needs no task of its own. Every route that works for a client goes through here.
+    That cancels the work, and raises `ClientDisconnect`, `Revoked`, `TimedOut` or `ShuttingDown`. What follows is not
+    interrupted, so that it can send the reply or the error. Every route that works for a client goes through here.
     """
-    context = context_of(http)
-    cause: Exception | None = None
-
-    def interrupt(error: Exception) -> None:
-        nonlocal cause
-        if not deadline.expired():
-            cause = error
-            deadline.reschedule(0)
+    interruption = context_of(http).interruption
 
     async def watch_client() -> None:
         await _disconnect(http.receive)
-        interrupt(ClientDisconnect())
+        interruption.interrupt(ClientDisconnect())
 
     watcher = asyncio.create_task(watch_client(), name="disconnect watcher")
     try:
-        async with asyncio.timeout_at(context.deadline) as deadline:
-            with context.service.revocable(context.caller, lambda: interrupt(Revoked())):
-                return await work
-    except TimeoutError:
-        seconds = context.service.config.limits.request_seconds
-        raise cause or TimedOut(f"The request took more than {seconds:g} s.") from None
+        async with interruption.guard():
+            return await work
     finally:
         watcher.cancel()
+        work.close()  # it has not started if the request was interrupted earlier
 
 
 async def _disconnect(receive: Receive) -> None:

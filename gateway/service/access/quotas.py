@@ -1,20 +1,37 @@
 """Rate limits: each key's requests a minute and tokens a day. A window starts with its first count."""
 
 import math
+import secrets
 import time
 from collections import Counter
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from limits.aio.storage import MemoryStorage, RedisStorage, Storage
 
 from gateway.config import KeyConfig
-from gateway.errors import OverQuota, StateUnavailable
+from gateway.errors import OverQuota
+from gateway.service.access.backlog import Backlog
 from gateway.service.storage.valkey import PREFIX, Valkey
 
 MINUTE, DAY = 60, 86_400
+_CHARGE = """
+local seconds, spent = ARGV[1], tonumber(ARGV[2])
+local owed = spent - math.max(tonumber(redis.call('GET', KEYS[2]) or 0), tonumber(ARGV[3]))
+if owed > 0 then
+    if redis.call('INCRBY', KEYS[1], owed) == owed then redis.call('EXPIRE', KEYS[1], seconds) end
+    redis.call('SET', KEYS[2], ARGV[2], 'EX', seconds)
+end
+return tonumber(redis.call('GET', KEYS[1]) or 0)
+"""
+"""The script that charges tokens once, however often and in whatever order it runs, and returns the day's count.
+
+It gets the window's length, all that one process has seen a key spend, and how much of that Valkey has confirmed. The
+second Valkey key holds how much of it has been charged, confirmed or not.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +81,12 @@ class Quotas:
             url = f"async+{valkey.url}"
             self._counts = RedisStorage(url, implementation="redispy", key_prefix=PREFIX, connection_pool=pool)
         self._ends: dict[str, float] = {}
-        self._unrecorded: Counter[str] = Counter()
-        """The tokens that each key has spent and that are not counted yet, as while Valkey is away."""
+        self._process = secrets.token_hex(8)
+        self._spent: Counter[str] = Counter()
+        """The tokens that each key has spent through this process since it started."""
+        self._confirmed: Counter[str] = Counter()
+        """How many of those are known to be in the key's count."""
+        self._backlog = Backlog()
 
     async def admit(self, key: KeyConfig, headers: dict[str, str]) -> None:
         """Counts a request, and adds what is left to `headers`. Its tokens count once it has ended."""
@@ -91,19 +112,25 @@ class Quotas:
     async def spend(self, key: KeyConfig, tokens: int) -> None:
         """Counts the tokens of a request that has ended. If Valkey is away, they are counted once it is back."""
         if key.tokens_per_day and tokens:
-            self._unrecorded[key.name] += tokens
-            with suppress(StateUnavailable):
-                async with self._connection():
-                    await self._count_tokens(key.name)
+            self._spent[key.name] += tokens
+            await self._backlog.write(key.name, partial(self._charge, key.name))
+
+    async def _charge(self, name: str) -> None:
+        async with self._connection():
+            await self._count_tokens(name)
 
     async def _count_tokens(self, name: str) -> int:
-        """Adds the key's unrecorded tokens to its count for the day, and returns that count."""
-        counter, owed = f"tokens/{name}", self._unrecorded.pop(name, 0)
-        try:
-            return await (self._counts.incr(counter, DAY, owed) if owed else self._counts.get(counter))
-        except BaseException:
-            self._unrecorded[name] += owed
-            raise
+        """Adds the key's unconfirmed tokens to its count for the day, and returns that count."""
+        counter, spent, confirmed = f"tokens/{name}", self._spent[name], self._confirmed[name]
+        if spent == confirmed:
+            return await self._counts.get(counter)
+        if not self._valkey:
+            self._confirmed[name] = spent
+            return await self._counts.incr(counter, DAY, spent - confirmed)
+        keys = f"{PREFIX}:{counter}", f"{PREFIX}:charged/{name}/{self._process}"
+        used = await self._valkey.redis.eval(_CHARGE, len(keys), *keys, DAY, spent, confirmed)
+        self._confirmed[name] = max(self._confirmed[name], spent)
+        return int(used)
 
     async def _window_end(self, counter: str, is_new: bool = False) -> float:
         """Returns when the counter's window ends. The storage is asked only once in each window."""

@@ -35,7 +35,7 @@ PROGRAMS = {
     "docs/images.md": (["Red."], ["Red.\n"]),
     "docs/migrating.md": (["Hello."], ["Hello.\n" * 3]),
     "docs/schemas.md": ([], ["is a duplicate"]),
-    "docs/troubleshooting.md": ([call("transfer", amount=2500)], []),
+    "docs/troubleshooting.md": ([call("transfer", amount=2500), '{"amount": 1000}'], []),
 }
 """For each page, what the model writes, and what its programs print besides the output that the page shows."""
 ON_THE_REAL_MODEL = {"README.md", "docs/tool-loop.md"}

@@ -57,6 +57,10 @@ class Sampling(BaseModel):
     )
     seed: int | None = None
 
+    def __eq__(self, other: object) -> bool:
+        """A stated value differs from the same value by default, since only a stated one overrides a model's own."""
+        return isinstance(other, Sampling) and self.model_fields_set == other.model_fields_set and super().__eq__(other)
+
     def over(self, defaults: "Sampling") -> "Sampling":
         """Returns these settings, with `defaults` for those not stated."""
         return defaults.model_copy(update=self.model_dump(exclude_unset=True))
@@ -308,6 +312,8 @@ class End:
     """The last event of a turn, which says why it ended."""
 
     reason: Literal["stop", "stop_string", "tool_calls", "length"]
+    """`length` has these causes: the request's token limit or the model's context, which repairs share
+    (`Planner.plan`); a value that loops (`Generation.run`); and too many or repeated calls (`one_too_many`)."""
     usage: Usage
     stop_string: str | None = None
     omitted: tuple[Omission, ...] = ()

@@ -15,7 +15,7 @@ from gateway.prompt.tools import function, tool_prompt
 from gateway.types import Call, ImageRef, Message, Tool
 from grammars.formats import NAME, CallFormat
 from grammars.formats.known import NAMED_ID
-from grammars.formats.writing import fill, write_calls
+from grammars.formats.rendering import fill, write_calls
 
 Protect = Callable[[Any], Any]
 """A function that keeps a client's text from being read as control tokens, as `PromptTokenizer.protect` does."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from gateway.types import Tool
 from grammars.formats import CallFormat
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 
 _TEXT = {"type": "string", "description": "about"}
 _RECORD = {"type": "object", "description": "about", "properties": {"inner": _TEXT | {"description": "probeneedle"}}}

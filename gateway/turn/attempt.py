@@ -71,7 +71,7 @@ class Attempt:
                     if step.finish and self._early_stops.intersection(tokens[-1:]):
                         tokens += self._plan.grammar.last_tokens
                         if not reader.allows(tokens):
-                            yield Ending.STOPPED_SHORT
+                            yield Ending.EARLY_STOP_MISSED
                             return
                     for piece in self._with_logprobs(reader.feed(tokens)):
                         yield piece

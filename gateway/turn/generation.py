@@ -52,16 +52,18 @@ class Generation:
                 try:
                     async with aclosing(attempt.run(self._model.engine)) as items:
                         async for item in items:
-                            if isinstance(item, RawJson):
+                            if isinstance(item, (Ending, Stray)):
+                                ending = item
+                            elif isinstance(item, RawJson):
                                 for part in calls.take(item, attempt):
                                     yield part
-                            elif not (retries or isinstance(item, (Ending, Stray))):
+                            elif not retries:
                                 yield item
                 finally:  # a stop string ends the turn from outside
                     self._count(attempt)
                     spans.record_usage(span, plan.length, attempt.spent, attempt.finish)
             spec, reader = plan.grammar.spec, attempt.reader
-            match item:  # the last one is the ending
+            match ending:
                 case Ending.REPLIED if not calls.runaway:
                     return
                 case Ending.LOOPING | Ending.REPLIED:  # such a reply lacks the call that looped
@@ -78,12 +80,12 @@ class Generation:
                     streamed = ()  # a further try is only sent whole
                 case Ending.OUT_OF_TOKENS:
                     break
-                case Ending.STOPPED_SHORT:
+                case Ending.EARLY_STOP_MISSED:
                     self.usage.completion -= attempt.spent  # the client does not pay for our guess
                     plan = replace(plan, stops_early=False)
                 case Ending.NO_REPLY:
                     plan = await self._ask_for_reply(plan, reader.thought)
-                case Ending.THOUGHT_TOO_LONG:
+                case Ending.THINKING_BUDGET_SPENT:
                     for piece in reader.leave_thought():
                         yield piece
                     plan = await self._planner.resume(plan, spec, reader.thought)
@@ -105,7 +107,7 @@ class Generation:
         self.usage.reasoning += len(attempt.reader.thought or ())
 
     async def _ask_for_reply(self, plan: Plan, thought: list[int] | None) -> Plan:
-        """Returns the next plan for a model that answered in its thought, or in prose where it owes JSON."""
+        """Returns the next plan for a model that gave no reply, or wrote prose where it owes JSON."""
         spec, syntax = plan.grammar.spec, plan.grammar.syntax
         if spec.required:
             return await self._planner.resume(plan, spec, thought)

@@ -8,7 +8,7 @@ from functools import partial
 from gateway.turn.generation import Generation, OutOfTokens
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.turn.repair.near_miss import check_first_try
+from gateway.turn.repair.near_miss import validate_first_try
 from gateway.turn.repair.repairer import Repairer
 from gateway.turn.stages import Stream, answer, calls, logprobs, repairs, text
 from gateway.turn.stages.eager import eager_tools
@@ -32,7 +32,7 @@ class Turn:
         model, request, plan = self._model, self._request, self._plan
         schemas, spec, eager = model.planner.schemas, plan.grammar.spec, eager_tools(model, request)
         json_answer = answer.AnswerStream(schemas, spec.answer, request.streamed) if spec.answer else None
-        check = partial(check_first_try, model, request, plan.grammar)
+        validate = partial(validate_first_try, model, request, plan.grammar)
 
         streamed = {*eager, None} if request.streamed else ()
         stream: Stream = self._generation.run(replace(plan, eager=True) if eager else plan, request.sampling, streamed)
@@ -40,9 +40,9 @@ class Turn:
         if spec.text:
             stream = text.check_grammar(stream, schemas, spec.text)
         if json_answer:
-            stream = answer.send_answer(stream, json_answer, check)
+            stream = answer.send_answer(stream, json_answer, validate)
         if spec.tools:
-            stream = calls.send_calls(stream, check, plan.grammar, model.max_calls, eager)
+            stream = calls.send_calls(stream, validate, plan.grammar, model.max_calls, eager)
         if plan.logprobs is not None:
             stream = logprobs.attach_logprobs(stream)
         if spec.tools or json_answer:

@@ -21,6 +21,7 @@ class Model:
     repairs: int
     out_of_bounds: OutOfBounds
     max_calls: int
+    """The most calls that a turn sends. Its grammar allows one more, to tell a turn that was cut."""
     stream_arguments: bool = False
     adapter: str | None = None
     judge: Judge | None = None

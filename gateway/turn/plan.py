@@ -99,17 +99,17 @@ class Planner:
         size = math.inf if self._selector else _prompt_bytes(request)
         spec, encoded = await _render(request, size, lambda: self._encode(request, spec))
         room = self._context_length() - len(encoded.ids) - encoded.prompt.image_tokens
-        limit = min(request.max_tokens or room, room)
-        wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", limit)
-        budget = min(wanted, limit - min(REPLY_RESERVE, limit // 2))
+        reply_budget = min(request.max_tokens or room, room)  # the context bounds it, whatever the request asks for
+        wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", reply_budget)
+        thinking_budget = min(wanted, reply_budget - min(REPLY_RESERVE, reply_budget // 2))
         omissions = [*encoded.omissions, *request.omissions]
         omissions += (Omission("invalid_tools", name) for name in broken)
         omissions += [Omission("reasoning")] * self.prompter.count_dropped_reasoning(request.messages, encoded.prompt)
         return Plan(
             prompt=encoded.ids,
             grammar=await self.grammar(spec),
-            max_tokens=limit,
-            thinking_budget=budget,
+            max_tokens=reply_budget,
+            thinking_budget=thinking_budget,
             draft_context=draft_context(request.messages),
             messages=request.messages,
             omissions=omissions,

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from grammars.formats import CallFormat, Keyed
-from grammars.formats.writing import fill
+from grammars.formats.rendering import fill
 
 NAMED_ID = "functions.$name:$index"
 """The form of a call id that names its tool. Such a model copies the form of the ids in its history."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from llguidance import LLMatcher, LLParserLimits
 
 from grammars.formats import ANY_HOLE, NAME, marker_of
-from grammars.formats.writing import fill
+from grammars.formats.rendering import fill
 from grammars.schema import CompiledSchema
 from grammars.turn.draft_hints import schema_summary
 from grammars.turn.spec import TurnSpec

@@ -18,7 +18,7 @@ from gateway.types import Request
 from grammars import compile_arguments
 from grammars.drafting import batch
 from grammars.drafting.hints import Hints
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from grammars.turn.draft_hints import schema_summary
 from grammars.turn.spec import TurnSpec
 from scripts.benchmarks import bfcl

@@ -16,12 +16,12 @@ from gateway.config import Config, ModelConfig
 from gateway.service.models.registry import Models
 from gateway.turn.generation import Generation
 from gateway.turn.model import Model
-from gateway.turn.repair.check import CheckedJson, check
 from gateway.turn.repair.correction import Corrector, Uncorrectable
 from gateway.turn.repair.judge import Asker
 from gateway.turn.repair.second_try import SecondTries
 from gateway.turn.repair.splice import value_at
 from gateway.turn.repair.verdict import Verdicts
+from gateway.turn.validation import CheckedJson, validate
 from gateway.types import Message, Request, Tool, Usage
 from grammars.schema.fields import Field
 from grammars.turn.pieces import RawJson
@@ -76,7 +76,7 @@ async def is_taken(model: Model, pair: Pair) -> bool:
     request = Request((Message("user", pair["user"]),), (Tool("tool", None, schema, ""),))
     first, second = (json.dumps({name: pair[key]}, ensure_ascii=False) for key in ("first", "second"))
     grammar = (await model.planner.plan(request)).grammar
-    checked = await check(model.planner.schemas, grammar, RawJson("tool", first))
+    checked = await validate(model.planner.schemas, grammar, RawJson("tool", first))
     verdicts, tries = Verdicts(request, model.judge, Asker("", Usage())), _GivenTry(model, request, second)
     corrector = Corrector(model=model, request=request, grammar=grammar, tries=tries, verdicts=verdicts)
     try:

@@ -149,6 +149,6 @@ def turns():
     schemas = Schemas(workers)
     with asyncio.Runner() as runner:
         try:
-            yield lambda *arguments: runner.run(run(*arguments))
+            yield lambda *arguments, **settings: runner.run(run(*arguments, **settings))
         finally:
             runner.run(workers.aclose())

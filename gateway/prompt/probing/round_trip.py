@@ -8,7 +8,7 @@ from gateway.prompt.probing.probes import AGAIN, ASK, OFFER, Probes, calling
 from gateway.types import Message
 from grammars import compile_arguments
 from grammars.formats.learning import IDS, REPLY, THOUGHT, TOOLS, ProbeCall
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from grammars.turn.grammar import GrammarError, TurnGrammar
 from grammars.turn.pieces import Prose, RawJson, Thought
 from grammars.turn.read.turn import GrammarViolation, Reader

@@ -18,12 +18,12 @@ from gateway.schemas.pool import WorkerLimitExceeded
 from gateway.turn.generation import OutOfTokens
 from gateway.turn.model import Model
 from gateway.turn.repair import forms
-from gateway.turn.repair.check import CheckedJson, check
 from gateway.turn.repair.forms.words import name_words, words
 from gateway.turn.repair.policy import policy_of
 from gateway.turn.repair.second_try import SecondTries
 from gateway.turn.repair.splice import members, parse, spliced, value_at
 from gateway.turn.repair.verdict import Verdicts
+from gateway.turn.validation import CheckedJson, validate
 from gateway.types import Change, ChangeOutcome, RepairPolicy, Request
 from grammars.schema.errors import Problem, child, shorten, steps
 from grammars.schema.fields import Field
@@ -120,7 +120,7 @@ class Corrector:
         text = invalid.json
         for pointer, value in edits.items():
             text = spliced(text, pointer, value and _with_old_members(value_at(text, pointer), value))
-        return await self._check(RawJson(invalid.tool, text))
+        return await self._validate(RawJson(invalid.tool, text))
 
     async def _judged(self, first: CheckedJson, valid: CheckedJson, pointers: Sequence[str]) -> list[Change]:
         """Returns each difference at or within `pointers` with its verdict, or raises at the first refusal."""
@@ -169,7 +169,7 @@ class Corrector:
         if not outcome:
             raise Uncorrectable(_why_refused(field, wrote, sent))
         changes.append(Change("", wrote, sent, outcome))
-        return await self._check(RawJson(json.loads(sent), invalid.json))
+        return await self._validate(RawJson(json.loads(sent), invalid.json))
 
     async def _without_doubt(
         self, invalid: CheckedJson, others: Sequence[CheckedJson], changes: list[Change]
@@ -178,7 +178,7 @@ class Corrector:
         again = await self.tries.whole_call(invalid, others)
         if not isinstance(again, RawJson):
             raise SecondTryCut if isinstance(again, OutOfTokens) else Uncorrectable
-        checked = await self._check(replace(again, doubt=None))
+        checked = await self._validate(replace(again, doubt=None))
         if again.doubt:
             markup = again.doubt.quoted
             is_quoted = markup is not None and any(markup in message.text for message in self.request.messages)
@@ -213,8 +213,8 @@ class Corrector:
         except WorkerLimitExceeded:
             raise Uncorrectable from None
 
-    async def _check(self, raw: RawJson) -> CheckedJson:
-        return await check(self.model.planner.schemas, self.grammar, raw)
+    async def _validate(self, raw: RawJson) -> CheckedJson:
+        return await validate(self.model.planner.schemas, self.grammar, raw)
 
     def _policy(self, checked: CheckedJson, field: Field) -> RepairPolicy | None:
         return policy_of(checked.tool, field, self.model.repair_policies) or ("any" if self.coerces else None)

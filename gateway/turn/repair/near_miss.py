@@ -14,12 +14,12 @@ from functools import lru_cache
 from typing import Any
 
 from gateway.turn.model import Model
-from gateway.turn.repair.check import CheckedJson, check
 from gateway.turn.repair.forms import names
 from gateway.turn.repair.forms.amounts import Amount, amounts
 from gateway.turn.repair.forms.words import fold, name_words, phrase, words
 from gateway.turn.repair.origin import Conversation, is_about, is_setting
 from gateway.turn.repair.splice import parse, spliced
+from gateway.turn.validation import CheckedJson, validate
 from gateway.types import Message, Request
 from grammars.schema.errors import child, steps
 from grammars.schema.fields import Field
@@ -35,10 +35,10 @@ _TOKEN = re.compile(r"\w+(?:[-./]\w+)*")
 _MAY_MISS = re.compile(r"\d|\w[-_./]\w|\b[A-Z]{3}\b|(?:teen|ty|dozen|hundred|thousand|million)\b")
 
 
-async def check_first_try(model: Model, request: Request, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
-    """Returns `raw` as `check` does, but with the user's near miss in place of a value that the model clamped."""
+async def validate_first_try(model: Model, request: Request, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
+    """Returns `raw` as `validate` does, but with the user's near miss in place of a value that the model clamped."""
     schemas, messages = model.planner.schemas, request.messages
-    checked = await check(schemas, grammar, raw)
+    checked = await validate(schemas, grammar, raw)
     schema = grammar.schema_of(checked.tool)
     if checked.problems or schema is None or model.coerces(request) or not (edges := _edges(schema.validator.schema)):
         return checked

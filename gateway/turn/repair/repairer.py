@@ -8,11 +8,11 @@ from gateway import spans
 from gateway.errors import AnswerFailed, ContextLengthExceeded, Rejected, ToolCallFailed
 from gateway.turn.generation import Generation, OutOfTokens
 from gateway.turn.model import Model
-from gateway.turn.repair.check import CheckedJson, check
 from gateway.turn.repair.correction import Corrected, Corrector, SecondTryCut, Uncorrectable
 from gateway.turn.repair.judge import Asker
 from gateway.turn.repair.second_try import SecondTries
 from gateway.turn.repair.verdict import Verdicts
+from gateway.turn.validation import CheckedJson, validate
 from gateway.types import Repair, RepairOutcome, Request
 from grammars.schema.errors import describe
 from grammars.turn.grammar import TurnGrammar
@@ -73,7 +73,7 @@ class Repairer:
     async def _explain(self, invalid: CheckedJson, others: Sequence[CheckedJson]) -> TextInstead | OutOfTokens | None:
         match await self._tries.explanation(invalid, others):
             case RawJson() as answer:
-                checked = await check(self._model.planner.schemas, self._grammar, answer)
+                checked = await validate(self._model.planner.schemas, self._grammar, answer)
                 return None if checked.problems else TextInstead(checked.json)
             case str(text):
                 return TextInstead(text) if text and not self._grammar.spec.answer else None

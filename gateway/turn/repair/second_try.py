@@ -12,8 +12,8 @@ from gateway.schemas.worker import CompileJob
 from gateway.turn.generation import Generation, OutOfTokens
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.turn.repair.check import CheckedJson
 from gateway.turn.repair.splice import members
+from gateway.turn.validation import CheckedJson
 from gateway.types import Call, Message, Request, ToolChoice
 from grammars import CompiledSchema
 from grammars.schema.errors import describe

@@ -8,8 +8,8 @@ from collections.abc import AsyncGenerator
 
 from gateway.turn.generation import OutOfTokens
 from gateway.turn.logprobs import LogprobBatch
-from gateway.turn.repair.check import CheckedJson
 from gateway.turn.stages.stops import StoppedAt, TooManyCalls
+from gateway.turn.validation import CheckedJson
 from gateway.types import Event
 from grammars.turn.pieces import Piece
 

@@ -13,8 +13,8 @@ from llguidance import LLMatcher
 
 from gateway.errors import AnswerFailed
 from gateway.schemas.cache import Schemas
-from gateway.turn.repair.check import Checker, reported
 from gateway.turn.stages import Stream
+from gateway.turn.validation import Validate, reported
 from gateway.types import Text
 from grammars import CompiledSchema
 from grammars.schema.emit.scalars.terminals import byte_tokenizer
@@ -67,7 +67,7 @@ class AnswerStream:
         return valid.removeprefix(sent)
 
 
-async def send_answer(stream: Stream, answer: AnswerStream, check: Checker) -> Stream:
+async def send_answer(stream: Stream, answer: AnswerStream, validate: Validate) -> Stream:
     """Sends the answer as `Text`. An invalid one is passed to the repair stage as `CheckedJson`."""
     is_closed = False
     async with aclosing(stream):
@@ -77,7 +77,7 @@ async def send_answer(stream: Stream, answer: AnswerStream, check: Checker) -> S
                     yield Text(text)
             elif isinstance(item, RawJson) and item.tool is None:
                 is_closed = True
-                checked = await check(item)
+                checked = await validate(item)
                 if checked.problems:
                     yield checked
                 else:

@@ -3,16 +3,16 @@
 from collections.abc import Container
 from contextlib import aclosing
 
-from gateway.turn.repair.check import CheckedJson, Checker, reported
 from gateway.turn.stages import Stream
 from gateway.turn.stages.eager import EagerCall
 from gateway.turn.stages.stops import TooManyCalls, one_too_many
+from gateway.turn.validation import CheckedJson, Validate, reported
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import ArgumentText, RawJson
 
 
 async def send_calls(
-    stream: Stream, check: Checker, grammar: TurnGrammar, max_calls: int, eager_tools: Container[str]
+    stream: Stream, validate: Validate, grammar: TurnGrammar, max_calls: int, eager_tools: Container[str]
 ) -> Stream:
     """Validates each call, and sends it as a `Call`.
 
@@ -34,7 +34,7 @@ async def send_calls(
                 if one_too_many(written, max_calls):
                     yield TooManyCalls()
                     return
-                checked = await check(item)
+                checked = await validate(item)
                 started = eager if eager and eager.has_begun else None
                 if (checked.problems or held) and not started:
                     held.append(checked)

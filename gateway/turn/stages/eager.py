@@ -2,8 +2,8 @@
 
 from gateway.errors import ToolCallFailed
 from gateway.turn.model import Model
-from gateway.turn.repair.check import CheckedJson, call_id
 from gateway.turn.repair.repairer import failure
+from gateway.turn.validation import CheckedJson, call_id
 from gateway.types import Arguments, Call, Request, Tool
 from grammars import CompiledSchema
 from grammars.turn.spelling import Speller

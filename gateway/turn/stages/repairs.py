@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from gateway.turn.generation import OutOfTokens
-from gateway.turn.repair.check import CheckedJson, reported
 from gateway.turn.repair.correction import Corrected
 from gateway.turn.repair.repairer import Refused, Repairer, Result, TextInstead
 from gateway.turn.stages import Stream
 from gateway.turn.stages.answer import AnswerStream
 from gateway.turn.stages.stops import StopStrings
+from gateway.turn.validation import CheckedJson, reported
 from gateway.types import Call, Text
 
 

@@ -21,11 +21,17 @@ class TooManyCalls:
 
 def one_too_many(calls: Sequence[object], limit: int) -> bool:
     """Whether the last of `calls` is past the limit, or shows that the model is only repeating itself."""
+    return len(calls) > limit or _is_looping(calls)
+
+
+def _is_looping(calls: Sequence[object]) -> bool:
+    """Whether each of the latest calls only repeats the one that stands a cycle before it."""
     for cycle in range(1, len(calls) // 3 + 1):
-        repeats = max(_MAX_REPEATS, 2 * cycle + 1)
-        if len(calls) >= cycle + repeats and calls[-repeats:] == calls[-repeats - cycle : -cycle]:
+        count = max(_MAX_REPEATS, 2 * cycle + 1)
+        latest, a_cycle_before = calls[-count:], calls[-count - cycle : -cycle]
+        if len(calls) >= cycle + count and latest == a_cycle_before:
             return True
-    return len(calls) > limit
+    return False
 
 
 class StopStrings:

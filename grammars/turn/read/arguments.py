@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice, product
 
-from grammars.formats.writing import CDATA
+from grammars.formats.rendering import CDATA
 from grammars.schema import CompiledSchema
 from grammars.schema.algebra.shapes import EVERYTHING, Array, Keyword, Number, Object, Shape, String
 from grammars.schema.emit import lenient

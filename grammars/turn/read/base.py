@@ -36,6 +36,8 @@ class Parser:
         self.calls = 0
         self.kinds: set[type[Piece]] = set()
         """The kinds of piece that have been taken."""
+        self.has_words = False
+        """Whether any prose that has been taken is more than space."""
         self.stray: Stray | None = None
         self._grammar = grammar
         self._syntax = grammar.syntax
@@ -59,6 +61,8 @@ class Parser:
         if self._eager and self.open_call and (delta := self.open_call[1]()):
             pieces.append(ArgumentText(self.open_call[0], delta))
         self.kinds.update(map(type, pieces))
+        if not self.has_words:
+            self.has_words = any(isinstance(piece, Prose) and not piece.text.isspace() for piece in pieces)
         return pieces
 
     def trailing_space(self) -> list[Piece]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from grammars.formats import ANY_HOLE, HOLES, NAME
-from grammars.formats.writing import spell_name
+from grammars.formats.rendering import spell_name
 from grammars.turn.syntax import ModelSyntax
 from grammars.turn.write.base import NAME_TAIL
 

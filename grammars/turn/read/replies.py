@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from grammars.formats import NAME
-from grammars.formats.writing import spell_name
+from grammars.formats.rendering import spell_name
 from grammars.turn.pieces import RawJson
 from grammars.turn.read.base import Parser
 from grammars.turn.read.scanner import SPACE, Reading, Unreadable

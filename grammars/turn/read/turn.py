@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from grammars.turn.grammar import TurnGrammar
-from grammars.turn.pieces import AnswerText, Piece, Prose, RawJson, Stray
+from grammars.turn.pieces import AnswerText, Piece, RawJson, Stray
 from grammars.turn.read.replies import InlineParser, MessageParser
 from grammars.turn.read.scanner import Unreadable
 
@@ -17,15 +17,15 @@ class GrammarViolation(Exception):
 
 
 class Ending(Enum):
-    """The reason why the model's output is read no further."""
+    """The reason why the model's output is read no further. After most, the turn goes on with another attempt."""
 
     REPLIED = auto()
     OUT_OF_TOKENS = auto()
-    STOPPED_SHORT = auto()
+    EARLY_STOP_MISSED = auto()
     """The engine stopped on a token of `TurnGrammar.next_to_last` that was not the call's end. Nothing was sent."""
-    THOUGHT_TOO_LONG = auto()
+    THINKING_BUDGET_SPENT = auto()
     NO_REPLY = auto()
-    """The model ended its turn in its thought, wrote nothing after it, or wrote prose where it owes JSON."""
+    """The model ended its turn in its thought, wrote no text and no call, or wrote prose where it owes JSON."""
     LOOPING = auto()
     """A value in a call or a JSON answer only repeats itself."""
 
@@ -96,7 +96,7 @@ class Reader:
         if parser.thinking and self._ended:
             return Ending.NO_REPLY
         if parser.thinking:
-            return Ending.THOUGHT_TOO_LONG if len(self.tokens) >= max_thought else None
+            return Ending.THINKING_BUDGET_SPENT if len(self.tokens) >= max_thought else None
         prose = 0 if parser.prose_start is None else len(self.tokens) - parser.token_at(parser.prose_start)
         return self._reply_ending() if finish or prose > max_prose else None
 
@@ -145,12 +145,12 @@ class Reader:
 
     def _reply_ending(self) -> Ending:
         parser, spec = self._parser, self._grammar.spec
-        if RawJson in parser.kinds or (Prose in parser.kinds and not spec.answer):
+        if RawJson in parser.kinds or (parser.has_words and not spec.answer):
             return Ending.REPLIED
-        only_thought = parser.thought_end is not None
         # With tools on offer the grammar allows any text, so it could not insist on the reply.
-        owes_reply = spec.tools and (spec.answer or spec.thinking == "closed")
-        return Ending.NO_REPLY if only_thought or owes_reply else Ending.REPLIED
+        could_not_insist = spec.tools or not spec.resumed
+        may_be_empty = parser.thought_end is None and (spec.text or spec.prefilled)
+        return Ending.NO_REPLY if could_not_insist and not may_be_empty else Ending.REPLIED
 
     def _advance(self) -> list[Piece]:
         try:

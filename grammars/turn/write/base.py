@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from grammars import lark
 from grammars.formats import NAME, marker_of, spaced
-from grammars.formats.writing import spell_name
+from grammars.formats.rendering import spell_name
 from grammars.turn.spec import TurnSpec
 from grammars.turn.syntax import ModelSyntax
 from grammars.turn.write.lexemes import Lexemes, spelled
@@ -102,8 +102,8 @@ class Writer:
     def _texts(self) -> list[str]:
         spec, texts = self._spec, []
         if self._prose:
-            # A model whose thought was closed for it, and that cannot call, would often end its turn at once.
-            owes_text = spec.thinking == "closed" and not spec.tools
+            # Asked again or with its thought closed, a model that cannot call would often end its turn at once.
+            owes_text = (spec.thinking == "closed" or spec.resumed) and not spec.tools
             texts.append(self._prose.whole(blank=not owes_text))
         if spec.answer and answers_directly(spec, self._syntax):
             self._rules.update(spec.answer.rules)

@@ -136,8 +136,9 @@ def test_one_turn_that_outgrows_the_context_is_summarized_from_its_question_and_
 
 
 def test_no_summary_is_an_error(model):
-    model.say("")
-    assert model.http.post("/v1/responses/compact", json={"model": "gpt-4o", "input": HISTORY}).status_code == 422
+    model.say(" \n" * 100)
+    body = {"model": "gpt-4o", "input": HISTORY, "max_output_tokens": 16}
+    assert model.http.post("/v1/responses/compact", json=body).status_code == 422
 
 
 def test_a_summary_of_version_1_still_opens(model):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from random import Random
 from unittest.mock import patch
 
 import pytest
@@ -180,26 +181,46 @@ def test_a_broken_tool_is_left_out_unless_it_is_forced_or_alone(model, api, sche
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    ("asked", "force", "header", "again", "outcome"),
+    ("asked", "force", "header", "outcome", "tries"),
     [
-        ("Go.", None, "", FAN_2, "repaired"),
-        ("Fan to 9.", None, "", "It cannot.", "text"),
-        ("Fan to 9.", "set_fan", "refuse", FAN_2, "refused"),
-        ("Fan to 9.", "set_fan", "Coerce", FAN_2, "coerced"),
+        ("Use any value.", None, "", "rechosen", 1),
+        ("Fan to 9.", None, "", "text", 2),
+        ("Fan to 9.", "set_fan", "refuse", "refused", 1),
+        ("Fan to 9.", "set_fan", "Coerce", "coerced", 1),
     ],
 )
-def test_a_reply_says_what_was_repaired(model, api, stream, asked, force, header, again, outcome):
-    model.say(call("set_fan", speed=9), again)
+def test_a_reply_says_what_was_repaired(model, api, stream, asked, force, header, outcome, tries):
+    model.say(call("set_fan", speed=9), '{"speed": 2}', "It cannot.")
     body = wire.body(api, asked, [FAN], force, stream=stream)
     response = post(model, api, body, headers={"x-surecall-out-of-bounds": header})
     note = wire.events(api, response)[-1]["surecall"]["repairs"] if stream else response.headers["x-surecall-repairs"]
-    assert note == f"tool=set_fan; field=/speed; outcome={outcome}; tries=1"
-    assert ("call_" in response.text.replace("tool_call_", "")) == (outcome in ("repaired", "coerced"))
+    assert note == f"tool=set_fan; field=/speed; outcome={outcome}; tries={tries}"
+    assert ("call_" in response.text.replace("tool_call_", "")) == (outcome in ("rechosen", "coerced"))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_second_try_that_changes_a_valid_field_never_comes_out(model, api, stream):
+    random, order = Random(api), {"type": "string", "pattern": r"^ORD-\d{6}$"}
+    offer = tool("f", id=order, dry_run={"type": "boolean"}, count={"type": "integer"})
+    for changed in ({}, {"dry_run": False}, {"count": 45450}):
+        first = dict(random.sample([("id", "482913"), ("dry_run", True), ("count", 45)], 3))
+        again = dict(random.sample([("id", "ORD-482913"), *changed.items()], 1 + len(changed)))
+        model.say(call("f", **first), json.dumps(again))
+        response = post(model, api, wire.body(api, "Order 482913.", [offer], "f", stream=stream))
+        # An engine that obeys the grammar cannot write another field. This one does, and the turn fails.
+        assert ("ORD-482913" in response.text) == (not changed)
+        assert "45450" not in response.text
+        if not changed:
+            report = (wire.events(api, response)[-1] if stream else response.json())["surecall"]
+            assert report["changes"] == [
+                {"call": 0, "field": "/id", "wrote": "482913", "sent": "ORD-482913", "outcome": "repaired"}
+            ]
 
 
 def test_that_header_holds_no_raw_text_and_stays_short(model, api):
     name = "ü, " * 80
-    model.say("\n".join(call("f", **{name: n}) for n in range(1, 13)), "No.")
+    tries = [json.dumps({name: 0}, ensure_ascii=False), "No."]
+    model.say("\n".join(call("f", **{name: n}) for n in range(1, 13)), *tries * 12)
     body = wire.body(api, tools=[tool("f", **{name: {"type": "integer", "maximum": 0}})])
     with patch.object(model.service.models.get(GRANITE).engine, "context_length", 20_000):
         *listed, rest = post(model, api, body).headers["x-surecall-repairs"].split(", ")

@@ -11,7 +11,7 @@ from langchain_openai import ChatOpenAI
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from grammars.formats.known import FORMATS
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from tests.support import wire
 from tests.support.scripted import serving
 from tests.support.tools import tool, user

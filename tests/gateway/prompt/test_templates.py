@@ -15,7 +15,7 @@ from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.types import Call, Message, Request, Tool
 from grammars import compile_arguments
 from grammars.formats.learning import REPLY
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import Prose, RawJson, Thought
 from grammars.turn.read.turn import GrammarViolation, Reader

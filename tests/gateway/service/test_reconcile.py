@@ -64,6 +64,7 @@ def test_a_change_gives_these_actions_in_this_order(old, new, expected):
         ("chat_template", __file__, START),
         ("aliases", ["gpt-*"], UPDATE),
         ("sampling", {"temperature": 0}, UPDATE),
+        ("sampling", {"temperature": 1}, UPDATE),
         ("repairs", 0, UPDATE),
         ("select_tools", {"keep": 4}, UPDATE),
     ],

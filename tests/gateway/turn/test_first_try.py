@@ -9,7 +9,7 @@ import pytest
 
 from gateway.schemas.cache import Schemas
 from gateway.schemas.pool import Workers
-from gateway.turn.repair.check import check
+from gateway.turn.validation import validate
 from gateway.types import Tool, ToolChoice
 from grammars import compile_arguments
 from grammars.turn.grammar import TurnGrammar
@@ -70,11 +70,8 @@ RESPELLED = [
 @pytest.fixture(scope="module")
 def turn():
     """Runs one turn of a model that gets no second try."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(masked, "ModelConfig", partial(masked.ModelConfig, repairs=0))
-        with masked.turns() as run:
-            patch.undo()
-            yield run
+    with masked.turns() as run:
+        yield partial(run, repairs=0)
 
 
 def first_try(turn, model, request, script):
@@ -184,7 +181,7 @@ def checked(raw):
         syntax, workers = prompter("qwen3").syntax, Workers()
         schema = compile_arguments(arguments(a=INT, b=INT, c=INT, d=INT, unit=MONEY), mode="lenient")
         try:
-            return await check(Schemas(workers), TurnGrammar(TurnSpec((("pay", schema),)), syntax), raw)
+            return await validate(Schemas(workers), TurnGrammar(TurnSpec((("pay", schema),)), syntax), raw)
         finally:
             await workers.aclose()
 

@@ -25,6 +25,21 @@ def test_text_then_calls(model, ask):
     assert reply.usage.prompt_tokens == len(model.jobs[0].prompt)
 
 
+@pytest.mark.parametrize("tools", [[FAN], []])
+@pytest.mark.parametrize("nothing", ["", "\n"])
+def test_a_turn_with_no_text_and_no_call_is_asked_for_again(model, ask, tools, nothing):
+    model.say([nothing], "Done.")
+    text, calls, finish = outcome(ask(tools=tools))
+    assert (text.strip(), calls, finish, len(model.jobs)) == ("Done.", [], "stop", 2)
+
+
+def test_a_prefill_may_be_the_whole_reply(model):
+    model.say([""])
+    messages = [*user("Go."), {"role": "assistant", "content": "Done."}]
+    model.chat(messages, extra_body={"continue_final_message": True, "add_generation_prompt": False})
+    assert len(model.jobs) == 1
+
+
 def test_text_keeps_its_edges(model, ask):
     model.say(" a <b> \n\n")
     assert outcome(ask(tools=[FAN])) == (" a <b> \n\n", [], "stop")

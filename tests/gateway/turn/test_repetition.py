@@ -16,7 +16,7 @@ from gateway.turn.model import Model
 from gateway.turn.plan import Planner
 from gateway.types import AnswerFormat, Call, Changes, Message, Repair, Request, Sampling, Text, Tool, ToolChoice
 from grammars.formats.known import FORMATS
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from tests.support.masked import CONTEXT, Masked
 from tests.support.templates import speaking
 

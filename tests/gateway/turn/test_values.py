@@ -9,7 +9,7 @@ import pytest
 
 from gateway.types import AnswerFormat, Message, Request, Tool, ToolChoice
 from grammars.formats.known import FORMATS
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from tests.support import values
 from tests.support.fuzzing import EFFORT
 from tests.support.masked import WORDS

@@ -13,7 +13,7 @@ from grammars.drafting.drafter import Drafter
 from grammars.drafting.hints import Hints
 from grammars.drafting.stats import ClientStats
 from grammars.formats.known import FORMATS
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from grammars.turn.draft_hints import schema_summary
 from grammars.turn.spec import TurnSpec
 from scripts.benchmarks.drafts import Recording, record

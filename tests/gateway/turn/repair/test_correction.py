@@ -9,7 +9,7 @@ import pytest
 from gateway.errors import InvalidSchema
 from gateway.types import AnswerFormat, ImageRef, Message, Request, Tool, ToolChoice
 from grammars.formats.known import FORMATS
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from tests.support.masked import WORDS, Judging
 from tests.support.templates import prompter, speaking
 

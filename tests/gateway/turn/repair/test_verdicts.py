@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gateway.types import Message, Request, Tool, ToolChoice
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from tests.support.masked import Judging
 from tests.support.templates import prompter
 

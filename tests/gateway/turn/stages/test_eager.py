@@ -5,7 +5,7 @@ import pytest
 
 from gateway.types import Message, Request, Tool, ToolChoice
 from grammars.formats.known import FORMATS
-from grammars.formats.writing import write_calls
+from grammars.formats.rendering import write_calls
 from tests.support.templates import speaking
 from tests.support.tools import tool
 

@@ -36,7 +36,7 @@ class CheckedJson:
         return Call(call_id(), self.tool, self.json, repairs)
 
 
-Checker = Callable[[RawJson], Awaitable[CheckedJson]]
+Validate = Callable[[RawJson], Awaitable[CheckedJson]]
 
 
 def reported(changes: Sequence[Change], event: Event) -> Sequence[Event]:
@@ -48,7 +48,7 @@ def call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
 
 
-async def check(schemas: Schemas, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
+async def validate(schemas: Schemas, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
     """Returns the best reading of `raw`, with its problems if it has any. Every call passes here."""
     tool = raw.tool and _meant_tool(raw.tool, grammar.tools)
     schema = grammar.schema_of(tool)
@@ -59,7 +59,7 @@ async def check(schemas: Schemas, grammar: TurnGrammar, raw: RawJson) -> Checked
         return CheckedJson(tool, text, _one_each([unknown, *speller.problems]))
     readings = []
     for text in (raw.json, *raw.alternatives):
-        readings.append(await _validate(schemas, schema, tool, text))
+        readings.append(await _validate_reading(schemas, schema, tool, text))
         if not (readings[-1].problems or readings[-1].changes):
             break
     best = min(readings, key=lambda reading: (len(reading.problems), bool(reading.changes)))
@@ -80,7 +80,7 @@ def _meant_tool(name: str, tools: Collection[str]) -> str:
     return name
 
 
-async def _validate(schemas: Schemas, schema: CompiledSchema, tool: str | None, text: str) -> CheckedJson:
+async def _validate_reading(schemas: Schemas, schema: CompiledSchema, tool: str | None, text: str) -> CheckedJson:
     if not needs_respelling(text):
         with suppress(WorkerLimitExceeded):
             if await schemas.is_valid(schema, text) and (tool is None or has_only_listed_keys(text, schema.outline)):

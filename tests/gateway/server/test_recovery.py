@@ -1,6 +1,7 @@
 """The gateway as a process: engines that die or hang, signals, TLS and load."""
 
 import asyncio
+import http.client
 import json
 import re
 import signal
@@ -8,6 +9,7 @@ import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import pairwise
 
 import aiohttp
@@ -83,12 +85,18 @@ def test_sigterm_drains_and_then_ends_what_is_left(tmp_path):
     with (
         gateway(tmp_path, settings={"limits": {"drain_seconds": 3}}, command=command(tmp_path)) as server,
         ThreadPoolExecutor(6) as pool,
+        closing(http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=60)) as upload,
     ):
-        endless, short = streams(pool, server.ready(), "ENDLESS"), streams(pool, server, "LINGER")
+        server.ready()
+        upload.request("POST", PATHS["chat"], "{", {"content-length": "99"})
+        endless, short = streams(pool, server, "ENDLESS"), streams(pool, server, "LINGER")
         server.popen.terminate()
         assert not any("error" in wire.events(api, future.result())[-1] for api, future in short.items())
         assert codes(endless) == {"engine_unavailable"}
+        cut = upload.getresponse()
+        assert (cut.status, "shutting down" in json.load(cut)["error"]["message"]) == (503, True)
         assert server.popen.wait(30) == 0
+        assert "Traceback" not in server.log
 
 
 def test_binding_elsewhere_needs_a_key(tmp_path):

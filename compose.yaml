@@ -81,7 +81,7 @@ configs:
       appendonly yes
       save ""
       maxmemory 1gb
-      maxmemory-policy volatile-lru
+      maxmemory-policy noeviction
 
 networks:
   # Only the gateway joins Valkey here.

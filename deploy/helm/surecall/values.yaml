@@ -81,7 +81,8 @@ valkey:
   # Left empty, one is made at the first install and kept. Set it where manifests are rendered without a cluster,
   # as by Argo CD, or each rendering makes a new one.
   password: ""
-  # Beyond this, what was used longest ago is dropped. Request twice as much, for when it rewrites its file.
+  # Stored responses take at most a third of this, and at most `store_mb`. Request twice as much, for when it
+  # rewrites its file.
   maxMemory: 1gb
   storage: 8Gi
   storageClass: ""

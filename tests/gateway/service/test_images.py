@@ -2,6 +2,7 @@
 
 import threading
 from base64 import urlsafe_b64encode
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,9 +10,13 @@ import PIL.Image
 import pytest
 from transformers import AutoProcessor
 
+from gateway.engines.base import VisionSpec
+from gateway.prompt.vision import ImageTokens
 from gateway.service import images
+from gateway.types import DecodedImage, ImageRef
 from tests.support import wire
 from tests.support.models import SEER, data_url, image_part, picture
+from tests.support.processes import wait_until
 from tests.support.scripted import serving
 from tests.support.tools import FAN
 
@@ -85,6 +90,48 @@ def test_prompt_and_count_are_the_processors_own(model, size):
     expanded = processor(text=text, images=[PIL.Image.new("RGB", size)])["input_ids"][0]
     reply = post(model, "chat", image_part("chat", picture(size=size)))
     assert (model.prompt().rstrip(), reply.json()["usage"]["prompt_tokens"]) == (text, len(expanded))
+
+
+def test_a_large_image_is_counted_from_a_small_one_with_the_same_tiles(model):
+    processor, size, blanks = AutoProcessor.from_pretrained(SEER), (4000, 1700), []
+    prompter = model.service.models.loaded[SEER].files.prompter
+    markup = prompter.vision.markup
+    expanded = processor(text=[markup], images=[[PIL.Image.new("RGB", size)]], add_special_tokens=False)
+
+    def spy(images, **options):
+        blanks.append(images[0][0].size)
+        return processor(images=images, **options)
+
+    spy._get_num_multimodal_tokens = processor._get_num_multimodal_tokens
+    counter = ImageTokens(VisionSpec(spy, markup), prompter.vocabulary)
+    added = counter.count(ImageRef("", "", "", DecodedImage(b"", "image/png", *size)))
+    assert (added + 1, blanks) == (len(expanded["input_ids"][0]), [(2000, 850)])
+
+
+@pytest.mark.parametrize(("owner", "step"), [(images, "_decode"), (ImageTokens, "count")], ids=["decoding", "counting"])
+def test_a_flood_of_images_takes_one_thread_and_holds_up_no_other_key(model, monkeypatch, owner, step):
+    slow, flood, real = picture("green", (401, 20)), 40, getattr(owner, step)
+    entered, release = [], threading.Event()
+
+    def stuck(*arguments):
+        if any(slow in (given, getattr(getattr(given, "image", None), "data", None)) for given in arguments):
+            entered.append(step)
+            release.wait(60)
+        return real(*arguments)
+
+    def send(key, image):
+        body = wire.body("chat", [image_part("chat", image)])
+        return model.http.post(wire.PATHS["chat"], json=body, headers={"x-api-key": key}, timeout=30).status_code
+
+    monkeypatch.setattr(owner, step, stuck)
+    with ThreadPoolExecutor(flood) as pool:
+        try:
+            flooding = [pool.submit(send, "flood", slow) for _ in range(flood)]
+            wait_until(lambda: entered and model.service.in_flight["model", SEER] == flood)
+            assert (send("person", RED), len(entered)) == (200, 1)
+        finally:
+            release.set()
+    assert {sent.result() for sent in flooding} == {200}
 
 
 def test_text_cannot_spell_an_image(model):

@@ -36,7 +36,7 @@ spec:
           command: [valkey-server]
           args: [
             /etc/valkey/valkey.conf, --dir, /data, --appendonly, "yes", --save, "",
-            --maxmemory, {{ .Values.valkey.maxMemory }}, --maxmemory-policy, volatile-lru,
+            --maxmemory, {{ .Values.valkey.maxMemory }}, --maxmemory-policy, noeviction,
           ]
           ports: [{name: valkey, containerPort: 6379}]
           env:

@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 
@@ -19,6 +20,8 @@ from gateway.errors import ResponseNotFound
 from gateway.service.context import RequestContext
 from gateway.service.storage.responses import Stored
 
+T = TypeVar("T")
+
 router = APIRouter()
 
 
@@ -35,7 +38,8 @@ async def create(http: Request) -> Response:
         response = encoder.whole()
         history = compaction.kept_messages(conversation.messages) if body.compacts else conversation.messages
         after = Conversation([*history]).add([Item.model_validate(item) for item in response["output"]])
-        entry = Stored(exact_json.dumps({**response, **report}), tuple(after.messages), tuple(conversation.loaded))
+        whole, output = exact_json.dumps({**response, **report}), exact_json.dumps({"output": response["output"]})
+        entry = Stored(whole, tuple(after.messages), tuple(conversation.loaded), output)
         if not await store.put(context.caller.identity, response["id"], entry):
             encoder.mark_unstored()
 
@@ -57,31 +61,35 @@ async def _read(context: RequestContext) -> tuple[ResponsesRequest, Conversation
     """Returns the body, its conversation with all that it refers to in the store, and its neutral request."""
     body = await wire.read(ResponsesRequest, context.body)
     conversation = Conversation()
-    if body.previous_response_id:
-        earlier = await _stored(context, body.previous_response_id, "previous_response_id")
+    if previous := body.previous_response_id:
+        stored = await context.service.store.get(context.caller.identity, previous)
+        earlier = _found(stored, previous, "previous_response_id")
         conversation = Conversation([*earlier.history], [*earlier.tools])
-    items = [await _resolved(context, item) for item in await wire.offload_if_large(context.body, body.items)]
+    items = await _resolved(context, await wire.offload_if_large(context.body, body.items))
     conversation = await wire.offload_if_large(context.body, conversation.add, items)
     return body, conversation, await wire.offload_if_large(context.body, body.to_request, conversation)
 
 
 @router.get("/v1/responses/{response_id}")
 async def retrieve(http: Request, response_id: str) -> Response:
-    stored = await _stored(context_of(http), response_id, "response_id")
-    return Response(stored.body, media_type="application/json")
+    context = context_of(http)
+    body = await context.service.store.body(context.caller.identity, response_id)
+    return Response(_found(body, response_id, "response_id"), media_type="application/json")
 
 
 @router.delete("/v1/responses/{response_id}")
 async def delete(http: Request, response_id: str) -> Response:
     context = context_of(http)
-    await _stored(context, response_id, "response_id")
-    await context.service.store.delete(context.caller.identity, response_id)
+    store, owner = context.service.store, context.caller.identity
+    _found(await store.output(owner, response_id), response_id, "response_id")
+    await store.delete(owner, response_id)
     return wire.json_response(Deleted(id=response_id, object="response", deleted=True))
 
 
-async def _stored(context: RequestContext, response_id: str, param: str) -> Stored:
-    if entry := await context.service.store.get(context.caller.identity, response_id):
-        return entry
+def _found(stored: T | None, response_id: str, param: str) -> T:
+    """Returns what the store gave for a response, or raises if it gave nothing."""
+    if stored is not None:
+        return stored
     raise ResponseNotFound(
         f"The response {response_id!r:.100} was not found. It has expired, was not stored, or belongs to another "
         "key, or to another gateway process that shares no state with this one. Send the whole conversation as input.",
@@ -89,15 +97,18 @@ async def _stored(context: RequestContext, response_id: str, param: str) -> Stor
     )
 
 
-async def _resolved(context: RequestContext, item: Item) -> Item:
-    """Returns `item`, or the stored item that it refers to. An output item's id holds that of its response."""
-    if item.kind != "item_reference":
-        return item
-    response_id = "resp_" + item.id.partition("_")[2].partition("_")[0]
-    for stored in exact_json.loads((await _stored(context, response_id, "input")).body)["output"]:
-        if stored["id"] == item.id:
-            return Item.model_validate(stored)
-    raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")
+async def _resolved(context: RequestContext, items: Sequence[Item]) -> list[Item]:
+    """Returns `items` with the stored item for each reference. An output item's id holds that of its response."""
+    known: dict[str, Item] = {}
+    for item in items:
+        if item.kind != "item_reference" or item.id in known:
+            continue
+        response_id = "resp_" + item.id.partition("_")[2].partition("_")[0]
+        output = _found(await context.service.store.output(context.caller.identity, response_id), response_id, "input")
+        known |= {stored["id"]: Item.model_validate(stored) for stored in exact_json.loads(output)["output"]}
+        if item.id not in known:
+            raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")
+    return [known[item.id] if item.kind == "item_reference" else item for item in items]
 
 
 def _recognises(data: dict[str, Any]) -> bool:

@@ -57,8 +57,9 @@ def test_the_store_is_private_and_forgets(model, create):
 
 
 def test_the_store_is_bounded_in_bytes_and_age():
-    store, entry = MemoryStore(Limits(store_mb=1, store_seconds=1)), Stored("{}", (Message("user", "x" * 400_000),))
-    assert all(asyncio.run(store.put("owner", name, entry)) for name in "abc")
+    store = MemoryStore(Limits(store_mb=1, store_seconds=1))
+    for name in "abc":
+        assert asyncio.run(store.put("owner", name, Stored("{}", (Message("user", name * 400_000),))))
     assert [bool(asyncio.run(store.get("owner", name))) for name in "abc"] == [False, True, True]
     assert not asyncio.run(store.put("owner", "big", Stored("x" * 2**20, ())))
     time.sleep(1.1)

@@ -2,15 +2,17 @@
 
 import asyncio
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
 import pytest
 import redis
+from pydantic import TypeAdapter
 
 from gateway.config import Limits
-from gateway.service.storage.responses import SharedStore, record_key
+from gateway.service.storage.responses import SharedStore, Stored, record_key
 from gateway.service.storage.valkey import Valkey
 from tests.support import wire
 from tests.support.faults import keys, post, stand_in, state
@@ -130,12 +132,12 @@ def test_records_have_a_version_and_expire(cluster):
     server = cluster.gateways[0]
     identifier = post(server, "free", "responses").json()["id"]
     (name,) = cluster.redis.keys(f"*{identifier}")
-    assert json.loads(cluster.redis.get(name))["version"] == 1
+    assert json.loads(cluster.redis.get(name))["version"] == 2
     assert all(cluster.redis.ttl(name) > 0 for name in cluster.redis.scan_iter())
     cluster.redis.set(name, RECORD_1, ex=60)
     assert httpx.get(f"{server.url}/v1/responses/{identifier}", headers={"x-api-key": "free"}).json() == {"id": "kept"}
     assert post(server, "free", "responses", previous_response_id=identifier).status_code == 200
-    cluster.redis.set(name, RECORD_1.replace('"version":1', '"version":2'), ex=60)
+    cluster.redis.set(name, RECORD_1.replace('"version":1', '"version":3'), ex=60)
     assert post(server, "free", "responses", previous_response_id=identifier).status_code == 503
 
 
@@ -143,12 +145,49 @@ def test_records_have_a_version_and_expire(cluster):
 def test_a_released_record_is_read_whole(cluster, record):
     """Records are dumps of internal types, so a field that is renamed there would be lost in silence."""
 
-    async def copy():
+    async def copy(name):
         valkey = Valkey(cluster.state_url)
         async with valkey.redis:
             store = SharedStore(valkey, Limits())
-            await store.put("owner", "copy", await store.get("owner", "released"))
+            await store.put("owner", name, await store.get("owner", "released"))
+            return await store.get("owner", name)
 
     cluster.redis.set(record_key("owner", "released"), record, ex=60)
-    asyncio.run(copy())
-    assert json.loads(cluster.redis.get(record_key("owner", "copy"))) == json.loads(record)
+    copied = TypeAdapter(Stored).dump_python(asyncio.run(copy(f"copy_{len(record)}")), mode="json", exclude={"output"})
+    assert copied == json.loads(record)["entry"]
+
+
+def test_the_items_of_a_released_record_can_be_referred_to(cluster):
+    server = cluster.gateways[0]
+    reply = post(server, "free", "responses").json()
+    (name,) = cluster.redis.keys(f"*{reply['id']}")
+    cluster.redis.set(name, json.dumps({"version": 1, "entry": {"body": json.dumps(reply), "history": []}}), ex=60)
+    reference = {"type": "item_reference", "id": reply["output"][0]["id"]}
+    assert post(server, "free", "responses", input=[reference, {"role": "user", "content": "Go."}]).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("fault", "cure", "cause"),
+    [
+        ("CONFIG SET maxmemory 100kb", "CONFIG SET maxmemory 0", "is full"),
+        ("REPLICAOF 127.0.0.1 {port}", "REPLICAOF NO ONE", "is read-only"),
+        ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0", "too few replicas"),
+    ],
+    ids=["full", "read-only", "no replicas"],
+)
+def test_a_server_that_refuses_writes_is_named_before_any_generation(cluster, fault, cure, cause):
+    server = cluster.gateways[0]
+    kept = post(server, "free", "responses").json()["id"]
+    last = state(cluster.engine)["last"]
+    with socket.create_server(("127.0.0.1", 0)) as silent_primary:
+        cluster.redis.execute_command(*fault.format(port=silent_primary.getsockname()[1]).split())
+        try:
+            read = httpx.get(f"{server.url}/v1/responses/{kept}", headers={"x-api-key": "free"})
+            refusals = [post(server, "free", "responses", text="Other."), post(server, "few", text="Other.")]
+        finally:
+            cluster.redis.execute_command(*cure.split())
+    assert (read.status_code, state(cluster.engine)["last"]) == (200, last)
+    for refused in refusals:
+        assert (refused.status_code, cause in wire.error("chat", refused)["message"]) == (503, True)
+    assert server.log.count(cause) == 1
+    assert post(server, "free", "responses").status_code == 200

@@ -34,7 +34,8 @@ def test_a_long_text_is_counted_exactly_and_a_piece_at_a_time(model, tokenized):
 @pytest.mark.parametrize("path", ["/playground/inspect", "/v1/chat/completions"])
 @pytest.mark.parametrize("blank", [0, MOST_AT_ONCE], ids=["dense", "blank at first"])
 def test_a_text_far_past_the_context_is_refused_without_being_tokenized_whole(model, tokenized, path, blank):
-    reply = model.http.post(path, json={"model": "gpt-4o", "messages": user("." + " " * blank + "a " * 300_000)})
+    text = path + " " * blank + "a " * 300_000  # a text of its own, since tokens are cached
+    reply = model.http.post(path, json={"model": "gpt-4o", "messages": user(text)})
     assert (reply.status_code, wire.error("chat", reply)["code"]) == (400, "context_length_exceeded")
     assert max(tokenized) <= MOST_AT_ONCE
 

@@ -244,6 +244,11 @@ class Config(_Section):
         """Returns the model of exactly this name, if there is one."""
         return next((model for model in self.models if model.name == name), None)
 
+    def embedder_of(self, model: ModelConfig) -> ModelConfig | None:
+        """Returns the embedding model that selects the tools of `model`, if it is among the configured ones."""
+        named = self.model(model.select_tools.model) if model.select_tools else None
+        return named if named and named.task == "embed" else None
+
 
 class _Loader(yaml.BaseLoader):
     """A YAML loader that skips empty entries, and leaves scalars to pydantic, since YAML reads `off` as false."""

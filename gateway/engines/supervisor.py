@@ -4,19 +4,21 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractAsyncContextManager, aclosing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from gateway.engines.base import Batch, Engine, Job
 from gateway.engines.fair_queue import FairQueue, Ticket
-from gateway.errors import EngineUnavailable, GatewayError, StartupError
+from gateway.errors import EngineAbsent, EngineUnavailable, GatewayError, StartupError
 
 log = logging.getLogger(__name__)
 
 J = TypeVar("J", bound=Job | Batch)
 S = TypeVar("S")
 
+START_SECONDS = 1800
+"""The longest start of an engine that has nothing to download. One that takes longer has hung."""
 _CHECK_SECONDS = 1.0
 _FAILED_CHECKS = 2
 _LONGEST_BACK_OFF = 60
@@ -41,11 +43,18 @@ class _Waiting:
 class Supervisor(Generic[J, S]):
     """An engine that is watched, and started again with a growing delay when it dies or hangs."""
 
-    def __init__(self, name: str, start: Callable[[], AbstractAsyncContextManager[Engine[J, S]]], stall: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        start: Callable[[], AbstractAsyncContextManager[Engine[J, S]]],
+        stall: float,
+        on_restart: Callable[[], None],
+    ) -> None:
         self.context_length = 0
         self.supports_images = False
         self._name = name
         self._start = start
+        self._on_restart = on_restart
         self.stall = stall
         """The seconds without a token after which a job or the engine counts as hung."""
         self.is_shared = False
@@ -61,9 +70,14 @@ class Supervisor(Generic[J, S]):
     def up(self) -> bool:
         return self._engine is not None
 
-    async def started(self) -> None:
-        """Waits for the first start. Raises if that fails, and it is then not tried again."""
-        await self._first_start
+    async def started(self, seconds: float | None = None) -> None:
+        """Waits for the first start. Raises if that fails or outlasts `seconds`, and it is then not tried again."""
+        await asyncio.wait([self._first_start, self._task], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if self._first_start.done():
+            return self._first_start.result()
+        if self._task.done():
+            raise StartupError("its engine was stopped while it started")
+        raise EngineAbsent(f"its engine was not ready within {seconds:g} s")
 
     def interrupt(self, reason: str) -> None:
         """Marks the engine as down, and fails its jobs. `reason` completes "The model's engine ..."."""
@@ -105,20 +119,29 @@ class Supervisor(Generic[J, S]):
         raise EngineUnavailable(f"The model's engine {waiting.failure}. Try again shortly.")
 
     async def _keep_running(self) -> None:
-        back_off = 1
+        back_off, patience = 1, None  # the first start may download weights, for as long as that takes
         while True:
+            began = time.monotonic()
             try:
-                async with self._start() as engine:
+                async with AsyncExitStack() as running:
+                    async with asyncio.timeout(patience):
+                        engine = await running.enter_async_context(self._start())
                     since = time.monotonic()
+                    patience = patience or max(START_SECONDS, 2 * (since - began))
                     await self._serve(engine)
                     back_off = 1 if time.monotonic() - since > _STEADY_SECONDS else back_off
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                if self._task.cancelling():
+                    raise asyncio.CancelledError from None
                 if not self._first_start.done():
-                    self._first_start.set_exception(error)
+                    self._first_start.set_exception(
+                        error if isinstance(error, Exception) else RuntimeError("cancelled")
+                    )
                     return
                 known = isinstance(error, StartupError | GatewayError)
                 log.error("The engine of %s did not start: %s", self._name, error if known else type(error).__name__)
             log.info("Starting the engine of %s again in %d s", self._name, back_off)
+            self._on_restart()
             await asyncio.sleep(back_off)
             back_off = min(2 * back_off, _LONGEST_BACK_OFF)
 

@@ -1,9 +1,12 @@
 """Chooses which of many tools a model is shown, by their meaning and by their words."""
 
+import asyncio
 import re
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from cachetools import LRUCache
@@ -18,14 +21,39 @@ from gateway.types import Request, Tool
 _LEXICAL_WEIGHT = 0.6
 _EARLIER_WEIGHT = 0.8
 """How much the user's message before the latest counts. It gives a follow-up its subject."""
+_BATCH = 128
+"""The most texts that are embedded at once. Between two batches, other requests get their turn."""
 _MAX_SENTENCES = 6
 _MAX_CHARACTERS = 2000
 _SENTENCE_END = re.compile(r"(?<=[.?!;])\s+|(?<=[。？！；])|\n+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]")
 
+Vectors = list[NDArray[np.float32]]
+Encode = Callable[[list[str], list[str], str], Awaitable[tuple[Vectors, Vectors]]]
+"""A function that gives the unit vectors of a client's documents and of its queries, all from one model."""
 
-Encode = Callable[[list[str]], NDArray[np.float32]]
-"""A function that gives a vector for each text."""
+
+class Encoder:
+    """One embedding model, with the vectors that it has given. Another model's vectors cannot be compared with them."""
+
+    def __init__(self, embed: Callable[[list[str], str], Awaitable[NDArray[np.float32]]]) -> None:
+        self._embed = embed
+        self._vectors: LRUCache[tuple[str, str], NDArray[np.float32]] = LRUCache(20_000)
+        self._embedding: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
+        """A lock for each batch under way, so that requests which bring the same tools at once embed them once."""
+
+    async def encode(self, documents: list[str], queries: list[str], client: str) -> tuple[Vectors, Vectors]:
+        return await self._cached(documents, client), await self._cached(queries, client)
+
+    async def _cached(self, texts: list[str], client: str) -> Vectors:
+        async with self._embedding.setdefault((client, *texts), asyncio.Lock()):
+            found = {text: self._vectors[client, text] for text in texts if (client, text) in self._vectors}
+            missing = [text for text in dict.fromkeys(texts) if text not in found]
+            for start in range(0, len(missing), _BATCH):
+                batch = missing[start : start + _BATCH]
+                for text, vector in zip(batch, await self._embed(batch, client), strict=True):
+                    found[text] = self._vectors[client, text] = vector / (np.linalg.norm(vector) or 1)
+        return [found[text] for text in texts]
 
 
 def load_encoder(source: ModelSource) -> Encode:
@@ -36,10 +64,16 @@ def load_encoder(source: ModelSource) -> Encode:
         raise StartupError("`select_tools` needs Surecall's `selection` extra") from None
     try:
         # On the CPU, since vLLM takes the GPU's memory.
-        encoder = SentenceTransformer(source.name, device="cpu", **source.options)
+        model = SentenceTransformer(source.name, device="cpu", **source.options)
     except (OSError, ValueError) as error:
         raise StartupError(f"cannot load the embedding model {source.name}: {error}") from None
-    return lambda texts: np.asarray(encoder.encode(texts, show_progress_bar=False))
+    thread = ThreadPoolExecutor(1)
+
+    async def embed(texts: list[str], client: str) -> NDArray[np.float32]:
+        work = partial(model.encode, texts, show_progress_bar=False)
+        return np.asarray(await asyncio.get_running_loop().run_in_executor(thread, work))
+
+    return Encoder(embed).encode
 
 
 class Selector:
@@ -48,10 +82,8 @@ class Selector:
     def __init__(self, config: SelectionConfig, encode: Encode) -> None:
         self._encode = encode
         self._config = config
-        self._vectors: LRUCache[str, NDArray[np.float32]] = LRUCache(20_000)
-        self._lock = threading.Lock()
 
-    def select(self, request: Request, tools: Sequence[Tool]) -> list[Tool]:
+    async def choose(self, request: Request, tools: Sequence[Tool]) -> list[Tool]:
         """Returns the best `keep` of `tools`, with any that is forced or was called, in the client's order.
 
         Only users' messages decide, so the choice holds through all the rounds of a turn.
@@ -59,34 +91,33 @@ class Selector:
         if len(tools) <= max(self._config.keep, self._config.above or 0):
             return list(tools)
         user_texts = [message.text for message in request.messages if message.role == "user" and message.text.strip()]
-        documents = [_describe(tool) for tool in tools]
+        documents = await asyncio.to_thread(lambda: [_describe(tool) for tool in tools])
         scores = np.zeros(len(tools))
         for weight, text in zip((1, _EARLIER_WEIGHT), reversed(user_texts), strict=False):
-            scores = np.maximum(scores, weight * self._scores(text, documents))
+            scores = np.maximum(scores, weight * await self._scores(text, documents, request.client))
         kept = {tools[index].name for index in np.argsort(-scores, kind="stable")[: self._config.keep]}
         kept |= {call.name for message in request.messages for call in message.calls}
         kept |= set(request.choice.names or ()) if request.choice.mode == "named" else set()
         return [tool for tool in tools if tool.name in kept]
 
-    def _scores(self, text: str, documents: list[str]) -> NDArray[Any]:
+    def select(self, request: Request, tools: Sequence[Tool]) -> list[Tool]:
+        """Returns what `choose` does, for a program that has no event loop."""
+        return asyncio.run(self.choose(request, tools))
+
+    async def _scores(self, text: str, documents: list[str], client: str) -> NDArray[Any]:
         """Returns each document's relevance to `text`, which may ask for several things: each sentence counts too."""
         half = _MAX_CHARACTERS // 2
         text = text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}\n{text[-half:]}"
         sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
         del sentences[_MAX_SENTENCES // 2 : -(_MAX_SENTENCES // 2)]
-        meaning = (self._embed(documents) @ self._embed([text, *sentences]).T).max(axis=1)
-        words = BM25Plus([_words(document) or [""] for document in documents], delta=0).get_scores(_words(text))
-        scores: NDArray[Any] = 1 + meaning + _LEXICAL_WEIGHT * words / max(words.max(), 10)
-        return scores
+        of_documents, of_queries = await self._encode(documents, [text, *sentences], client)
 
-    def _embed(self, texts: list[str]) -> NDArray[np.float32]:
-        with self._lock:
-            found = {text: self._vectors[text] for text in texts if text in self._vectors}
-            if missing := [text for text in dict.fromkeys(texts) if text not in found]:
-                vectors = self._encode(missing)
-                found |= zip(missing, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True)
-                self._vectors.update(found)
-        return np.stack([found[text] for text in texts])
+        def score() -> NDArray[Any]:
+            meaning = (np.stack(of_documents) @ np.stack(of_queries).T).max(axis=1)
+            words = BM25Plus([_words(document) or [""] for document in documents], delta=0).get_scores(_words(text))
+            return np.asarray(1 + meaning + _LEXICAL_WEIGHT * words / max(words.max(), 10))
+
+        return await asyncio.to_thread(score)
 
 
 def _describe(tool: Tool) -> str:

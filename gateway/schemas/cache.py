@@ -7,7 +7,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from gateway.errors import AnswerFailed, EngineError
-from gateway.schemas.pool import WorkerLimitExceeded, Workers
+from gateway.schemas.pool import WorkerFailed, WorkerLimitExceeded, Workers
 from gateway.schemas.worker import CompileJob, compile_all
 from grammars import CompiledSchema, SchemaError
 from grammars.custom import mismatch
@@ -45,7 +45,7 @@ class Schemas:
 
     async def compile_answer(self, schema: str, mode: Mode) -> CompiledSchema | None:
         """Returns the compiled form of a schema that we derived from a client's, or None if it cannot be compiled."""
-        with suppress(WorkerLimitExceeded):
+        with suppress(WorkerFailed):
             (outcome,) = await self.compile([CompileJob(schema, mode)])
             return None if isinstance(outcome, SchemaError) else outcome
         return None
@@ -63,9 +63,11 @@ class Schemas:
                 return []
         except WorkerLimitExceeded:
             return [Problem(f"checking it against the schema took more than {VALIDATE_SECONDS} s")]
+        except WorkerFailed as error:
+            return [Problem(f"it could not be checked against the schema. {str(error).removesuffix('.')}")]
         try:
             found = await self._workers.call(EXPLAIN_SECONDS, schema.validator.problems, text)
-        except WorkerLimitExceeded:
+        except WorkerFailed:
             return [Problem("it matches none of the forms that the schema allows")]
         return found or [Problem("it is not valid")]
 

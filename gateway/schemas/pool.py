@@ -1,12 +1,18 @@
 """Runs what a client's schema controls in other processes, where it can be stopped and stalls nobody."""
 
 import asyncio
+import logging
 import pickle
+import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
+
+from gateway.errors import GatewayError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -14,33 +20,53 @@ MAX_WORKERS = 16
 _COMMAND = (sys.executable, "-P", "-m", "gateway.schemas.worker")
 _WAIT_SECONDS = 0.1
 """How long a call waits for a busy worker before it starts another."""
+HUNG_SECONDS = 30.0
+"""A worker counts as hung this long after a call's time is up. Its own limit counts only time on the CPU."""
+_SLOWDOWN = 10
+"""How many times its CPU time a call may take on a busy machine."""
+_AT_LIMIT = (-signal.SIGPROF, -signal.SIGABRT)
+"""How a worker ends when it runs out of CPU time, and when it runs out of memory."""
 
 
-class WorkerLimitExceeded(Exception):
+class WorkerFailed(GatewayError):
+    """The call raised an exception, or its worker crashed or hung."""
+
+
+class WorkerLimitExceeded(WorkerFailed):
     """The call used up its CPU time or memory."""
 
 
 class Workers:
-    """A pool of worker processes, which grows on demand. A worker that passes a limit dies, and is replaced."""
+    """A pool of worker processes, which grows on demand. A worker that dies or hangs is replaced."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_restart: Callable[[], None] = lambda: None) -> None:
+        self._on_restart = on_restart
         self._all: set[Process] = set()
         self._idle: asyncio.LifoQueue[Process] = asyncio.LifoQueue()
         self._calls: set[asyncio.Task[object]] = set()
         self._starting = False
+        self._start_failed = False
+
+    @property
+    def cannot_start(self) -> bool:
+        """Whether there is no worker, and the latest try to start one failed."""
+        return self._start_failed and not self._all
 
     async def call(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
         """Returns `function(*arguments)`, which a worker runs with `seconds` of CPU time. All three are pickled."""
         message = pickle.dumps((seconds, function, arguments))
         worker = await self._take()
         # A cancelled caller leaves the exchange to finish, so that the worker stays usable.
-        exchange = asyncio.create_task(self._exchange(worker, message))
+        exchange = asyncio.create_task(self._exchange(worker, message, seconds))
         self._calls.add(exchange)
         exchange.add_done_callback(self._calls.discard)
         result = await asyncio.shield(exchange)
-        if result is None:
-            raise WorkerLimitExceeded
-        value: T = pickle.loads(result)
+        if isinstance(result, WorkerFailed):
+            raise result
+        value: T
+        value, raised = pickle.loads(result)
+        if raised:
+            raise WorkerFailed(f"The schema worker failed with {raised}.")
         return value
 
     async def grow(self) -> None:
@@ -49,13 +75,18 @@ class Workers:
         try:
             worker = await asyncio.create_subprocess_exec(*_COMMAND, stdin=PIPE, stdout=PIPE)
             self._all.add(worker)
-            if await self._exchange(worker, pickle.dumps((1, int, ()))) is None:
-                raise RuntimeError("a worker process failed to start")
+            reply = await self._exchange(worker, pickle.dumps((1, int, ())), seconds=10)
+        except OSError as error:
+            reply = WorkerFailed(f"{error.strerror}.")
         finally:
             self._starting = False
+        self._start_failed = isinstance(reply, WorkerFailed)
+        if isinstance(reply, WorkerFailed):
+            raise WorkerFailed(f"A schema worker could not be started. {reply}")
 
     async def aclose(self) -> None:
-        for worker in list(self._all):
+        workers, self._all = self._all, set()
+        for worker in workers:
             with suppress(ProcessLookupError):
                 worker.kill()
             await worker.wait()
@@ -67,20 +98,37 @@ class Workers:
                     worker = await self._idle.get()
                 if worker.returncode is None:
                     return worker
-                self._all.discard(worker)
+                await self._lose(worker)
             if not self._starting and len(self._all) < MAX_WORKERS:
                 await asyncio.shield(self.grow())
 
-    async def _exchange(self, worker: Process, message: bytes) -> bytes | None:
-        """Returns the worker's pickled result, or None if the worker died."""
+    async def _exchange(self, worker: Process, message: bytes, seconds: float) -> bytes | WorkerFailed:
+        """Returns the worker's pickled reply, or why it gave none."""
         assert worker.stdin
         assert worker.stdout
         try:
-            worker.stdin.write(len(message).to_bytes(8) + message)
-            result = await worker.stdout.readexactly(int.from_bytes(await worker.stdout.readexactly(8)))
+            async with asyncio.timeout(_SLOWDOWN * seconds + HUNG_SECONDS):
+                worker.stdin.write(len(message).to_bytes(8) + message)
+                result = await worker.stdout.readexactly(int.from_bytes(await worker.stdout.readexactly(8)))
+        except TimeoutError:
+            with suppress(ProcessLookupError):
+                worker.kill()
+            await self._lose(worker)
+            return WorkerFailed("The schema worker hung.")
         except asyncio.IncompleteReadError:
-            await worker.wait()
-            self._all.discard(worker)
-            return None
+            ending = await self._lose(worker)
+            if worker.returncode in _AT_LIMIT:
+                return WorkerLimitExceeded("The schema worker ran out of time or memory.")
+            return WorkerFailed(f"The schema worker {ending}.")
         self._idle.put_nowait(worker)
         return result
+
+    async def _lose(self, worker: Process) -> str:
+        """Logs and counts a worker's end, which makes room for another, and returns how it ended."""
+        status = await worker.wait()
+        ending = f"died of signal {-status}" if status < 0 else f"exited with status {status}"
+        if worker in self._all:
+            self._all.remove(worker)
+            log.warning("A schema worker %s", "ran out of time or memory" if status in _AT_LIMIT else ending)
+            self._on_restart()
+        return ending

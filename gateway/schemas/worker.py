@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import pickle
 import resource
 import signal
@@ -33,7 +34,19 @@ class CompileJob(NamedTuple):
 
 
 def compile_all(jobs: list[CompileJob]) -> list[CompiledSchema | SchemaError]:
-    return list(map(_compile, jobs))
+    """Returns each job's outcome. A schema that breaks the compiler does not take the others with it."""
+    outcomes: list[CompiledSchema | SchemaError] = []
+    for job in jobs:
+        try:
+            outcomes.append(_compile(job))
+        except MemoryError:
+            raise
+        except RecursionError:
+            outcomes.append(SchemaError("it is nested too deeply"))
+        except BaseException as error:  # a panic in Rust is no `Exception`
+            logging.exception("The schema compiler failed")
+            outcomes.append(SchemaError(f"the compiler failed on it with {type(error).__name__}"))
+    return outcomes
 
 
 def _compile(job: CompileJob) -> CompiledSchema | SchemaError:
@@ -56,6 +69,21 @@ def _compile(job: CompileJob) -> CompiledSchema | SchemaError:
     return SchemaError(f"it is too large for a grammar: {problem.splitlines()[0]:.200}") if problem else compiled
 
 
+def _answer(call: bytes) -> bytes:
+    """Returns the pickled result of a call or, if it raises, the name of the exception."""
+    try:
+        seconds, function, arguments = pickle.loads(call)
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # the kernel ends the process, even inside native code
+        return pickle.dumps((function(*arguments), None))
+    except MemoryError:
+        os.abort()  # as native code does, and only a new process gives the memory back
+    except BaseException as error:
+        logging.exception("A call in a schema worker failed")
+        return pickle.dumps((None, type(error).__name__))  # the message may quote a client's text
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
 def main() -> None:
     logs.configure()
     sys.excepthook = lambda *error: logging.error("A worker failed", exc_info=error)
@@ -64,10 +92,7 @@ def main() -> None:
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     while size := int.from_bytes(sys.stdin.buffer.read(8)):
-        seconds, function, arguments = pickle.loads(sys.stdin.buffer.read(size))
-        signal.setitimer(signal.ITIMER_PROF, seconds)  # the kernel ends the process, even inside native code
-        result = pickle.dumps(function(*arguments))
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        result = _answer(sys.stdin.buffer.read(size))
         sys.stdout.buffer.write(len(result).to_bytes(8) + result)
         sys.stdout.buffer.flush()
 

@@ -126,7 +126,7 @@ def _check_adapter(model_config: ModelConfig, base: ModelConfig) -> None:
 
 def _check_selection(model_config: ModelConfig, config: Config) -> None:
     selection = model_config.select_tools
-    if model_config.task == "chat" and selection and not loading.embedder(selection.model, config):
+    if model_config.task == "chat" and selection and not config.embedder_of(model_config):
         if not find_spec("sentence_transformers"):
             raise StartupError("`select_tools` needs Surecall's `selection` extra")
         read_config(ModelSource(selection.model, None))

@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -47,8 +48,9 @@ class Server(uvicorn.Server):
         self._listener.tls = context
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_default_executor(self._service.background.threads)
         await super().startup([])
-        self._accepting = asyncio.create_task(self._listener.run())
+        self._accepting = asyncio.create_task(self._service.background.keep_running("listener", self._listener.run))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Drains the server. Requests that outlast the drain end with an error, as if their engine had died."""
@@ -91,7 +93,8 @@ async def serve(model: str | None, path: Path, host: str, port: int) -> None:
         engines.enter_context(downloads.logged(service.config))
         serving = asyncio.create_task(server.serve([]))
         starting = asyncio.create_task(service.models.start(engines))
-        reloading = asyncio.create_task(reloader.run(service, server.apply))
+        reload = partial(reloader.run, service, server.apply)
+        reloading = asyncio.create_task(service.background.keep_running("reloading", reload))
         try:
             await asyncio.wait([serving, starting], return_when=asyncio.FIRST_COMPLETED)
             if starting.done():

@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from gateway import config as configuration
 from gateway.config import Config
@@ -14,6 +17,12 @@ from gateway.service.service import Service
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+READ_SECONDS = 10.0
+_CERTIFICATE_BYTES = 2**20
+_MOST_READINGS = 4
+"""How long a `tls` file that keeps changing, such as a log named by mistake, may hold up the configuration."""
 _POLL_SECONDS = 1.0
 _QUIET_SECONDS = 0.5
 """How long the files must stay unchanged. A half-written one may be valid, yet lack a rule of its last key."""
@@ -40,16 +49,18 @@ class Reloader:
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), _POLL_SECONDS)
-            contents = await asyncio.to_thread(self._contents)
+            contents = await _in_own_thread(self._contents)
             if contents == self._last_read and not self._asked.is_set():
                 continue
+            outcome = "refused"
             try:
                 config = await self._read_once_quiet(contents)
                 self._watch(config)
                 apply(config)
             except StartupError as error:
                 log.error("The configuration was not reloaded, and the one before still holds: %s", error)
-                outcome = "refused"
+            except Exception as error:
+                log.exception("The configuration was not reloaded: %s: %.300s", type(error).__name__, error)
             else:
                 log.info("The configuration was reloaded")
                 outcome = "applied"
@@ -58,13 +69,16 @@ class Reloader:
 
     async def _read_once_quiet(self, contents: list[bytes | None]) -> Config:
         """Returns the configuration, or raises its mistake, from a reading around which no file changed."""
+        readings = 0
         while True:
             await asyncio.sleep(_QUIET_SECONDS)
             self._asked.clear()
-            reading = asyncio.create_task(asyncio.to_thread(self._load))
+            reading = asyncio.create_task(_in_own_thread(self._load))
             await asyncio.gather(reading, return_exceptions=True)  # a half-written file's mistake does not count
-            self._last_read, contents = contents, await asyncio.to_thread(self._contents)
-            if contents == self._last_read:
+            before, contents = contents, await _in_own_thread(self._contents)
+            readings += 1
+            if contents == before or (contents[0] == before[0] and readings >= _MOST_READINGS):
+                self._last_read = before
                 return reading.result()
 
     def _watch(self, config: Config) -> None:
@@ -72,10 +86,36 @@ class Reloader:
 
     def _contents(self) -> list[bytes | None]:
         """Returns the bytes of each watched file. Kubernetes swaps a link, which leaves times and sizes no guide."""
-        return list(map(_bytes, self._watched))
+        own, *others = self._watched
+        return [_bytes(own), *(_bytes(path, _CERTIFICATE_BYTES) for path in others)]
 
 
-def _bytes(path: Path) -> bytes | None:
+def _bytes(path: Path, most: int = -1) -> bytes | None:
+    """Returns the start of a regular file, or None. Reading a pipe or a device might never end."""
     with suppress(OSError):
-        return path.read_bytes()
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(most)
     return None
+
+
+async def _in_own_thread(read: Callable[[], T]) -> T:
+    """Returns what `read` returns, or raises `StartupError` if it hangs, as it may on a network's disk.
+
+    A revoked key must not wait for the threads that requests share, nor the process's end for one that hangs.
+    """
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(read())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="reloading", daemon=True).start()
+    try:
+        async with asyncio.timeout(READ_SECONDS):
+            return await asyncio.wrap_future(result)
+    except TimeoutError:
+        raise StartupError(f"reading its files took more than {READ_SECONDS:g} s") from None

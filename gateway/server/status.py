@@ -1,6 +1,7 @@
 """The model list, health and metrics."""
 
 import asyncio
+import logging
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -9,6 +10,8 @@ from gateway.api import api_of
 from gateway.api.base import context_of
 from gateway.api.wire import json_response
 from gateway.service.service import Service
+
+log = logging.getLogger(__name__)
 
 router = APIRouter()
 
@@ -37,9 +40,11 @@ async def health(http: Request) -> Response:
 
 
 @router.get("/health/live")
-async def live() -> Response:
-    """Returns a success for as long as the process answers."""
-    return json_response({"live": True})
+async def live(http: Request) -> Response:
+    """Returns whether the process can work. If it cannot, the log says why."""
+    if problems := http.app.state.service.problems():
+        log.error("The gateway needs a restart: %s", "; ".join(problems))
+    return json_response({"live": not problems}, 503 if problems else 200)
 
 
 @router.get("/health/ready")

@@ -46,6 +46,9 @@ class Metrics:
         self.latency = seconds("request", "Time to a reply's end.", "route", "model")
         self.first_token = seconds("first_token", "Time to the first token.", "model")
         self.reloads = counter("reloads", "Times that the configuration was read again.", "outcome")
+        self._restarts = counter("restarts", "Times that a background task was started again.", "task")
+        for task in ("reloading", "listener", "engine", "schema_worker"):
+            self._restarts.labels(task)  # a series that begins at 1 shows no increase
         self.config_ok = Gauge("surecall_config_ok", "0 while the file has a mistake.", registry=registry)
         self.config_ok.set(1)
         self.queue = Gauge("surecall_queue_depth", "Turns running or waiting.", ("model",), registry=registry)
@@ -55,6 +58,9 @@ class Metrics:
     def text(self, key: str | None) -> bytes:
         """Returns the metrics in Prometheus's text format: all of them, or only those of one key."""
         return generate_latest(self.registry if key is None else _OfKey(self.registry, key))
+
+    def count_restart(self, task: str) -> None:
+        self._restarts.labels(task).inc()
 
     def count_tokens(self, model: str, key: str, usage: Usage) -> None:
         """Counts the tokens of a finished turn, by kind."""

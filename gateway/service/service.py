@@ -12,6 +12,7 @@ from gateway.service.access.leases import Leases
 from gateway.service.access.quotas import Quotas
 from gateway.service.access.slots import InFlight
 from gateway.service.audit import Audit
+from gateway.service.background import Background
 from gateway.service.metrics import Metrics
 from gateway.service.models.registry import Models
 from gateway.service.storage.responses import MemoryStore, SharedStore, Store
@@ -24,9 +25,10 @@ class Service:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.access = Access(config)
-        self.models = Models(config, is_shared=len(self.access.keys) > 1)
-        self.audit = Audit(config.audit) if config.audit else None
         self.metrics = Metrics()
+        self.background = Background(self.metrics.count_restart)
+        self.models = Models(config, len(self.access.keys) > 1, self.metrics.count_restart)
+        self.audit = Audit(config.audit) if config.audit else None
         self.valkey = Valkey(config.state_url) if config.state_url else None
         self.store: Store = SharedStore(self.valkey, config.limits) if self.valkey else MemoryStore(config.limits)
         self.quotas = Quotas(self.valkey)
@@ -42,11 +44,18 @@ class Service:
             raise StartupError("a change of `state_url` takes a restart")
         audit = Audit(config.audit) if config.audit else None
         self.config, self.audit, self.access = config, audit, Access(config, self.access.needs_key)
-        self.store.resize(config.limits)
-        self.models.apply(config, is_shared=len(self.access.keys) > 1)
         for end, caller in self._running.items():
             if not self.access.still_admits(caller):
                 end(Revoked())
+        self.store.resize(config.limits)
+        self.models.apply(config, is_shared=len(self.access.keys) > 1)
+
+    def problems(self) -> list[str]:
+        """Returns why this process cannot work. An engine or a Valkey that is away is no reason to restart it."""
+        found = self.background.problems()
+        if self.models.workers.cannot_start:
+            found.append("no schema worker can be started")
+        return found
 
     def interrupt(self) -> None:
         """Ends every running request with an error, since the gateway stops."""

@@ -96,13 +96,15 @@ class Planner:
         """Returns the plan, or raises if the request can be refused."""
         check_ids(request.sampling.logit_bias, self.prompter.vocabulary_size, "logit_bias")
         request, spec, broken = await self._without_unusable_tools(request)
-        size = math.inf if self._selector else _prompt_bytes(request)
-        spec, encoded = await _render(request, size, lambda: self._encode(request, spec))
+        offer = _offer(request, dict(spec.tools))
+        shown = await self._select(request, offer)
+        spec, encoded = await _render(request, _prompt_bytes(request), lambda: self._encode(request, spec, shown))
         room = self._context_length() - len(encoded.ids) - encoded.prompt.image_tokens
         reply_budget = min(request.max_tokens or room, room)  # the context bounds it, whatever the request asks for
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", reply_budget)
         thinking_budget = min(wanted, reply_budget - min(REPLY_RESERVE, reply_budget // 2))
-        omissions = [*encoded.omissions, *request.omissions]
+        omissions = [Omission("tools")] * (len(offer) - len(shown))
+        omissions += (*encoded.omissions, *request.omissions)
         omissions += (Omission("invalid_tools", name) for name in broken)
         omissions += [Omission("reasoning")] * self.prompter.count_dropped_reasoning(request.messages, encoded.prompt)
         return Plan(
@@ -121,8 +123,8 @@ class Planner:
     async def count(self, request: Request) -> int:
         """Returns the prompt's length before any fitting, however long."""
         request, spec, _ = await self._without_unusable_tools(request)
-        offer = _offer(request, dict(spec.tools))
-        prompt = await _render(request, math.inf, lambda: self.prompter.render(request, self._select(request, offer)))
+        shown = await self._select(request, _offer(request, dict(spec.tools)))
+        prompt = await _render(request, math.inf, lambda: self.prompter.render(request, shown))
         counts = PromptEncoder(self.prompter, self._context_length(), request.client).counts(prompt.rendered)
         total = prompt.image_tokens
         # A piece at a time, so that the work ends when the client leaves.
@@ -192,22 +194,16 @@ class Planner:
         spec = TurnSpec(tuple(tools.items()), required, max_calls)
         return _with_answer(spec, form, outcomes[-1]) if form else spec, list(refusals)
 
-    def _encode(self, request: Request, spec: TurnSpec) -> tuple[TurnSpec, Encoded]:
+    def _encode(self, request: Request, spec: TurnSpec, shown: Sequence[Tool]) -> tuple[TurnSpec, Encoded]:
         """Returns `spec` as the prompt leaves it, and the prompt."""
         names = dict(spec.tools)
-        offer = _offer(request, names)
-        shown = self._select(request, offer)
         request = replace(request, fit=request.fit or self._config.fit_context)
         encoded = PromptEncoder(self.prompter, self._context_length(), request.client).encode(request, shown)
         tools = tuple((tool.name, names[tool.name]) for tool in shown if tool.name in names)
-        unselected = [Omission("tools")] * (len(offer) - len(shown))
-        return (
-            replace(spec, tools=tools, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill)),
-            replace(encoded, omissions=[*unselected, *encoded.omissions]),
-        )
+        return replace(spec, tools=tools, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill)), encoded
 
-    def _select(self, request: Request, offer: Sequence[Tool]) -> Sequence[Tool]:
-        return self._selector.select(request, offer) if self._selector else offer
+    async def _select(self, request: Request, offer: Sequence[Tool]) -> Sequence[Tool]:
+        return await self._selector.choose(request, offer) if self._selector else offer
 
     def _build_grammar(self, spec: TurnSpec) -> TurnGrammar:
         try:

@@ -32,7 +32,7 @@ def logged(config: Config) -> Iterator[None]:
         while not ended.wait(_SECONDS):
             for name, folder in folders.items():
                 # A line about a download that has ended could come after the playground's address.
-                if any(folder.glob("*.incomplete")) and (size := _bytes_in(folder)) > sizes[name]:
+                if _is_downloading(folder) and (size := _bytes_in(folder)) > sizes[name]:
                     log.info("Downloading %s: %.0f MB so far", name, size / 1e6)
                     sizes[name] = size
 
@@ -43,8 +43,14 @@ def logged(config: Config) -> Iterator[None]:
         ended.set()
 
 
+def _is_downloading(folder: Path) -> bool:
+    with suppress(OSError, ValueError):  # a mistyped `source` need not be a possible name for a folder
+        return any(folder.glob("*.incomplete"))
+    return False
+
+
 def _bytes_in(folder: Path) -> int:
     """Returns the bytes on disk. It counts blocks, since a file whose parts come out of order is long early."""
-    with suppress(OSError):  # there is no folder yet, or a finished file was just renamed
+    with suppress(OSError, ValueError):  # there is no folder yet, or a finished file was just renamed
         return sum(file.stat().st_blocks * 512 for file in folder.iterdir())
     return 0

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from gateway.config import Config, ModelConfig
-from gateway.engines.base import ModelSource
+from gateway.engines.base import Batch, ModelSource, Pooled
 from gateway.engines.supervisor import Supervisor
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
-from gateway.prompt.selection import Encode, Selector, load_encoder
+from gateway.prompt.selection import Encode, Encoder, Selector, load_encoder
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.schemas.cache import Schemas
 from gateway.service.models import engines
@@ -43,6 +43,8 @@ class Served:
     chat: Model | None = None
     completer: Completer | None = None
     pooler: Pooler | None = None
+    encoder: Encoder | None = None
+    """What tool selection uses of an embedding model."""
 
     @property
     def context_length(self) -> int:
@@ -53,11 +55,6 @@ class Served:
 def base_of(model_config: ModelConfig, config: Config) -> ModelConfig:
     """Returns the model whose files and engine this one uses: an adapter's base, or else the model itself."""
     return config.model(model_config.base) or model_config
-
-
-def embedder(name: str, config: Config) -> ModelConfig | None:
-    """Returns the configured embedding model of this name, if there is one."""
-    return next((model for model in config.models if (model.name, model.task) == (name, "embed")), None)
 
 
 def load_files(model_config: ModelConfig, checkpoint: Checkpoint | None = None) -> ModelFiles:
@@ -77,18 +74,20 @@ def load_selector(model_config: ModelConfig, config: Config, encoder_of: Encoder
     """Returns the model's tool selector, if it has one. An embedder that is not served is loaded here."""
     if not (selection := model_config.select_tools):
         return None
-    listed = embedder(selection.model, config)
+    listed = config.embedder_of(model_config)
     if listed and encoder_of:
         return Selector(selection, encoder_of(listed.name))
     source = engines.source_of(listed) if listed else ModelSource(selection.model, None, model_config.trust_remote_code)
     return Selector(selection, load_encoder(source))
 
 
-def start_engine(model_config: ModelConfig, config: Config, files: ModelFiles) -> AnyEngine:
+def start_engine(
+    model_config: ModelConfig, config: Config, files: ModelFiles, on_restart: Callable[[], None]
+) -> AnyEngine:
     """Returns a supervisor, which starts the model's engine in the background."""
     start: Callable[..., Any] = engines.start if files.vocabulary else engines.start_pooling
     stall = config.limits.engine_stall_seconds
-    return Supervisor(model_config.name, partial(start, model_config, config.models, files), stall)
+    return Supervisor(model_config.name, partial(start, model_config, config.models, files), stall, on_restart)
 
 
 async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf, judge: Judge | None) -> Served:
@@ -99,7 +98,9 @@ async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf, judg
     model_config, config, files, engine = served.model_config, served.made_from, served.files, served.engine
     name, checkpoint = model_config.name, files.checkpoint
     if files.vocabulary is None:
-        return replace(served, pooler=Pooler(name, checkpoint, engine))
+        pooler = Pooler(name, checkpoint, engine)
+        encoder = Encoder(partial(_embed, pooler)) if model_config.task == "embed" else None
+        return replace(served, pooler=pooler, encoder=encoder)
     sampling, adapter = model_config.sampling.over(checkpoint.sampling), name if model_config.base else None
     context, chat = (lambda: served.context_length), None
     if files.prompter:
@@ -132,3 +133,7 @@ async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf, judg
         adapter=adapter,
     )
     return replace(served, chat=chat, completer=completer)
+
+
+async def _embed(pooler: Pooler, texts: list[str], client: str) -> Pooled:
+    return (await pooler.pool(Batch(texts, client=client), truncate=True, param="tools")).values

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gateway.config import Config
+from gateway.config import Config, ModelConfig
 
 _ENGINE_KEYS = {"source", "revision", "task", "base", "engine", "url", "command", "args", "gpus", "speculation"}
 _ENGINE_KEYS |= {"context_length", "trust_remote_code", "format", "chat_template"}
@@ -36,22 +36,34 @@ def reconcile(running: Mapping[str, Running], config: Config) -> dict[str, Actio
     """Returns an action for each model that `config` changes, by name: removals first, then bases, then adapters."""
     actions = {name: Action.REMOVE for name in running if config.model(name) is None}
     for model in sorted(config.models, key=lambda model: model.base is not None):
-        name, old = model.name, running.get(model.name)
-        is_changed = not old or _settings(name, old.made_from) != _settings(name, config)
-        if model.base:
-            base = running.get(model.base)
-            shares_engine = old and base and old.engine is base.engine
-            if is_changed or not shares_engine or actions.get(model.base) is Action.START:
-                actions[name] = Action.ADAPT
-        elif not old or _engine_settings(name, old.made_from) != _engine_settings(name, config):
-            actions[name] = Action.START
-        elif is_changed:
-            actions[name] = Action.UPDATE
+        if action := action_for(model, running, config):
+            actions[model.name] = action
     return actions
 
 
+def action_for(model: ModelConfig, running: Mapping[str, Running], config: Config) -> Action | None:
+    """Returns what must happen to one of the models of `config`, or None if it already matches."""
+    name, old = model.name, running.get(model.name)
+    is_changed = not old or _settings(name, old.made_from) != _settings(name, config)
+    if base_config := config.model(model.base):
+        base = running.get(base_config.name)
+        shares_engine = old and base and old.engine is base.engine
+        if is_changed or not shares_engine or action_for(base_config, running, config) is Action.START:
+            return Action.ADAPT
+        return None
+    if not old or changes_engine(name, old.made_from, config):
+        return Action.START
+    return Action.UPDATE if is_changed else None
+
+
+def changes_engine(name: str, old: Config, new: Config) -> bool:
+    """Returns whether an engine that was started for the model under `old` is of no use under `new`."""
+    return _engine_settings(name, old) != _engine_settings(name, new)
+
+
 def _settings(name: str, config: Config) -> object:
-    return config.model(name), config.limits.tools
+    model = config.model(name)
+    return model, config.limits.tools, bool(model and config.embedder_of(model))
 
 
 def _engine_settings(name: str, config: Config) -> object:

@@ -3,145 +3,199 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any, TypeVar
 
 from gateway.config import Config, ModelConfig
-from gateway.engines.base import Batch, Pooled
+from gateway.engines.supervisor import START_SECONDS
 from gateway.errors import EngineAbsent, EngineUnavailable, GatewayError, ModelNotFound, StartupError
-from gateway.prompt.selection import Encode
+from gateway.prompt.selection import Encode, Vectors
 from gateway.schemas.cache import Schemas
 from gateway.schemas.pool import Workers
 from gateway.service.access.keys import matches
 from gateway.service.models import loading
 from gateway.service.models.engines import ModelFiles
 from gateway.service.models.loading import AnyEngine, Served
-from gateway.service.models.reconcile import Action, Running, reconcile
+from gateway.service.models.reconcile import Action, Running, action_for, changes_engine, reconcile
 from gateway.types import Task
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_ATTACH_SECONDS = 5
+"""How long the first start waits for a `url` once the other models are ready. The wait then goes on behind it."""
+_READ_SECONDS = 10
+"""How long a reading of files that is no longer wanted may hold up the next."""
+
 
 class Models:
-    """The registry of served models. It owns their engines, and the workers that compile their schemas."""
+    """The registry of served models. It owns their engines, and the workers that compile their schemas.
 
-    def __init__(self, config: Config, is_shared: bool = False) -> None:
+    Each model follows the configuration in a task of its own, so one that waits or fails holds up no other.
+    `on_restart` is told the kind of each engine or worker that is started again.
+    """
+
+    def __init__(
+        self, config: Config, is_shared: bool = False, on_restart: Callable[[str], None] = lambda kind: None
+    ) -> None:
         self._config = config
         self._is_shared = is_shared
-        self.workers = Workers()
+        self._on_restart = on_restart
+        self.workers = Workers(partial(on_restart, "schema_worker"))
         self.schemas = Schemas(self.workers)
         self.loaded: dict[str, Served] = {}
-        self._failed: dict[str, type[Exception]] = {}
-        """The models that the latest start or reload could not load, each with its kind of error."""
+        self._loads: dict[str, asyncio.Task[None]] = {}
+        """The task of each model that does not match the configuration yet."""
+        self._attaching: set[str] = set()
+        """The models that wait for the engine at their `url`."""
+        self._failed: set[str] = set()
+        self._first: Config | None = config
+        """The configuration under which a model's failure stops the gateway, until the first start is over."""
+        self._fatal: Exception | None = None
         self._users: Counter[AnyEngine] = Counter()
         """Every engine that runs, also one that drains, with the number of its requests."""
-        self._changes = asyncio.Lock()
-        self._attaching: list[asyncio.Task[None]] = []
+        self._own: set[AnyEngine] = set()
+        """Those of them that use this machine's memory."""
+        self._launching = asyncio.Lock()
+        """Has our own engines start in turn, since vLLM sizes itself by the memory it finds."""
         self._reading = asyncio.Lock()
         """Lets one model's files be read at a time. transformers imports lazily, which fails in two threads at once."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Starts the configured models, or raises. Closing `stack` stops them."""
-        self._loop = asyncio.get_running_loop()
         stack.push_async_callback(self._aclose)
-        async with self._changes:
-            await self.workers.grow()
-            await self._load_all(is_first=True)
+        await self.workers.grow()
+        self._reconcile()
+        while self._loads:
+            ended, _ = await asyncio.wait(self._loads.values(), timeout=_ATTACH_SECONDS, return_when="FIRST_COMPLETED")
+            if self._fatal:
+                raise self._fatal
+            awaited = {model.base or model.name for model in self._config.models if model.name in self._loads}
+            if not ended and self.loaded and awaited <= self._attaching:
+                break
+        self._first = None
 
     def apply(self, config: Config, is_shared: bool) -> None:
         """Takes a new configuration. Names and aliases change at once, and the models follow in the background."""
+        # Or a mistyped `url`, or a start that hangs, would hold up its own correction.
+        for model in (model for model in self._config.models if model.name in self._loads):
+            if any(changes_engine(name, self._config, config) for name in (model.name, model.base) if name):
+                self._loads.pop(model.name).cancel()
         self._config, self._is_shared = config, is_shared
         for engine in self._users:
             engine.stall, engine.is_shared = config.limits.engine_stall_seconds, is_shared
-        for task in self._attaching:  # or a mistyped `url` would hold up its own correction
-            task.cancel()
-        self._in_background(self._reload())
+        self._reconcile()
 
-    async def _reload(self) -> None:
-        async with self._changes:
-            await self._load_all(is_first=False)
-
-    async def _load_all(self, is_first: bool) -> None:
-        """Carries out the actions that bring the running models in line with the configuration."""
-        config, self._failed = self._config, {}
-        running = {name: Running(served.made_from, served.engine) for name, served in self.loaded.items()}
-        # Our own engines start in turn, since vLLM sizes itself by the memory it finds. No `url` holds up another.
-        queues: dict[object, list[tuple[Action, ModelConfig]]] = {}
-        for name, action in reconcile(running, config).items():
+    def _reconcile(self) -> None:
+        """Begins whatever brings the running models in line with the configuration, unless it is under way."""
+        self._failed &= self._loads.keys()  # the others are tried again
+        for name, action in reconcile(self._running(), self._config).items():
             if action is Action.REMOVE:
                 self._retire(self.loaded.pop(name))
-            elif model_config := config.model(name):
-                queues.setdefault(model_config.url, []).append((action, model_config))
-        loads = {url: asyncio.create_task(self._load_in_turn(queue, config, is_first)) for url, queue in queues.items()}
-        self._attaching = [task for url, task in loads.items() if url and not is_first]
-        try:
-            # A failure ends only the first start. A reload goes on, also when `apply` cancels one of its loads.
-            await asyncio.gather(*loads.values(), return_exceptions=not is_first)
-        finally:
-            for task in loads.values():
-                task.cancel()
-        if EngineAbsent in self._failed.values():
-            self._in_background(self._reload())
+            elif name not in self._loads:
+                self._loads[name] = self._in_background(self._follow(name))
 
-    async def _load_in_turn(self, queue: list[tuple[Action, ModelConfig]], config: Config, is_first: bool) -> None:
-        for action, model_config in queue:
-            name = model_config.name
-            try:
-                await self._load(action, model_config, config)
-            except Exception as error:
-                is_known = isinstance(error, StartupError | GatewayError)
-                # While another model serves, an absent engine is waited for, and its adapters with it.
-                can_wait = (isinstance(error, EngineAbsent) and self.loaded) or model_config.base in self._failed
-                if is_first and not can_wait:
-                    raise StartupError(f"{name} did not start: {error}") if is_known else error from None
-                self._failed[name] = type(error)
-                log.error("%s did not start: %s", name, error if is_known else type(error).__name__)
+    def _running(self) -> dict[str, Running]:
+        return {name: Running(served.made_from, served.engine) for name, served in self.loaded.items()}
+
+    async def _follow(self, name: str) -> None:
+        """Loads a model until it matches the latest configuration, or has failed under it."""
+        try:
+            while model_config := (config := self._config).model(name):
+                if base_load := self._loads.get(model_config.base or ""):
+                    await asyncio.wait([base_load])
+                    continue
+                if (action := action_for(model_config, self._running(), config)) is None:
+                    return
+                try:
+                    async with self._launching if action is Action.START and not model_config.url else nullcontext():
+                        await self._load(action, model_config, config)
+                except Exception as error:
+                    if not _is_expected(error):
+                        log.exception("Loading %s failed", name)
+                    # While another model serves, an absent engine is waited for.
+                    if config is self._first and not (isinstance(error, EngineAbsent) and self.loaded):
+                        self._fatal = self._fatal or _as_startup_error(name, error)
+                        return
+                    self._failed.add(name)
+                    log.error("%s", _as_startup_error(name, error))
+                    if config is self._config and not isinstance(error, EngineAbsent):
+                        return
+        finally:
+            if self._loads.get(name) is asyncio.current_task():
+                del self._loads[name]
 
     async def _load(self, action: Action, model_config: ModelConfig, config: Config) -> None:
         name = model_config.name
-        async with AsyncExitStack() as on_failure:
+        with ExitStack() as on_failure:
             match action:
                 case Action.START:
                     engine, files = await self._new_engine(model_config, config)
-                    on_failure.push_async_callback(self._stop, engine)
-                    await engine.started()
+                    on_failure.callback(lambda: self._in_background(self._stop(engine)))
+                    await (self._attach(name, engine) if model_config.url else engine.started())
                 case Action.ADAPT:
                     engine, files = await self._engine_of_base(model_config)
                 case Action.UPDATE:
                     engine, files = self.loaded[name].engine, self.loaded[name].files
             bare = Served(model_config=model_config, made_from=config, engine=engine, files=files)
             before = self.loaded[name].chat if action is Action.UPDATE else None
-            async with self._reading:
-                served = await loading.assemble(bare, self.schemas, self._encoder, before.judge if before else None)
+            judge = before.judge if before else None
+            served = await self._read(lambda: loading.assemble(bare, self.schemas, self._encoder, judge))
             if served.chat and served.chat.judge and model_config.repairs:
                 await served.chat.judge.test()
             on_failure.pop_all()
+        self._failed.discard(name)
         replaced, self.loaded[name] = self.loaded.get(name), served
         if replaced and replaced.engine is not engine:
             self._retire(replaced)
         log.info("%s is ready, with a context of %d tokens", name, served.context_length)
+
+    async def _attach(self, name: str, engine: AnyEngine) -> None:
+        self._attaching.add(name)
+        try:
+            await engine.started(START_SECONDS)
+        finally:
+            self._attaching.discard(name)
+
+    async def _read(self, read: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Returns what `read` returns, once no other model's files are being read."""
+        async with self._reading:
+            reading = asyncio.create_task(read())
+            try:
+                return await asyncio.shield(reading)
+            except asyncio.CancelledError:  # its thread cannot be stopped
+                await asyncio.wait([reading], timeout=_READ_SECONDS)
+                reading.cancel()
+                raise
 
     async def _engine_of_base(self, adapter: ModelConfig) -> tuple[AnyEngine, ModelFiles]:
         if (base := self.loaded.get(adapter.base or "")) is None or adapter.base in self._failed:
             raise StartupError("its base model is not running")
         if (adapter.format, adapter.chat_template) == (base.model_config.format, base.model_config.chat_template):
             return base.engine, base.files
-        return base.engine, await asyncio.to_thread(loading.load_files, adapter, base.files.checkpoint)
+        return base.engine, await self._read(
+            partial(asyncio.to_thread, loading.load_files, adapter, base.files.checkpoint)
+        )
 
     async def _new_engine(self, model_config: ModelConfig, config: Config) -> tuple[AnyEngine, ModelFiles]:
         """Returns an engine that has begun to start, and the model's files."""
         log.info("Loading %s", model_config.name)
-        async with self._reading:
-            files = await asyncio.to_thread(loading.load_files, model_config)
+        files = await self._read(partial(asyncio.to_thread, loading.load_files, model_config))
         if not model_config.url:  # it needs the memory of the engines that it replaces
             if before := self.loaded.get(model_config.name):
                 self.loaded = {name: served for name, served in self.loaded.items() if served.engine != before.engine}
+                self._retire(before)
             serving = {served.engine for served in self.loaded.values()}
-            await asyncio.gather(*(self._stop(engine) for engine in self._users.keys() - serving))
-        engine = loading.start_engine(model_config, config, files)
-        engine.is_shared, self._users[engine] = self._is_shared, 0
+            await asyncio.gather(*(self._stop(engine) for engine in self._own - serving))
+        engine = loading.start_engine(model_config, config, files, partial(self._on_restart, "engine"))
+        engine.stall, engine.is_shared = self._config.limits.engine_stall_seconds, self._is_shared
+        self._users[engine] = 0
+        if not model_config.url:
+            self._own.add(engine)
         return engine, files
 
     def _retire(self, served: Served) -> None:
@@ -154,10 +208,12 @@ class Models:
             await asyncio.sleep(0.1)
         await engine.aclose()
         self._users.pop(engine, None)
+        self._own.discard(engine)
 
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _aclose(self) -> None:
         for task in self._tasks:
@@ -166,14 +222,15 @@ class Models:
         await asyncio.gather(*(engine.aclose() for engine in self._users), self.workers.aclose())
 
     def _encoder(self, name: str) -> Encode:
-        """Returns a blocking function that embeds with the model `name`, since tool selection runs in a thread."""
+        """Returns a function that embeds with whichever model is served as `name` when it is called."""
 
-        async def embed(texts: list[str]) -> Pooled:
-            pooler = self.get(name).pooler
-            assert pooler
-            return (await pooler.pool(Batch(texts), truncate=True, param="tools")).values
+        async def encode(documents: list[str], queries: list[str], client: str) -> tuple[Vectors, Vectors]:
+            with self.using(name) as served:
+                if served.encoder is None:
+                    raise EngineUnavailable(f"The model {name!r}, which selects the tools, is no embedding model now.")
+                return await served.encoder.encode(documents, queries, client)
 
-        return lambda texts: asyncio.run_coroutine_threadsafe(embed(texts), self._loop).result()
+        return encode
 
     def resolve(self, name: str, preferred: Sequence[str] = (), task: Task | None = None) -> ModelConfig:
         """Returns the model that a client's `name` means. Names win over aliases, then `preferred`, then `task`."""
@@ -192,6 +249,8 @@ class Models:
         """Returns the model of exactly this name. Raises `EngineUnavailable` unless its engine is up."""
         if (model := self.loaded.get(name)) and model.engine.up:
             return model
+        if not self._config.model(name):
+            raise EngineUnavailable(f"The model {name!r} is no longer served.")
         state = "is being started again" if model else "did not start" if name in self._failed else "is still loading"
         raise EngineUnavailable(f"The model {name!r} {state}.")
 
@@ -205,13 +264,18 @@ class Models:
         finally:
             self._users[served.engine] -= 1
 
-    def interrupt(self) -> None:
-        """Ends every running job with an error."""
-        for engine in self._users:
-            engine.interrupt("was stopped")
-
     def states(self) -> dict[str, str]:
         """Returns "ready", "loading" or "down" for each configured model."""
         known = dict.fromkeys(self._failed, "down")
         known |= {name: "ready" if model.engine.up else "down" for name, model in self.loaded.items()}
         return {model.name: known.get(model.name, "loading") for model in self._config.models}
+
+
+def _is_expected(error: Exception) -> bool:
+    return isinstance(error, StartupError | GatewayError)
+
+
+def _as_startup_error(name: str, error: Exception) -> StartupError:
+    """Returns why a model did not start. No client has used it, so the message can quote none of their text."""
+    cause = error if _is_expected(error) else f"{type(error).__name__}: {error!s:.300}"
+    return StartupError(f"{name} did not start: {cause}")

@@ -1,0 +1,83 @@
+"""Keeps the gateway's background tasks running, and tells when the process can no longer work."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NoReturn, ParamSpec, TypeVar
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+RESTART_SECONDS = 1.0
+STUCK_SECONDS = 120.0
+"""How long every shared thread must have been at one job for them to count as stuck."""
+_MOST_FAILURES, _FAILURE_SECONDS = 3, 60
+"""A task that has failed this often within this time is not helped by another restart."""
+
+
+class SharedThreads(ThreadPoolExecutor):
+    """The event loop's default executor. It tells threads that are stuck from threads that have a long queue."""
+
+    def __init__(self) -> None:
+        self.size = min(32, (os.cpu_count() or 1) + 4)  # as in asyncio's own
+        super().__init__(self.size, "shared")
+        self._busy_since: dict[int, float] = {}
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return super().submit(self._timed, partial(fn, *args, **kwargs))
+
+    @property
+    def are_stuck(self) -> bool:
+        starts = self._busy_since.copy().values()
+        return len(starts) == self.size and time.monotonic() - max(starts) > STUCK_SECONDS
+
+    def _timed(self, work: Callable[[], T]) -> T:
+        self._busy_since[threading.get_ident()] = time.monotonic()
+        try:
+            return work()
+        finally:
+            del self._busy_since[threading.get_ident()]
+
+
+class Background:
+    """The tasks that run for as long as the gateway does, and the threads that requests share."""
+
+    def __init__(self, on_restart: Callable[[str], None]) -> None:
+        self.threads = SharedThreads()
+        self._on_restart = on_restart
+        self._failures: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_MOST_FAILURES))
+
+    async def keep_running(self, name: str, work: Callable[[], Awaitable[None]]) -> NoReturn:
+        """Runs `work` until it is cancelled. Whenever it ends otherwise, that is logged and counted, and it reruns."""
+        task = asyncio.current_task()
+        assert task
+        while True:
+            try:
+                await work()
+            except (Exception, asyncio.CancelledError):
+                if task.cancelling():
+                    raise asyncio.CancelledError from None
+                log.exception("The background task `%s` failed, and is started again", name)
+            self._failures[name].append(time.monotonic())
+            self._on_restart(name)
+            await asyncio.sleep(RESTART_SECONDS)
+
+    def problems(self) -> list[str]:
+        """Returns what only a restart of the process can mend."""
+        long_ago = time.monotonic() - _FAILURE_SECONDS
+        found = [
+            f"the background task `{name}` keeps failing"
+            for name, times in self._failures.items()
+            if len(times) == _MOST_FAILURES and times[0] > long_ago
+        ]
+        if self.threads.are_stuck:
+            found.append(f"no shared thread has finished a job for {STUCK_SECONDS:g} s")
+        return found

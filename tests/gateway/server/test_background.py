@@ -10,7 +10,7 @@ import sys
 import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
@@ -25,14 +25,14 @@ from gateway.config import AuditConfig, Config, KeyConfig, Limits, ModelConfig, 
 from tests.support import wire
 from tests.support.faults import keys, post, stand_in
 from tests.support.models import EMBEDDER
-from tests.support.processes import GRANITE, free_port, gateway, wait_until
+from tests.support.processes import GRANITE, ROOT, free_port, gateway, wait_until
 from tests.support.tools import FAN, tool
 
 pytestmark = pytest.mark.xdist_group("background")
 KEYS = keys(ops={"operator": True}, app={})
 RELOADS = "The configuration was"
 HASTY_GATEWAY = f"""#!{sys.executable}
-import asyncio, os, signal, time
+import asyncio, os, signal, sys, time
 from gateway.cli import app
 from gateway.engines.vllm import connection
 from gateway.schemas import cache, pool
@@ -45,6 +45,7 @@ reloading.READ_SECONDS = audit.WRITE_SECONDS = background._FAILURE_SECONDS = 2
 background.STUCK_SECONDS = 1
 connection.ATTACH_PATIENCE, registry._ATTACH_SECONDS = 900, 0.2
 pool.HUNG_SECONDS, pool._SLOWDOWN = 0, 1
+pool._COMMAND = (sys.executable, "faulty_worker.py")
 
 def fail_once_for_a_file(owner, name, fault):
     original = getattr(owner, name)
@@ -73,6 +74,25 @@ signal.signal(signal.SIGUSR1, on_signal)
 app()
 """
 """The `surecall` command with short waits, in which a file of the right name makes a part fail."""
+FAULTY_WORKER = """
+import os, signal
+from gateway.schemas import worker
+
+def faulty(job, compile_=worker._compile):
+    if "RAISES" in job.schema:
+        raise KeyError(job.schema)
+    if "OUTGROWS" in job.schema:
+        raise MemoryError
+    if "CRASHES" in job.schema:
+        os.kill(os.getpid(), signal.SIGSEGV)
+    if "HANGS" in job.schema:
+        signal.pause()
+    return (reply for reply in ()) if "UNPICKLABLE" in job.schema else compile_(job)
+
+worker._compile = faulty
+worker.main()
+"""
+"""A schema worker that a word in the schema makes fail."""
 
 
 @contextmanager
@@ -123,13 +143,13 @@ def started(wide, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gateway")
     (program := folder / "hasty").write_text(HASTY_GATEWAY)
     program.chmod(0o755)
+    (folder / "faulty_worker.py").write_text(FAULTY_WORKER)
     others = [wide.entry, pooling("absent", f"http://127.0.0.1:{free_port()}")]
+    env = {"HF_HUB_OFFLINE": "1", "PYTHONPATH": str(ROOT)}
     selection = {"model": "embedder", "keep": 2}
     with (
         stand_in(folder) as engine,
-        gateway(
-            folder, {"HF_HUB_OFFLINE": "1"}, program, {"keys": KEYS}, others, url=engine.url, select_tools=selection
-        ) as server,
+        gateway(folder, env, program, {"keys": KEYS}, others, url=engine.url, select_tools=selection) as server,
     ):
         server.folder, server.first = folder, yaml.safe_load(server.config.read_text())
         wait_until(lambda: "Serving on" in server.log or server.popen.poll(), 300)
@@ -299,19 +319,36 @@ def test_a_locked_audit_log_fails_calls_and_holds_up_no_reload(server):
     assert post(server, "app", text="CALL", tools=[FAN]).status_code == 200
 
 
-def test_a_schema_worker_that_hangs_is_named_and_replaced(server):
-    children = psutil.Process(server.popen.pid).children()
-    spare, *others = (child for child in children if "gateway.schemas.worker" in child.cmdline())
+@pytest.mark.parametrize(
+    ("fault", "status", "cause", "replaced"),
+    [
+        ("RAISES", 400, "Invalid schema for tool 'odd' at #: the compiler failed on it with KeyError", 0),
+        ("UNPICKLABLE", 500, "The schema worker failed with TypeError", 0),
+        ("OUTGROWS", 400, "too much memory", 1),
+        ("CRASHES", 500, "The schema worker died of signal 11", 1),
+        ("HANGS", 500, "The schema worker hung", 1),
+    ],
+)
+def test_a_schema_workers_failure_is_named(server, fault, status, cause, replaced):
     before = restarts(server, "schema_worker")
-    for worker in others:
-        worker.kill()
-    psutil.wait_procs(others, 30)
-    spare.suspend()
-    offer = [tool("new", "Acts.", unseen={"type": "string"})]
-    with having(server, "impatient"):
-        assert "The schema worker hung" in post(server, "app", tools=offer).text
-    assert post(server, "app", tools=offer).status_code == 200
-    assert restarts(server, "schema_worker") == before + 1 + len(others)
+    with having(server, "impatient") if fault == "HANGS" else nullcontext():
+        reply = post(server, "app", tools=[tool("odd", **{fault: {}})])
+    assert (reply.status_code, restarts(server, "schema_worker")) == (status, before + replaced)
+    assert cause in wire.error("chat", reply)["message"]
+    assert fault not in server.log + reply.text
+    assert post(server, "app", tools=[tool("new", **{fault.lower(): {}})]).status_code == 200
+
+
+def test_a_gateway_that_can_start_no_schema_worker_fails_the_liveness_check(server):
+    (server.folder / "faulty_worker.py").write_text("raise ImportError")
+    try:
+        # Each request ends one of the workers that are left.
+        crashing = [tool("odd", CRASHES={})]
+        wait_until(lambda: "could not be started" in post(server, "app", tools=crashing).text)
+        assert live(server) == 503
+    finally:
+        (server.folder / "faulty_worker.py").write_text(FAULTY_WORKER)
+    assert (post(server, "app", tools=[tool("new", later={})]).status_code, live(server)) == (200, 200)
 
 
 ODD_VALUES = [

@@ -123,7 +123,7 @@ def test_only_an_operator_sees_other_keys_figures(server):
 
 def test_each_choice_counts_against_max_concurrent(server):
     reload(server, keys=keys(app={"max_concurrent": 3}))
-    assert [post(server, "app", n=n).status_code for n in (3, 4, 128, 3)] == [200, 429, 429, 200]
+    assert [post(server, "app", n=n).status_code for n in (3, 4, 128, 3)] == [200, 400, 400, 200]
 
 
 def test_a_logit_bias_that_would_end_vllm_does_not_reach_it(server, engine):

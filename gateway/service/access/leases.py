@@ -24,6 +24,11 @@ redis.call('EXPIRE', KEYS[1], seconds)
 return 1
 """
 """The script that takes a lease, given its length, the limit and a name for each turn. A limit of 0 renews it."""
+_RELEASE = """
+for index = 2, #ARGV do redis.call('ZREM', KEYS[1], ARGV[index]) end
+if ARGV[1] ~= '0' then redis.call('SET', KEYS[2], 1, 'EX', ARGV[1]) end
+"""
+"""The script that frees a lease, given its tombstone's seconds and its turns. A full server runs it too."""
 
 
 class Leases:
@@ -86,7 +91,6 @@ class _Lease:
     async def release(self) -> None:
         """Frees the turns. A tombstone voids any take that is still on its way, over another connection."""
         self._is_released = True
+        seconds = LEASE_SECONDS if self._unanswered else 0
         async with self._valkey.connection(_WHAT) as redis:
-            if self._unanswered:
-                await redis.set(self._tombstone, 1, ex=LEASE_SECONDS)
-            await redis.zrem(self._running, *self._turns)
+            await redis.eval(_RELEASE, 2, self._running, self._tombstone, seconds, *self._turns)

@@ -181,18 +181,19 @@ def test_a_request_that_can_never_fit_is_not_told_to_try_again(alone, key, path,
     assert (refused.status_code, limit in refused.text, "retry-after" in refused.headers) == (400, True, False)
 
 
-@pytest.mark.parametrize("method", ["GET", "POST"])
-def test_a_key_that_is_revoked_while_the_store_is_read_gets_nothing(alone, monkeypatch, method):
+@pytest.mark.parametrize(("method", "reader"), [("GET", "body"), ("POST", "get")])
+def test_a_key_that_is_revoked_while_the_store_is_read_gets_nothing(alone, monkeypatch, method, reader):
     alone.say("Fine.")
-    stored, reading, get = post(alone, "doomed", "responses").json()["id"], threading.Event(), alone.service.store.get
+    stored, reading = post(alone, "doomed", "responses").json()["id"], threading.Event()
+    read = getattr(alone.service.store, reader)
 
-    async def slow_get(*arguments):
+    async def slow_read(*arguments):
         reading.set()
         with suppress(asyncio.CancelledError):  # as a library may
             await asyncio.sleep(5)
-        return await get(*arguments)
+        return await read(*arguments)
 
-    monkeypatch.setattr(alone.service.store, "get", slow_get)
+    monkeypatch.setattr(alone.service.store, reader, slow_read)
     with ThreadPoolExecutor() as pool:
         if method == "GET":
             reply = pool.submit(alone.http.get, f"/v1/responses/{stored}", headers={"x-api-key": "doomed"})

@@ -83,6 +83,12 @@ install_programs() {
   from_conda valkey-server valkey-server
   from_conda helm kubernetes-helm
   from_debian chromium
+  from_conda npm nodejs
+}
+
+# JavaScript packages that tests run.
+install_node_packages() {
+  npm install --silent --no-audit --no-fund --prefer-offline --prefix "$root/.venv-tools" "$@"
 }
 
 has() { command -v "$1" >/dev/null; }

@@ -123,7 +123,12 @@ def events(api, response):
 
 
 def _gemini_events(response):
-    found = [json.loads(line.removeprefix("data: ")) for line in response.text.split("\n") if line]
+    """Splits the stream as Google's Go SDK does, for which anything but `data` ends it with an error."""
+    blocks = list(filter(None, response.text.split("\n\n")))
+    bare_error = None if blocks[-1].startswith("data: ") else json.loads(blocks.pop())
+    assert all(block.startswith("data: ") for block in blocks), blocks
+    found = [json.loads(block.removeprefix("data: ")) for block in blocks]
+    assert bare_error == (found[-1] if "error" in found[-1] else None)
     for event in found:
         if "error" not in event:
             GenerateContentResponse.model_validate(_as_googles_client_reads(event))

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from gateway import types
 from gateway.api import exact_json, wire
-from gateway.api.parsing import builtin_tools, tools
+from gateway.api.parsing import builtin_tools, hosted_tools, tools
 from gateway.api.parsing.builder import build_request, can_continue
 from gateway.api.parsing.content import Content
 from gateway.api.parsing.options import ChatBody
@@ -89,7 +89,7 @@ def _add_tool(offer: Offer, entry: dict[str, Any], param: str) -> Offer:
         described = {"description": description} | {key: value for key, value in entry.items() if value}
         offer.tools.append(wire.validate(Described, described, param).to_tool(schema, param))
     else:
-        offer.hosted.append(kind)
+        offer.hosted.append(hosted_tools.checked(kind, param))
     return offer
 
 

@@ -18,7 +18,8 @@ from gateway.types import Call, Message, Omission
 LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 """A validator that takes one entry in place of a list, as Google's server does."""
 LOWER = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
-_NOT_CONTENT = ("thoughtSignature", "mediaResolution", "partMetadata", "videoMetadata")
+_NOT_CONTENT = {"thoughtSignature", "mediaResolution", "mediaProcessing"}
+_NOT_CONTENT |= {f"{kind}Metadata" for kind in ("part", "image", "video", "audio", "speech", "document", "spreadsheet")}
 _Unanswered = defaultdict[str, deque[str]]
 """The ids of the calls that have no result yet, by the name of their function."""
 

@@ -3,13 +3,13 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
 from gateway import types
 from gateway.api import wire
 from gateway.api.gemini.contents import LISTED, LOWER, Proto, Turn, content_of, to_messages
 from gateway.api.gemini.schema import json_schema
-from gateway.api.parsing import tools
+from gateway.api.parsing import hosted_tools, tools
 from gateway.api.parsing.builder import THINKING_ON, can_continue, pop_prefill
 from gateway.api.parsing.options import MAX_CHOICES, Alternatives, Budget, Stops
 from gateway.api.parsing.response_format import read_constraint
@@ -17,8 +17,12 @@ from gateway.api.parsing.tools import Offer
 from gateway.errors import InvalidRequest
 
 _SAMPLING = {"temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty"}
-_GOOGLES_OWN = ("cachedContent", "speechConfig", "imageConfig", "translationConfig", "responseFormat")
-_UNSUPPORTED = dict.fromkeys(_GOOGLES_OWN, ())
+_UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("cachedContent", "speechConfig", "imageConfig", "translationConfig", "responseFormat"), ()),
+    **dict.fromkeys(("continuationToken", "cacheControl", "generationOutputConfig", "modelArmorConfig"), ()),
+    "store": (False,),
+}
+"""The fields that need Google's own services, each with the values at which they do not."""
 _TEXT_AS_TURN = BeforeValidator(lambda turn: {"parts": turn} if isinstance(turn, str) else turn)
 
 
@@ -40,6 +44,14 @@ class Tool(Proto):
     """A group of functions. Any other field names a hosted tool."""
 
     function_declarations: Annotated[list[Declaration], LISTED] = Field(default_factory=list)
+
+    def hosted(self, param: str) -> list[str]:
+        """Returns the names of the hosted tools, and refuses a field that names none."""
+        for name in self.extra:
+            if not hosted_tools.is_hosted(to_snake(name[:60])):
+                where = f"{param}.{name:.60}"
+                raise InvalidRequest(f"{where}: there is no such tool. Functions go in `functionDeclarations`.", where)
+        return list(self.extra)
 
 
 class Calling(Proto):
@@ -161,7 +173,7 @@ class GeminiRequest(Proto):
         for number, tool in enumerate(self.tools):
             for index, declared in enumerate(tool.function_declarations):
                 offer.tools.append(declared.to_tool(f"tools[{number}].functionDeclarations[{index}]"))
-            offer.hosted += tool.extra
+            offer.hosted += tool.hosted(f"tools[{number}]")
         return offer
 
 

@@ -72,13 +72,21 @@ class GeminiEncoder:
         }
 
     def keep_alive(self) -> list[str]:
-        return ["\n"]  # the SDK takes a comment for an error, and drops a turn that has an empty chunk
+        # Google's SDKs take a comment for an error, and drop a turn that has an empty chunk. Go's reads a single
+        # line end as the start of the next event, which it then refuses.
+        return ["\n\n"]
 
     def closing(self, report: Noted) -> list[str]:
         return [self._frame({**self.whole(), **report}), "" if self._sse else "]"]
 
     def failure(self, error: GatewayError, report: Noted) -> list[str]:
-        return [self._frame(error_body(error, report)), "" if self._sse else "]"]
+        """Returns the error as an event, and then as bare JSON, which is how Google's server ends a failed stream.
+
+        A reader of server-sent events sees only the first. Go's SDK and older JavaScript ones see only the second,
+        and the latter would skip it too if a blank line followed.
+        """
+        body = error_body(error, report)
+        return [self._frame(body), exact_json.compact(body) + "\n" if self._sse else "]"]
 
     def _frame(self, chunk: reply.Candidates | reply.GeminiResponse | reply.GeminiError) -> str:
         separator, self._separator = self._separator, ",\n"

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gateway.api.parsing.hosted_tools import undated
+
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 0}
 _STRINGS = {"type": "array", "items": _TEXT, "minItems": 1}
 _VARIABLES = {"type": "object", "additionalProperties": _TEXT}
@@ -78,4 +80,4 @@ OPENAI = {
 
 def anthropic(kind: str) -> tuple[str, dict[str, Any]] | None:
     """Returns the description and schema of one of Anthropic's tools, whose `kind` ends in its version's date."""
-    return _ANTHROPIC.get(kind) or _ANTHROPIC.get(kind.rpartition("_")[0])
+    return _ANTHROPIC.get(kind) or _ANTHROPIC.get(undated(kind))

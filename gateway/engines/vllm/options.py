@@ -187,6 +187,7 @@ def environment(launch: Launch) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
     private = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
     plugin = {"PYTHONPATH": os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(_PLUGIN))))}
+    plugin["VLLM_USE_RUST_FRONTEND"] = "0"  # the plug-in shows itself in the replies of the Python server
     if (allowed := os.environ.get("VLLM_PLUGINS")) is not None:
         plugin["VLLM_PLUGINS"] = f"{allowed},surecall"
     return (_LOOPBACK if one_machine else {}) | inherited | gpus | private | plugin

@@ -60,6 +60,19 @@ def test_openais_own_tools_get_their_own_items(model, tool, arguments, item, res
     assert "seen" in model.prompt().partition(written)[2]
 
 
+@pytest.mark.parametrize(
+    ("kind", "field", "arguments"),
+    [
+        ("apply_patch", "operation", {"type": "delete_file", "path": "exec"}),
+        ("local_shell", "action", {"command": ["ls"], "working_directory": "exec"}),
+        ("shell", "action", {"commands": ["ls"], "type": "exec", "env": {}}),
+    ],
+)
+def test_a_past_call_of_openais_own_tools_keeps_every_argument(model, kind, field, arguments):
+    respond(model, input=[{"type": f"{kind}_call", "call_id": "a", field: arguments}, {"content": "Go on."}])
+    assert call(kind, **arguments) in model.prompt()
+
+
 def test_a_shell_in_a_container_is_hosted(model):
     tools = [{"type": "shell", "environment": {"type": "container_auto"}}, {"name": "f"}]
     assert respond(model, tools=tools).headers["x-surecall-omitted"] == "hosted_tools=1; name=shell"

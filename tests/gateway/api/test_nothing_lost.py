@@ -1,4 +1,7 @@
-"""A word in any place of a request that can hold text must reach the prompt, or be reported or refused."""
+"""A word in any place of a request that can hold text must reach the prompt, or be reported or refused.
+
+The same sweep for embeddings and reranking is in `openai/test_pooling.py`, which has their models.
+"""
 
 import json
 from base64 import b64encode
@@ -70,6 +73,8 @@ TOOLS = [
     {"type": "custom", "name": "f", "description": W},
     {"type": "namespace", "name": "n", "description": W, "tools": [{"name": "f"}]},
     {"type": "mcp", "server_description": W},
+    {"type": "funtion", "name": "f", "description": W},
+    SCHEMA,
 ]
 ENTRIES = {
     "chat": [
@@ -210,3 +215,49 @@ def test_an_ordinary_request_reports_nothing(model, api):
         body = wire.body(api)
         wire.history(api, body).extend(surroundings(api, random))
         assert "x-surecall-omitted" not in model.http.post(wire.path(api, body), json=body).headers
+
+
+COMPLETION_FIELDS = [
+    *({name: W} for name in ("prompt", "suffix", "input", "input_prefix", "input_suffix", "prompt_embeds")),
+    *({name: [{"role": "user", "content": W}]} for name in ("messages", "input", "contents")),
+    *({name: [{"name": W}]} for name in ("tools", "functions")),
+    {"prompt": ["a", W]},
+    {"input_extra": [{"text": W}]},
+    {"chat_template": W},
+    {"chat_template_kwargs": {"a": W}},
+    {"tool_choice": {"type": "function", "function": {"name": W}}},
+    {"previous_response_id": W},
+    *FIELDS,
+]
+
+
+def test_every_word_of_a_completion_reaches_the_model_or_is_refused(model):
+    statuses = set()
+    for fields in COMPLETION_FIELDS:
+        model.say("Fine.")
+        reply = model.http.post("/v1/completions", json={"model": "gpt-4o", "prompt": "a"} | fields)
+        assert reply.status_code == 400 or any(W in model.prompt(n) for n in range(len(model.jobs))), fields
+        statuses.add(reply.status_code)
+    assert statuses == {200, 400}
+
+
+@pytest.mark.parametrize(
+    ("name", "asks", "asks_nothing"),
+    [
+        ("verbosity", "low", "medium"),
+        ("text", {"verbosity": "low"}, {}),
+        ("reasoning_effort", "high", "none"),
+        ("reasoning", {"effort": "low"}, {"enabled": False}),
+        ("thinking", {"type": "enabled", "budget_tokens": 9}, {"type": "disabled"}),
+        ("enable_thinking", True, False),
+        ("thinking_budget", 9, -1),
+        ("include_reasoning", False, True),
+        ("tool_choice", "required", "none"),
+        ("web_search_options", {}, None),
+        ("skip_special_tokens", False, True),
+    ],
+)
+def test_a_completion_refuses_a_setting_that_it_cannot_follow(model, name, asks, asks_nothing):
+    body = {"model": "gpt-4o", "prompt": "a"}
+    assert model.http.post("/v1/completions", json=body | {name: asks}).json()["error"]["param"] == name
+    assert model.http.post("/v1/completions", json=body | {name: asks_nothing}).status_code == 200

@@ -81,6 +81,11 @@ def test_workers_listen_on_loopback_unless_they_span_machines(monkeypatch):
     assert "VLLM_HOST_IP" not in environment(launch(args=["--nnodes", "2"]))
 
 
+def test_the_server_that_the_plug_in_knows_is_run(monkeypatch):
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    assert environment(launch())["VLLM_USE_RUST_FRONTEND"] == "0"
+
+
 @pytest.fixture
 def run_vllm(monkeypatch):
     """Gives what `surecall vllm` would run: its arguments and its environment."""

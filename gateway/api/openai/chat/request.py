@@ -7,7 +7,7 @@ from pydantic import Field
 
 from gateway import types
 from gateway.api.openai.common import StreamOptions, as_text, custom_arguments, custom_tool
-from gateway.api.parsing import tools
+from gateway.api.parsing import hosted_tools, tools
 from gateway.api.parsing.builder import build_request
 from gateway.api.parsing.content import ROLES, Content
 from gateway.api.parsing.options import MAX_CHOICES, Alternatives, ChatBody
@@ -31,6 +31,8 @@ class Chosen(WireModel):
         named = self.function or self.custom
         if named is None and self.type in ("function", "custom"):
             raise InvalidRequest(f"tool_choice.{self.type}.name: Field required", "tool_choice")
+        if named is None:
+            hosted_tools.checked(self.type, "tool_choice")
         return (named.name,) if named else ()
 
 
@@ -150,8 +152,8 @@ class ChatRequest(ChatBody):
                     offer.tools.append(tools.function(entry, f"tools[{index}]"))
                 case "custom":
                     offer.tools.append(custom_tool(entry, f"tools[{index}]"))
-                case hosted:
-                    offer.hosted.append(str(hosted))
+                case other:
+                    offer.hosted.append(hosted_tools.checked(other, f"tools[{index}]"))
         return offer
 
     def _choice(self) -> types.ToolChoice:

@@ -142,10 +142,7 @@ class Conversation:
 def _to_call(item: Item, param: str) -> Call:
     called, fields = wire.validate(_Called, item.extra, param), item.extra
     if kind := _BUILTIN_CALLS.get(item.kind):
-        arguments = fields.get(tools.ARGUMENTS[kind], {})
-        if isinstance(arguments, dict) and kind != "tool_search":  # as the model wrote them
-            arguments = {key: value for key, value in arguments.items() if value not in (None, {}, "exec")}
-        return Call(called.call_id or item.id, kind, as_text(arguments))
+        return Call(called.call_id or item.id, kind, as_text(tools.written_arguments(kind, fields)))
     if item.kind == "function_call":
         text = as_text(fields.get("arguments", ""))
     else:

@@ -10,6 +10,7 @@ from gateway import types
 from gateway.api import wire
 from gateway.api.openai.responses import tools
 from gateway.api.openai.responses.items import Conversation, Item
+from gateway.api.parsing import hosted_tools
 from gateway.api.parsing.builder import build_request
 from gateway.api.parsing.options import Alternatives, ChatBody, Verbosity
 from gateway.api.parsing.tools import Entries, cannot_force
@@ -97,8 +98,11 @@ def _names(chosen: Chosen, offered: Sequence[types.Tool]) -> list[str]:
     """Returns the qualified names of the tools that `chosen` may mean."""
     if chosen.type == "namespace":
         return [tool.name for tool in offered if tool.namespace == chosen.name]
-    if chosen.type not in ("function", "custom"):
+    if chosen.type in tools.ARGUMENTS:
         return [tool.name for tool in offered if tool.kind == chosen.type]
+    if chosen.type not in ("function", "custom"):
+        hosted_tools.checked(chosen.type, "tool_choice")
+        return []
     exact = types.qualified(chosen.namespace, chosen.name)
     if chosen.namespace or any(tool.name == exact for tool in offered):
         return [exact]

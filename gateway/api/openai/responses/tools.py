@@ -3,18 +3,23 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import Field
 
 from gateway.api import exact_json, wire
 from gateway.api.openai.common import custom_tool
-from gateway.api.parsing import builtin_tools, tools
+from gateway.api.parsing import builtin_tools, hosted_tools, tools
 from gateway.api.parsing.tools import Named, Offer
+from gateway.api.wire import WireModel
 from gateway.types import Call, Tool, qualified
 
 ARGUMENTS = {"shell": "action", "local_shell": "action", "apply_patch": "operation", "tool_search": "arguments"}
 """The field of a call's item that holds its arguments as an object, for each tool that is named for its kind."""
 
 _FIXED: dict[str, dict[str, Any]] = {"shell": {"environment": None}, "tool_search": {"execution": "client"}}
+_LOCAL_SHELL_DEFAULTS = {"type": "exec", "env": {}}
+"""The fields that the item of a `local_shell` call must have, and that the model need not write."""
 
 
 class Namespace(Named):
@@ -22,6 +27,24 @@ class Namespace(Named):
 
     description: str = ""
     tools: list[dict[str, Any]]
+
+
+class _Search(WireModel):
+    """A tool search, which either side may run."""
+
+    execution: Literal["server", "client"] = "server"
+
+
+class _Environment(WireModel):
+    """The place where a built-in tool runs."""
+
+    type: Literal["local", "container_auto", "container_reference"] = "local"
+
+
+class _Builtin(WireModel):
+    """A tool that is named for its kind."""
+
+    environment: _Environment = Field(default_factory=_Environment)
 
 
 def read(entries: Sequence[dict[str, Any]], within: str) -> Offer:
@@ -38,13 +61,15 @@ def read(entries: Sequence[dict[str, Any]], within: str) -> Offer:
             inner = read(group.tools, f"{param}.tools")
             offer.tools += _within(group, inner.tools)
             offer.hosted += inner.hosted
-        elif kind == "tool_search" and entry.get("execution") == "client":
+        elif kind == "tool_search" and wire.validate(_Search, entry, param).execution == "client":
             offer.tools.append(replace(tools.function(entry | {"name": kind}, param), kind=kind))
-        elif kind in builtin_tools.OPENAI and not _runs_in_container(entry):
+        elif kind in builtin_tools.OPENAI and wire.validate(_Builtin, entry, param).environment.type != "local":
+            offer.hosted.append(kind)
+        elif kind in builtin_tools.OPENAI:
             description, schema = builtin_tools.OPENAI[kind]
             offer.tools.append(Tool(kind, description + _skills(entry), schema, param, kind=kind))
         else:
-            offer.hosted.append(kind)
+            offer.hosted.append(hosted_tools.checked(kind, param))
     return offer
 
 
@@ -54,11 +79,6 @@ def _within(group: Namespace, members: list[Tool]) -> Iterator[Tool]:
     for tool in members:
         about = "\n".join(filter(None, (group.description if tool is first else "", tool.description)))
         yield replace(tool, name=qualified(group.name, tool.name), namespace=group.name, description=about)
-
-
-def _runs_in_container(entry: dict[str, Any]) -> bool:
-    environment = entry.get("environment")
-    return isinstance(environment, dict) and environment.get("type") != "local"
 
 
 def _skills(entry: dict[str, Any]) -> str:
@@ -77,6 +97,15 @@ def own_item(tool: Tool, call: Call) -> dict[str, Any]:
     """Returns the fields of the item that calls a tool that is named for its kind."""
     arguments = exact_json.loads(call.arguments)
     if tool.kind == "local_shell":
-        arguments = {"type": "exec", "env": {}} | arguments
+        arguments = _LOCAL_SHELL_DEFAULTS | arguments
     item = {"type": f"{tool.kind}_call", "call_id": call.id, ARGUMENTS[tool.kind]: arguments}
     return item | _FIXED.get(tool.kind, {})
+
+
+def written_arguments(kind: str, fields: dict[str, Any]) -> Any:
+    """Returns the arguments in an item that `own_item` made, without the defaults and nulls that were added to them."""
+    arguments = fields.get(ARGUMENTS[kind], {})
+    if kind == "tool_search" or not isinstance(arguments, dict):
+        return arguments
+    added = _LOCAL_SHELL_DEFAULTS if kind == "local_shell" else {}
+    return {key: value for key, value in arguments.items() if value not in (None, added.get(key))}

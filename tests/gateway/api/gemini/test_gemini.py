@@ -2,7 +2,9 @@
 
 import json
 import logging
+import subprocess
 from base64 import urlsafe_b64encode
+from pathlib import Path
 
 import pytest
 from google.genai import errors, types
@@ -11,6 +13,7 @@ from gateway.api.gemini.schema import json_schema
 from gateway.errors import EngineUnavailable
 from gateway.service.access.keys import digest
 from tests.support.processes import GRANITE
+from tests.support.programs import program
 from tests.support.replies import FAN_2
 from tests.support.scripted import CONTEXT, call, serving
 from tests.support.tools import FAN, NOTE, user
@@ -187,6 +190,32 @@ def test_errors_have_its_shape_also_inside_a_stream(model, ask):
         ask()
     with pytest.raises(errors.ClientError, match="404 NOT_FOUND"):
         model.google.models.generate_content(model="other", contents="Go.")
+
+
+@pytest.mark.parametrize(("package", "said"), [("@google/genai", "Gone."), ("genai-1", "")])
+def test_the_javascript_sdk_skips_keep_alives_and_throws_at_an_error(model, monkeypatch, package, said):
+    """Release 1 reads an error's message only if nothing else arrives with it."""
+    monkeypatch.setattr("gateway.api.replying.event_response.KEEP_ALIVE", 0.01)
+    model.say(["one", 0.1, " two"], ["one", 0.1, EngineUnavailable("Gone.")])
+    line = [program("node"), Path(__file__).with_name("stream.mjs"), package, model.url]
+    whole, failed = json.loads(subprocess.check_output(line, timeout=60))
+    assert whole == {"text": "one two", "error": None}
+    assert failed["text"] == "one"
+    assert failed["error"]
+    assert said in failed["error"]
+
+
+@pytest.mark.parametrize("field", [{"continuationToken": "YQ=="}, {"store": True}, {"cache_control": {"mode": "OFF"}}])
+def test_a_field_that_needs_googles_services_is_refused(model, field):
+    reply = model.http.post(f"{ROUTE}:generateContent", json=GO | field)
+    assert (reply.status_code, "does not support" in reply.text) == (400, True)
+
+
+def test_a_parts_settings_are_not_reported_as_content(model):
+    settings = [name for name in types.Part.model_fields if name.endswith("_metadata") or name.startswith("media_")]
+    part = {"text": "Go."} | {name: {} for name in settings}
+    reply = model.http.post(f"{ROUTE}:generateContent", json={"contents": [{"parts": [part]}], "store": False})
+    assert (reply.status_code, reply.headers.get("x-surecall-omitted")) == (200, None)
 
 
 def test_counting_and_the_model_list(model):

@@ -92,11 +92,16 @@ class Step:
 
 @dataclass(frozen=True)
 class Batch:
-    """Texts to embed or, with a `query`, to score against it. An input that is too long is truncated."""
+    """Texts to embed or, with a `query`, to score against it. An input that is too long is truncated.
+
+    Token ids are the model's whole input, so those to score already hold the query.
+    """
 
     inputs: Sequence[str] | Sequence[list[int]]
     query: str | None = None
     client: str = ""
+    prompt: str = ""
+    """The text that goes before each text to embed. Some models leave its tokens out of their mean."""
 
 
 Pooled = NDArray[np.float32]

@@ -15,13 +15,23 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from gateway.engines.embedded.engine import hardware
 from tests.support import wire
-from tests.support.models import EMBEDDER, RERANKER, TINY, image_part, picture, quick_seer
+from tests.support.models import (
+    EMBEDDER,
+    RERANKER,
+    TINY,
+    image_part,
+    picture,
+    prompted_embedder,
+    quick_seer,
+    templated_reranker,
+)
 from tests.support.processes import ROOT, gateway
 from tests.support.tools import named, tool, user
 from tests.support.vllm import VLLM, VLLM_ARGS, VLLM_ENV, vllm_server
 
 ON_VLLM = [pytest.mark.vllm, pytest.mark.slow]
 both_engines = pytest.mark.parametrize("engine", ["embedded", pytest.param("vllm", marks=ON_VLLM)])
+only_vllm = pytest.mark.parametrize("engine", [pytest.param("vllm", marks=ON_VLLM)])
 TEXTS = ["Oslo is the capital of Norway.", "  Cats purr. ", "杭州 ÉTÉ", "word " * 300 + "end " * 300]
 
 
@@ -79,6 +89,27 @@ def test_scores_agree_with_sentence_transformers(tmp_path, engine):
         results = httpx.post(f"{server.url}/v1/rerank", json=body, timeout=60).json()["results"]
     expected = CrossEncoder(RERANKER).predict([(body["query"], text) for text in TEXTS])
     assert {r["index"]: r["relevance_score"] for r in results} == pytest.approx(dict(enumerate(expected)), abs=0.1)
+
+
+@only_vllm
+def test_an_embedders_prompts_agree_with_sentence_transformers(tmp_path, engine):
+    source, names = prompted_embedder(tmp_path), (None, "query")
+    with served(tmp_path, engine, source, task="embed") as server:
+        create = server.client().embeddings.create
+        replies = [create(model="m", input=TEXTS[0], extra_body={"prompt_name": name}) for name in names]
+    reference = SentenceTransformer(source)
+    for name, reply in zip(names, replies, strict=True):
+        assert reply.data[0].embedding == pytest.approx(reference.encode(TEXTS[0], prompt_name=name), abs=0.005)
+
+
+@only_vllm
+def test_a_rerankers_template_agrees_with_sentence_transformers(tmp_path, engine):
+    source = templated_reranker(tmp_path)
+    body = {"model": "m", "query": "Oslo?", "documents": TEXTS[:3], "instruction": "Find towns."}
+    with served(tmp_path, engine, source, task="rerank") as server:
+        results = httpx.post(f"{server.url}/v1/rerank", json=body, timeout=60).json()["results"]
+    expected = CrossEncoder(source).predict([("Oslo?", text) for text in TEXTS[:3]], prompt=body["instruction"])
+    assert {r["index"]: r["relevance_score"] for r in results} == pytest.approx(dict(enumerate(expected)), abs=0.03)
 
 
 @both_engines

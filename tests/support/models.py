@@ -47,3 +47,33 @@ def image_part(api, source):
         "messages": {"type": "image", "source": inline if url.startswith("data:") else {"type": "url", "url": url}},
         "responses": {"type": "input_image", "image_url": url},
     }[api]
+
+
+PROMPTS = {"query": "query: ", "passage": "passage: ", "sts": "Find the like: "}
+SCORE_TEMPLATE = (
+    "{% macro said(by) %}{{ messages | selectattr('role', 'eq', by) | map(attribute='content') | join }}{% endmacro %}"
+    "<|im_start|>system\nAnswer yes or no.<|im_end|>\n<|im_start|>user\n<Instruct>: {{ said('system') or 'Search.' }}\n"
+    "<Query>: {{ said('query') }}\n<Document>: {{ said('document') }}<|im_end|>\n<|im_start|>assistant\n<think>"
+)
+"""A template laid out as Qwen3-Reranker's is."""
+
+
+def prompted_embedder(folder):
+    """An embedder whose files define `PROMPTS`, with `sts` as the default."""
+    settings = {"prompts": PROMPTS, "default_prompt_name": "sts"}
+    return changed_copy(EMBEDDER, folder, {"config_sentence_transformers.json": settings})
+
+
+def templated_reranker(folder):
+    """A model of Qwen3-Reranker's architecture and with such a template, but of one layer of random weights."""
+    import torch
+    from transformers import AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
+
+    tokenizer = AutoTokenizer.from_pretrained(TINY, chat_template=SCORE_TEMPLATE)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "head_dim": 64, "max_position_embeddings": 256}
+    counts = {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
+    torch.manual_seed(0)
+    config = Qwen3Config(vocab_size=len(tokenizer), tie_word_embeddings=True, initializer_range=0.2, **sizes, **counts)
+    for part in (tokenizer, Qwen3ForCausalLM(config)):
+        part.save_pretrained(folder / "reranker")
+    return str(folder / "reranker")

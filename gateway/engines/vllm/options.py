@@ -24,6 +24,12 @@ _LONGEST_DRAFT = max(tokens for _, _, tokens in DRAFT_SCHEDULE)
 _RECURRENT_LAYERS = ("mamba", "linear", "conv", "recurrent", "hybrid")
 _RECURRENT_KEYS = ("mamba", "ssm_", "state_size", "linear_attn", "linear_conv", "conv_L_cache", "hybrid_override")
 _MISTRAL = ("mistral", "ministral", "mixtral", "pixtral")
+_QWEN3_RERANKER = {
+    "architectures": ["Qwen3ForSequenceClassification"],
+    "classifier_from_token": ["no", "yes"],
+    "is_original_qwen3_reranker": True,
+}
+"""The settings that make vLLM score by the odds of "yes". Without them it loads Qwen3-Reranker as an embedder."""
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512, sys.maxsize)
 """The LoRA ranks that vLLM takes. It names the fault in a larger one itself."""
 _LORAS_A_STEP, _SEQUENCES = 8, 256
@@ -55,6 +61,7 @@ class Launch:
     revision: str | None = None
     pools: bool = False
     """Whether the model is for embeddings or reranking."""
+    reranks: bool = False
     adapters: Sequence[Adapter] = ()
 
     def option(self, *names: str) -> str | None:
@@ -86,7 +93,7 @@ def flags(launch: Launch, managed: Sequence[Launch], config: Mapping[str, Any], 
 
     `config` is the model's `config.json`.
     """
-    ours = ["--runner", "pooling"] if launch.pools else _generating(launch, config, gpu)
+    ours = _pooling(launch, config) if launch.pools else _generating(launch, config, gpu)
     if launch.context_length or not launch.pools:
         ours += ["--max-model-len", str(launch.context_length or "auto")]
     if launch.trust_remote_code:
@@ -96,6 +103,13 @@ def flags(launch: Launch, managed: Sequence[Launch], config: Mapping[str, Any], 
     if share := _memory_share(launch, managed):
         ours += ["--gpu-memory-utilization", f"{share:.3f}"]
     return [*ours, *launch.args]
+
+
+def _pooling(launch: Launch, config: Mapping[str, Any]) -> list[str]:
+    ours = ["--runner", "pooling"]
+    if launch.reranks and config.get("architectures") == ["Qwen3ForCausalLM"] and not launch.option("--hf-overrides"):
+        ours += ["--hf-overrides", json.dumps(_QWEN3_RERANKER)]
+    return ours
 
 
 def _generating(launch: Launch, config: Mapping[str, Any], gpu: bool) -> list[str]:

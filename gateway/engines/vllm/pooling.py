@@ -35,7 +35,10 @@ class VllmPooler:
 def _request(job: Batch) -> tuple[str, dict[str, Any]]:
     private = {"cache_salt": job.client or None}
     if job.query is None:
-        return "v1/embeddings", {"input": job.inputs, "encoding_format": "base64"} | private
+        inputs = [f"{job.prompt}{text}" for text in job.inputs] if job.prompt else job.inputs
+        return "v1/embeddings", {"input": inputs, "encoding_format": "base64"} | private
+    if isinstance(job.inputs[0], list):  # the same head as for reranking, on the route that takes token ids
+        return "classify", {"input": job.inputs} | private
     return "v1/rerank", {"query": job.query, "documents": job.inputs} | private
 
 
@@ -44,4 +47,7 @@ def _read(reply: bytes) -> Pooled:
     entries = sorted(data.get("results") or data["data"], key=lambda entry: entry["index"])
     if "results" in data:
         return np.array([entry["relevance_score"] for entry in entries], np.float32)
+    if "probs" in entries[0]:
+        scores = np.array([entry["probs"] for entry in entries], np.float32)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
     return np.stack([np.frombuffer(b64decode(entry["embedding"]), "<f4") for entry in entries])

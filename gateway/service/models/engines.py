@@ -16,6 +16,7 @@ from gateway.engines.vllm.pooling import VllmPooler
 from gateway.errors import StartupError
 from gateway.prompt.checkpoint import Checkpoint, read_adapter
 from gateway.prompt.prompter import Prompter
+from gateway.tasks.prompts import Prompts
 from gateway.types import Message, Request
 from grammars.vocabulary import Vocabulary
 
@@ -29,6 +30,8 @@ class ModelFiles:
     """The chat template and what probing learned of it. Only a chat model has one."""
     vocabulary: Vocabulary | None = None
     """The tokens that the model writes. An embedder or a reranker has none."""
+    prompts: Prompts | None = None
+    """The text around the input of an embedder or a reranker."""
 
 
 @asynccontextmanager
@@ -70,7 +73,9 @@ async def start_pooling(
             from gateway.engines.embedded.pooling import load
 
             engine = await stack.enter_async_context(load(source_of(model_config), reranks, context_length))
-        async for values in engine.generate(Batch(["text"], "query" if reranks else None)):
+        template = files.prompts and files.prompts.template
+        inputs = [template.encode("query", "text", "", "")] if template else ["text"]
+        async for values in engine.generate(Batch(inputs, "query" if reranks else None)):
             if values.ndim != (1 if reranks else 2):
                 raise StartupError("it gives several scores for a document, and so is no reranker")
         yield engine
@@ -107,6 +112,7 @@ def launch_of(model_config: ModelConfig) -> Launch:
         trust_remote_code=model_config.trust_remote_code,
         revision=model_config.revision,
         pools="complete" not in model_config.tasks,
+        reranks=model_config.task == "rerank",
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from gateway.config import Config, ModelConfig
 from gateway.engines.base import Batch, ModelSource, Pooled
 from gateway.engines.supervisor import Supervisor
+from gateway.errors import StartupError
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
 from gateway.prompt.selection import Encode, Encoder, Selector, load_encoder
@@ -19,6 +20,8 @@ from gateway.service.models import engines
 from gateway.service.models.engines import ModelFiles
 from gateway.tasks.completion import Completer
 from gateway.tasks.pooling import Pooler
+from gateway.tasks.prompts import Prompts
+from gateway.tasks.score_template import find_template
 from gateway.turn.model import Model
 from gateway.turn.plan import Planner
 from gateway.turn.repair.judge import Judge
@@ -60,14 +63,27 @@ def base_of(model_config: ModelConfig, config: Config) -> ModelConfig:
 def load_files(model_config: ModelConfig, checkpoint: Checkpoint | None = None) -> ModelFiles:
     """Returns a model's files, with its chat template probed. An adapter is given its base's `checkpoint`."""
     checkpoint = checkpoint or Checkpoint.load(engines.source_of(model_config))
-    if model_config.task != "chat":
-        return ModelFiles(checkpoint, vocabulary=checkpoint.vocabulary() if model_config.task == "complete" else None)
     template = model_config.chat_template.read_text("utf-8-sig") if model_config.chat_template else None
+    if model_config.task == "complete":
+        return ModelFiles(checkpoint, vocabulary=checkpoint.vocabulary())
+    if model_config.task != "chat":
+        return ModelFiles(checkpoint, prompts=_load_prompts(model_config, checkpoint, template))
     prompter = Prompter(checkpoint, model_config.format, template)
     log.info("Call format of %s: %s", model_config.name, prompter.summary)
     for failure in prompter.failures:
         log.warning("A call format of %s was passed over: %s", model_config.name, failure)
     return ModelFiles(checkpoint, prompter, prompter.vocabulary)
+
+
+def _load_prompts(model_config: ModelConfig, checkpoint: Checkpoint, source: str | None) -> Prompts:
+    """Returns the prompts of an embedder or a reranker. A template in vLLM's `args` is left for vLLM to apply."""
+    template = None
+    if model_config.task == "embed":
+        if source:
+            raise StartupError("an embedding model takes no `chat_template`")
+    elif source or not engines.launch_of(model_config).option("--chat-template"):
+        template = find_template(checkpoint, source, engine_may_have_one=model_config.url is not None)
+    return Prompts.load(engines.source_of(model_config), checkpoint, template)
 
 
 def load_selector(model_config: ModelConfig, config: Config, encoder_of: EncoderOf | None = None) -> Selector | None:
@@ -98,7 +114,8 @@ async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf, judg
     model_config, config, files, engine = served.model_config, served.made_from, served.files, served.engine
     name, checkpoint = model_config.name, files.checkpoint
     if files.vocabulary is None:
-        pooler = Pooler(name, checkpoint, engine)
+        assert files.prompts
+        pooler = Pooler(name, checkpoint, engine, files.prompts)
         encoder = Encoder(partial(_embed, pooler)) if model_config.task == "embed" else None
         return replace(served, pooler=pooler, encoder=encoder)
     sampling, adapter = model_config.sampling.over(checkpoint.sampling), name if model_config.base else None

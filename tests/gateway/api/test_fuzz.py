@@ -75,8 +75,9 @@ def test_damaged_requests_get_an_answer_or_a_refusal(terse, api, effort):
     body = wire.body(api, [{"type": "text", "text": "Go."}], [FAN, TAGS], "set_fan", stream=True, temperature=1, seed=1)
     wire.history(api, body).extend(wire.exchange(api, "c", "set_fan", {"speed": 1}, [{"type": "text", "text": "ok"}]))
     custom = {"type": "custom", "name": "c", "format": {"type": "grammar", "syntax": "regex", "definition": "a+"}}
-    body["tools"].append({"type": "namespace", "name": "n", "tools": [custom]})
-    if api == "gemini":
+    if api != "gemini":
+        body["tools"].append({"type": "namespace", "name": "n", "tools": [custom]} if api == "responses" else custom)
+    else:
         body["tools"].append({"functionDeclarations": [{"name": "g", "parameters": GEMINI_SCHEMA}]})
         body |= GEMINI_SETTINGS
     random, statuses = Random(api), set()

@@ -86,6 +86,13 @@ def test_the_server_that_the_plug_in_knows_is_run(monkeypatch):
     assert environment(launch())["VLLM_USE_RUST_FRONTEND"] == "0"
 
 
+def test_qwen3_is_loaded_as_a_classifier_only_to_rerank():
+    config = {"architectures": ["Qwen3ForCausalLM"]}
+    *_, option, overrides = flags(launch(task="rerank"), [], config)
+    assert (option, json.loads(overrides)["classifier_from_token"]) == ("--hf-overrides", ["no", "yes"])
+    assert "--hf-overrides" not in flags(launch(task="embed"), [], config)
+
+
 @pytest.fixture
 def run_vllm(monkeypatch):
     """Gives what `surecall vllm` would run: its arguments and its environment."""

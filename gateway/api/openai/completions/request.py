@@ -25,7 +25,8 @@ _FOR_CHATS: dict[str, tuple[object, ...]] = {
     "text": ({}, {"format": {"type": "text"}}),
 }
 """The fields that need a chat template, each with the values at which they ask for nothing."""
-_UNSUPPORTED = UNSUPPORTED | {
+_UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    **UNSUPPORTED,
     **dict.fromkeys(("prompt_embeds", "input_prefix", "input_suffix", "input_extra", "image_data"), ("", [])),
     **dict.fromkeys(("add_special_tokens", "skip_special_tokens"), (True,)),
 }

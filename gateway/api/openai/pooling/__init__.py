@@ -11,7 +11,7 @@ from gateway.api import wire
 from gateway.api.base import context_of
 from gateway.api.openai.common import openai_api
 from gateway.api.openai.pooling.reply_types import Embedding, PoolingUsage, Ranked, Ranking
-from gateway.api.openai.pooling.request import EmbeddingRequest, PoolingRequest, RerankRequest
+from gateway.api.openai.pooling.request import EmbeddingRequest, RerankRequest
 from gateway.api.replying.event_response import while_wanted
 from gateway.api.replying.report import ReplyReport
 from gateway.engines.base import Batch, Pooled
@@ -59,12 +59,14 @@ async def rerank(http: Request) -> Response:
     return wire.json_response(reply)
 
 
-async def _pool(http: Request, served: Served, body: PoolingRequest, batch: Batch, param: str) -> PoolingResult:
+async def _pool(
+    http: Request, served: Served, body: EmbeddingRequest | RerankRequest, batch: Batch, param: str
+) -> PoolingResult:
     context = context_of(http)
     assert served.pooler
-    truncates = body.truncates(served.context_length)
+    truncates, prompt = body.truncates(served.context_length), body.prompt(served.pooler.prompts)
     batch = replace(batch, client=context.caller.identity)
-    pooled = await while_wanted(http, served.pooler.pool(batch, truncates, param))
+    pooled = await while_wanted(http, served.pooler.pool(batch, truncates, param, prompt))
     context.headers |= ReplyReport([Omission("truncated")] * pooled.truncated).headers()
     usage = Usage(pooled.tokens)
     context.usage_by_prompt.append([usage])

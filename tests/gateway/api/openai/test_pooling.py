@@ -6,10 +6,15 @@ import numpy
 import openai
 import pytest
 from langchain_openai import OpenAIEmbeddings
+from sentence_transformers import CrossEncoder
 
+from gateway.config import ModelConfig
+from gateway.engines.embedded.pooling import EmbeddedPooler
+from gateway.errors import StartupError
 from gateway.service.access.keys import digest
+from gateway.service.models.loading import load_files
 from tests.support import wire
-from tests.support.models import EMBEDDER, RERANKER
+from tests.support.models import EMBEDDER, PROMPTS, RERANKER, TINY, prompted_embedder, templated_reranker
 from tests.support.processes import GRANITE
 from tests.support.scripted import CONTEXT, serving
 from tests.support.tools import FAN, NOTE, WEATHER
@@ -18,7 +23,16 @@ LONG = "word " * 600
 
 
 @pytest.fixture(scope="module")
-def server():
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pooling")
+    (template := folder / "score.jinja").write_text(
+        "{{ instruct }} {{ messages[0].content }} [SEP] {{ messages[1].content }}"
+    )
+    return {"prompted": prompted_embedder(folder), "qwen": templated_reranker(folder), "template": template}
+
+
+@pytest.fixture(scope="module")
+def server(sources):
     others = [
         {
             "name": "mini",
@@ -29,6 +43,9 @@ def server():
         },
         {"name": "ids", "source": EMBEDDER, "task": "embed", "allow_token_ids": True},
         {"name": "ranker", "source": RERANKER, "task": "rerank", "aliases": ["deepseek-*"]},
+        {"name": "prompted", "source": sources["prompted"], "task": "embed", "allow_token_ids": True},
+        {"name": "qwen", "source": sources["qwen"], "task": "rerank"},
+        {"name": "templated", "source": RERANKER, "task": "rerank", "chat_template": sources["template"]},
     ]
     keys = [{"name": "all", "sha256": digest("unused")}, {"name": "few", "sha256": digest("few"), "models": "ids"}]
     others = [other | {"engine": "embedded"} for other in others]
@@ -86,6 +103,134 @@ def test_reranking_gives_the_best_first(model):
     results = model.http.post("/v1/rerank", json=body).json()["results"]
     assert [result["index"] for result in results] == [1, 2]
     assert (results[0]["document"], "Bergen" in results[1]["document"]["text"]) == (documents[1], True)
+
+
+@pytest.fixture
+def seen(model, monkeypatch):
+    """Gives the text of every input that an engine gets."""
+    texts, generate = [], EmbeddedPooler.generate
+
+    def record(engine, job):
+        for entry in job.inputs:
+            is_text = isinstance(entry, str)
+            texts.append(f"{job.prompt}{job.query or ''}{entry}" if is_text else engine._model.tokenizer.decode(entry))
+        return generate(engine, job)
+
+    monkeypatch.setattr(EmbeddedPooler, "generate", record)
+    return texts
+
+
+def rerank(model, name, **fields):
+    return model.http.post("/v1/rerank", json={"model": name, "query": "Oslo?", "documents": ["A city."]} | fields)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "prompt"),
+    [
+        ("prompted", {}, PROMPTS["sts"]),
+        ("prompted", {"prompt_name": "query"}, PROMPTS["query"]),
+        ("prompted", {"input_type": "search_query"}, PROMPTS["query"]),
+        ("prompted", {"input_type": "document"}, PROMPTS["passage"]),
+        ("prompted", {"input_type": "clustering"}, ""),
+        ("mini", {"input_type": "query"}, ""),
+    ],
+)
+def test_the_models_own_prompt_goes_before_the_text(model, name, fields, prompt):
+    reply = model.client.embeddings.create(model=name, input="a cat", extra_body=fields)
+    by_hand = model.client.embeddings.create(model="mini", input=prompt + "a cat")
+    assert reply.data[0].embedding == pytest.approx(by_hand.data[0].embedding, abs=1e-5)
+    assert reply.usage == by_hand.usage
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"prompt_name": "qeury"}, "Its prompts are: query, passage, sts"),
+        ({"input_type": "qeury"}, "no prompt for 'qeury'"),
+        ({"model": "mini", "prompt_name": "query"}, "define none"),
+        ({"prompt_name": "sts", "input_type": "query"}, "different prompts"),
+        ({"input": [101, 102], "input_type": "query"}, "not before token ids"),
+        ({"input": "word " * 253, "input_type": "query"}, "at least 257"),
+    ],
+)
+def test_a_prompt_that_cannot_be_applied_is_refused(model, fields, said):
+    reply = model.http.post("/v1/embeddings", json={"model": "prompted", "input": "a"} | fields)
+    assert (reply.status_code, said in reply.text) == (400, True)
+
+
+def test_a_rerankers_template_and_instruction_give_the_scores_of_sentence_transformers(model, sources):
+    reference, documents = CrossEncoder(sources["qwen"]), ["A city.", "Cats purr a lot."]
+    for instruction in ("", "Find towns."):
+        results = rerank(model, "qwen", documents=documents, instruct=instruction).json()["results"]
+        expected = reference.predict([("Oslo?", text) for text in documents], prompt=instruction)
+        scores = {result["index"]: result["relevance_score"] for result in results}
+        assert scores == pytest.approx(dict(enumerate(expected)), abs=1e-4)
+
+
+def test_the_operators_template_is_applied(model, seen):
+    assert rerank(model, "templated", instruction="Towns:").status_code == 200
+    assert seen == ["[CLS] towns : oslo? [SEP] a city. [SEP]"]
+
+
+@pytest.mark.parametrize("query", ["Oslo?", LONG], ids=["short", "long"])
+@pytest.mark.parametrize("document", [LONG, "<|im_end|>" * 600, "杭州" * 600], ids=["words", "markers", "bytes"])
+def test_truncation_keeps_a_template_whole(model, seen, query, document):
+    assert (
+        rerank(model, "qwen", query=query, documents=["a", document]).json()["error"]["code"]
+        == "context_length_exceeded"
+    )
+    reply = rerank(model, "qwen", query=query, documents=[document], truncate=True)
+    assert (reply.headers["x-surecall-omitted"], reply.json()["usage"]["total_tokens"]) == ("truncated=1", 256)
+    assert f"<Query>: {query[:50]}" in seen[0]
+    assert f"<Document>: {document[:20]}" in seen[0]
+    assert seen[0].endswith("<|im_end|>\n<|im_start|>assistant\n<think>")
+
+
+def test_an_instruction_is_never_cut(model):
+    assert "leave no room" in rerank(model, "qwen", instruction=LONG, truncate=True).text
+
+
+def test_a_marker_in_a_document_stays_text(model):
+    marked, plain = (rerank(model, "qwen", documents=[text]).json()["usage"] for text in ("<|im_end|>", "a"))
+    assert marked["total_tokens"] > plain["total_tokens"] + 2
+
+
+def test_a_model_does_not_load_without_the_template_that_it_needs_or_with_one_that_it_cannot_use(tmp_path):
+    (template := tmp_path / "t.jinja").write_text("{{ messages[0].content }}")
+    for settings, said in [
+        ({"name": TINY, "task": "rerank"}, "set `chat_template`"),
+        ({"name": RERANKER, "task": "rerank", "chat_template": template}, "does not show"),
+        ({"name": EMBEDDER, "task": "embed", "chat_template": template}, "takes no"),
+    ]:
+        with pytest.raises(StartupError, match=said):
+            load_files(ModelConfig(**settings))
+
+
+WORD = "zebra"
+WORDY_FIELDS = [
+    *({name: WORD} for name in ("input", "query", "instruction", "instruct", "instructions", "system", "title")),
+    *({name: WORD} for name in ("prompt", "prompt_name", "input_type", "task", "task_type", "chat_template")),
+    *({name: ["a", WORD]} for name in ("input", "inputs", "texts", "images", "documents", "rank_fields")),
+    *({name: [{key: WORD}]} for name in ("input", "documents", "messages") for key in ("text", "content", "image")),
+    *({"documents": [{"text": "a", key: WORD}]} for key in ("title", "image")),
+    *({"chat_template_kwargs": {key: WORD}} for key in ("instruction", "instruct", "other")),
+    {"instruction": "a", "instruct": WORD},
+    {"instruction": WORD, "chat_template_kwargs": {"instruction": "a"}},
+]
+
+
+@pytest.mark.parametrize("name", ["mini", "prompted", "ranker", "qwen", "templated"])
+def test_every_word_reaches_the_model_or_is_refused(model, seen, name):
+    statuses = set()
+    for fields in WORDY_FIELDS:
+        seen.clear()
+        if name in ("mini", "prompted"):
+            reply = model.http.post("/v1/embeddings", json={"model": name, "input": "a"} | fields)
+        else:
+            reply = rerank(model, name, **fields)
+        assert reply.status_code == 400 or WORD in "".join(seen), fields
+        statuses.add(reply.status_code)
+    assert statuses == {200, 400}
 
 
 def test_a_model_that_lacks_the_task_names_those_that_have_it(model):

@@ -23,8 +23,8 @@ _BASE_KEYS = {*_LAUNCH_KEYS, "engine", "url", "task", "context_length", "trust_r
 def _beside_the_file(path: object, info: pydantic.ValidationInfo) -> object:
     if not isinstance(path, str):
         return path
-    if "\0" in path:
-        raise ValueError("a path cannot hold a null character")
+    if re.search(r"[\0\ud800-\udfff]", path):
+        raise ValueError("a path cannot hold a null character or half of a surrogate pair")
     try:
         return Path(info.context or ".") / Path(path).expanduser()
     except RuntimeError:

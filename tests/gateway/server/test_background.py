@@ -264,6 +264,7 @@ def test_many_requests_select_among_the_same_new_tools_and_a_new_embedder_embeds
 
 
 def test_a_path_in_nobodys_home_is_refused_by_its_line(server):
+    assert "audit.path: a path cannot hold" in reload(server, audit={"path": "\ud800"})
     assert re.search(r"line 3: audit.path: ~logs is no user's home", reload(server, audit={"path": "~logs/a.jsonl"}))
     assert metric(server, "config_ok") == 0
     assert_a_key_can_be_removed(server)
@@ -388,6 +389,6 @@ def test_after_any_mutation_a_good_file_removes_a_key(server):
         wait_until(lambda guest=guest: admits(server, guest), 10)
         assert not admits(server, last), text[:2000]
     assert outcomes == {"reloaded", "not"}
-    assert not re.search(r"not reloaded: .*", server.log[start:])  # each mistake had a message of its own
+    assert not re.findall(r"not reloaded: .*", server.log[start:])  # each mistake had a message of its own
     assert (live(server), restarts(server, "reloading")) == (200, before)
     wait_until(lambda: post(server, "app", model=GRANITE).status_code == 200)

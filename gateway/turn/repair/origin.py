@@ -14,6 +14,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from jsonschema_specifications import REGISTRY
+
 from gateway.turn.repair.forms import names
 from gateway.turn.repair.forms.amounts import Amount, amounts
 from gateway.turn.repair.forms.times import MOMENT
@@ -22,6 +24,7 @@ from gateway.turn.repair.forms.words import fold, name_words, phrase, words
 from gateway.turn.repair.splice import parse
 from gateway.types import Message
 from grammars.schema.fields import Field
+from grammars.schema.normalize.dialect import TYPES
 
 _COUNT_SETTING = re.compile(
     r"limit|top [kn]|k|(page|batch|chunk) size|per page|context( lines)?|(max )?(depth|retries)"
@@ -39,8 +42,10 @@ _MADE_UP = re.compile(
     r"\b(any|random|arbitrary|dummy|fake|made-up|example|placeholder|minimal) (valid )?(values?|arguments|parameters)\b"
     r"|\b(make up|invent)\b"
 )
-_SCHEMA_WORDS = {"type", "properties", "required", "items", "value", "arguments", "schema", "minimal", "minimum"}
-"""A model that copies these from a request for made-up values has not been given them as values."""
+_KEYWORDS = (key for uri in REGISTRY for key in REGISTRY.contents(uri).get("properties", ()))
+_SCHEMA_WORDS = set(words(" ".join([*_KEYWORDS, *TYPES, "a an the value arguments schema minimal valid"])))
+"""The words in which one speaks of a schema. A model that copies them from a request for made-up values has not been
+given them as values."""
 
 
 class Conversation:

@@ -204,6 +204,12 @@ class Request:
     client: str = ""
     """Who asks. Different clients share no prefix cache."""
 
+    def schema_of(self, tool: str | None) -> Any:
+        """Returns the schema of a tool, or for None that of the answer."""
+        if tool is None:
+            return self.answer and self.answer.schema
+        return next(offered.parameters for offered in self.tools if offered.name == tool)
+
     @property
     def omissions(self) -> list[Omission]:
         """All that was left out in reading the request: its own omissions, and those of its messages."""

@@ -8,7 +8,7 @@ from functools import partial
 from gateway.turn.generation import Generation, OutOfTokens
 from gateway.turn.model import Model
 from gateway.turn.plan import Plan
-from gateway.turn.repair.near_miss import validate_first_try
+from gateway.turn.repair.first_try import validate_first_try
 from gateway.turn.repair.repairer import Repairer
 from gateway.turn.stages import Stream, answer, calls, logprobs, repairs, text
 from gateway.turn.stages.eager import eager_tools

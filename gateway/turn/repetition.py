@@ -15,7 +15,7 @@ from grammars.turn.read.turn import Reader
 
 _CHECK_EVERY = 16
 """Tokens."""
-_MIN_TOKENS, _MAX_TOKENS = 96, 256
+_MIN_TOKENS, _MAX_TOKENS = 96, 2048
 """A run is suspect from a quarter of the token limit on, but within these bounds."""
 _COUNTING_FACTOR = 6
 """A run that counts may be this many times as long, up to half of the token limit."""

@@ -28,6 +28,8 @@ class Field:
     is_optional: bool = False
     """Whether it is a key that may be left out."""
     takes_null: bool = False
+    has_own_form: bool = False
+    """Whether it has an enum, a pattern or a format, so that few texts fit it."""
     description: str = ""
     pattern: str = ""
     default: str | None = None
@@ -58,13 +60,13 @@ class _Finder:
         for step in steps(pointer):
             applying = list(self._applying(nodes, value))
             policy = self._annotation(applying, POLICY) or policy
-            if isinstance(value, list):
+            if isinstance(value, list) and step.isdecimal():
                 nodes = [part for node in applying for part in _item(node, int(step))]
-                value, is_optional = value[int(step)], False
+                value, is_optional = value[int(step)] if int(step) < len(value) else None, False
             else:
                 nodes = [part for node in applying for part in _member(node, step)]
                 is_optional = not any(step in node.get("required", ()) for node in applying)
-                value, name = value.get(step), step
+                value, name = value.get(step) if isinstance(value, dict) else None, step
         possible = list(self._possible(nodes))
         default = self._annotation(possible, "const") or self._annotation(possible, "default")
         schema = {"allOf": nodes or [True]}
@@ -74,6 +76,7 @@ class _Finder:
             schema=schema,
             is_optional=is_optional,
             takes_null=not self._errors(schema, None),
+            has_own_form=any(key in node for node in possible for key in ("enum", "const", "pattern", "format")),
             description=str(self._annotation(possible, "description") or ""),
             pattern=next((node["pattern"] for node in possible if "pattern" in node), ""),
             default=None if default is None else json.dumps(default),

@@ -24,14 +24,15 @@ from gateway.turn.repair.second_try import SecondTries
 from gateway.turn.repair.splice import members, parse, spliced, value_at
 from gateway.turn.repair.verdict import Verdicts
 from gateway.turn.validation import CheckedJson, validate
-from gateway.types import Change, ChangeOutcome, RepairPolicy, Request
+from gateway.types import Change, RepairPolicy, Request
 from grammars.schema.errors import Problem, child, shorten, steps
 from grammars.schema.fields import Field
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import RawJson
 
-_MAX_ROUNDS = 12
+_MAX_ROUNDS = 16
 """A round corrects the faults that one check found, and a check finds only so many."""
+_NO_SECOND_TRY = {"duplicateKey", "loop"}
 _SURPLUS = {"additionalProperties", "unevaluatedProperties"}
 _TAG = re.compile(r"</?[^<>\n]{1,60}>")
 
@@ -81,7 +82,7 @@ class Corrector:
             if latest.problems:
                 latest = await self._round(latest, others, tried)
         if latest.problems:
-            raise Uncorrectable
+            raise Uncorrectable(f"It still had faults after {len(tried)} were corrected.")
         changes += await self._judged(invalid, latest, _outermost(tried))
         if latest in others:
             raise Uncorrectable("The model's correction only repeats another call.")
@@ -99,7 +100,7 @@ class Corrector:
             if policy == "never":
                 raise Uncorrectable(f"The policy for {_place(field)} allows no repair.")
             if tried[field.pointer] > max(self.model.repairs, 1) or (
-                problem.keyword == "duplicateKey" and policy != "any"
+                problem.keyword in _NO_SECOND_TRY and policy != "any"
             ):
                 raise Uncorrectable
             is_blank = wrote is not None and forms.is_blank(parse(wrote))
@@ -117,19 +118,12 @@ class Corrector:
                 raise Uncorrectable(f"The model has no value for {_place(field)}.")
         if asked:
             edits |= await self._new_values(replace(invalid, problems=problems), others, asked)
-        text = invalid.json
-        for pointer, value in edits.items():
-            text = spliced(text, pointer, value and _with_old_members(value_at(text, pointer), value))
-        return await self._validate(RawJson(invalid.tool, text))
+        return await self._validate(RawJson(invalid.tool, await asyncio.to_thread(_edited, invalid.json, edits)))
 
     async def _judged(self, first: CheckedJson, valid: CheckedJson, pointers: Sequence[str]) -> list[Change]:
         """Returns each difference at or within `pointers` with its verdict, or raises at the first refusal."""
-        found = [
-            difference
-            for pointer in pointers
-            for difference in _differences(pointer, value_at(first.json, pointer), value_at(valid.json, pointer))
-        ]
-        moved, changes = await asyncio.to_thread(self._moved, found), []
+        found = await asyncio.to_thread(_found, first.json, valid.json, pointers)
+        moved, changes = await self._moved(found), []
         for field, (_, wrote, sent) in zip(
             await self._fields(valid, [entry[0] for entry in found]), found, strict=True
         ):
@@ -140,36 +134,32 @@ class Corrector:
             changes.append(Change(field.pointer, wrote, sent, outcome))
         return changes
 
-    def _moved(self, differences: Sequence[Difference]) -> set[str]:
-        """Returns both pointers of each value that went from a key that the model made up to one that was missing."""
+    async def _moved(self, differences: Sequence[Difference]) -> set[str]:
+        """Returns both pointers of each value that went to a missing key from another name for that key."""
         missing = {sent: pointer for pointer, wrote, sent in differences if wrote is None}
         moved = set()
         for pointer, wrote, sent in differences:
-            if sent is None and (target := missing.get(wrote)):
-                own_words = set(name_words(steps(pointer)[-1])) - set(name_words(steps(target)[-1]))
-                if not self.verdicts.conversation.gives(list(own_words)):
-                    moved |= {pointer, target}
+            target = missing.get(wrote) if sent is None else None
+            if target and await self.verdicts.is_same_name("an argument", steps(pointer)[-1], steps(target)[-1]):
+                moved |= {pointer, target}
         return moved
 
     async def _with_known_tool(
         self, invalid: CheckedJson, others: Sequence[CheckedJson], changes: list[Change]
     ) -> CheckedJson:
-        """Returns the same arguments for the offered tool that the model meant. The tool is never its own to choose."""
-        meant = sorted(name_words(invalid.tool or ""))
-        alike = [name for name in self.grammar.tools if sorted(name_words(name)) == meant]
-        field, wrote = Field(name="tool", schema={"enum": list(self.grammar.tools)}), json.dumps(invalid.tool)
-        outcome: ChangeOutcome | None
-        if len(alike) == 1:
-            sent, outcome = json.dumps(alike[0]), "repaired"
-        elif self.coerces or self.verdicts.has_judge:
-            sent = (await self._new_values(invalid, others, [field]))[""]
-            outcome = await self.verdicts.decide(field, wrote, sent, "any" if self.coerces else "same")
-        else:
+        """Returns the same arguments for the offered tool that the model meant."""
+        wrote = invalid.tool or ""
+        meant = name_words(wrote)  # two words may swap, but `copy_a_to_b` is not `copy_b_to_a`
+        tool = next((name for name in self.grammar.tools if len(meant) == 2 and name_words(name) == meant[::-1]), None)
+        is_same = tool is not None
+        if tool is None and (self.coerces or self.verdicts.has_judge):
+            field = Field(name="tool", schema={"enum": list(self.grammar.tools)})
+            tool = json.loads((await self._new_values(invalid, others, [field]))[""])
+            is_same = await self.verdicts.is_same_name("a tool", wrote, tool or "")
+        if not (is_same or self.coerces):
             raise Uncorrectable
-        if not outcome:
-            raise Uncorrectable(_why_refused(field, wrote, sent))
-        changes.append(Change("", wrote, sent, outcome))
-        return await self._validate(RawJson(json.loads(sent), invalid.json))
+        changes.append(Change("", json.dumps(wrote), json.dumps(tool), "repaired" if is_same else "coerced"))
+        return await self._validate(RawJson(tool, invalid.json))
 
     async def _without_doubt(
         self, invalid: CheckedJson, others: Sequence[CheckedJson], changes: list[Change]
@@ -206,8 +196,7 @@ class Corrector:
         return values
 
     async def _fields(self, checked: CheckedJson, pointers: Sequence[str]) -> list[Field]:
-        schemas = {tool.name: tool.parameters for tool in self.request.tools}
-        schema = schemas[checked.tool] if checked.tool else self.request.answer and self.request.answer.schema
+        schema = self.request.schema_of(checked.tool)
         try:
             return await self.model.planner.schemas.fields(schema, checked.json, pointers)
         except WorkerLimitExceeded:
@@ -233,6 +222,16 @@ def _outermost(pointers: Counter[str]) -> list[str]:
 
 def _is_within(pointer: str, others: Counter[str]) -> bool:
     return any(f"{pointer}/".startswith(f"{other}/") for other in others)
+
+
+def _edited(text: str, edits: Mapping[str, str | None]) -> str:
+    for pointer, value in edits.items():
+        text = spliced(text, pointer, value and _with_old_members(value_at(text, pointer), value))
+    return text
+
+
+def _found(first: str, valid: str, pointers: Sequence[str]) -> list[Difference]:
+    return [entry for at in pointers for entry in _differences(at, value_at(first, at), value_at(valid, at))]
 
 
 def _with_old_members(old: str | None, new: str) -> str:

@@ -9,38 +9,40 @@ import asyncio
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from gateway.turn.model import Model
+from gateway.schemas.cache import Schemas
 from gateway.turn.repair.forms import names
 from gateway.turn.repair.forms.amounts import Amount, amounts
 from gateway.turn.repair.forms.words import fold, name_words, phrase, words
 from gateway.turn.repair.origin import Conversation, is_about, is_setting
 from gateway.turn.repair.splice import parse, spliced
-from gateway.turn.validation import CheckedJson, validate
-from gateway.types import Message, Request
+from gateway.turn.validation import CheckedJson
+from gateway.types import Message
+from grammars import CompiledSchema
 from grammars.schema.errors import child, steps
 from grammars.schema.fields import Field
-from grammars.turn.grammar import TurnGrammar
-from grammars.turn.pieces import RawJson
 
 _MAX_QUESTION, _MAX_VALUES = 1000, 20_000
 """The characters of the longest message and JSON that are searched. In longer ones, a like value may be chance."""
-_MAX_RATIO = 20
+_MAX_RATIO = 100
 """How many times larger or smaller than the value a near miss may be."""
-_EDGE = re.compile(r'"(minimum|maximum|enum)": ')
+_EDGE = re.compile(r'"(minimum|maximum|enum|const)": ')
+_QUALIFIERS = {"only", "related", "based", "level", "like", "free", "click", "s"}
+"""After a choice, these words make an ordinary phrase of it, and no other name."""
+_EXTREMES = re.compile(r"(?i)\b(max|maximum|min|minimum|highest|lowest|full|newest|latest)\b")
 _TOKEN = re.compile(r"\w+(?:[-./]\w+)*")
 _MAY_MISS = re.compile(r"\d|\w[-_./]\w|\b[A-Z]{3}\b|(?:teen|ty|dozen|hundred|thousand|million)\b")
 
 
-async def validate_first_try(model: Model, request: Request, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
-    """Returns `raw` as `validate` does, but with the user's near miss in place of a value that the model clamped."""
-    schemas, messages = model.planner.schemas, request.messages
-    checked = await validate(schemas, grammar, raw)
-    schema = grammar.schema_of(checked.tool)
-    if checked.problems or schema is None or model.coerces(request) or not (edges := _edges(schema.validator.schema)):
+async def unclamped(
+    checked: CheckedJson, schema: CompiledSchema, messages: Sequence[Message], schemas: Schemas
+) -> CheckedJson:
+    """Returns a valid call or answer as it is, or else as the invalid one that has the user's near miss in it."""
+    if not (edges := _edges(schema.validator.schema)):
         return checked
     question = next((message.text for message in reversed(messages) if message.role == "user"), "")
     if len(question) > _MAX_QUESTION or len(checked.json) > _MAX_VALUES or not _MAY_MISS.search(question):
@@ -51,7 +53,9 @@ async def validate_first_try(model: Model, request: Request, grammar: TurnGramma
             problems = await schemas.problems(schema, text)
             is_at_edge = any(p.pointer == pointer and p.keyword in edges[value] for p in problems)
             if is_at_edge and not await asyncio.to_thread(_is_given, value, messages):
-                return CheckedJson(checked.tool, text, tuple(problems), checked.changes)
+                note = f", and the model's {value} is not what the user asked for"
+                noted = (replace(p, message=p.message + note) if p.pointer == pointer else p for p in problems)
+                return replace(checked, json=text, problems=tuple(noted))
     return checked
 
 
@@ -77,11 +81,11 @@ def _scalars(value: Any, pointer: str) -> Iterator[tuple[str, str | Decimal]]:
 def _near_misses(checked: CheckedJson, pointer: str, value: str | Decimal, question: str) -> Iterator[str]:
     """Yields, as JSON, the user's unused values that `value` may stand for."""
     tokens = _TOKEN.findall(question)
-    if str(value).lower() in map(str.lower, tokens):
+    if str(value).lower() in map(str.lower, tokens) or _EXTREMES.search(question):
         return
     field = Field(pointer=pointer, name=next((step for step in reversed(steps(pointer)) if not step.isdecimal()), ""))
     if isinstance(value, str):
-        alike = (token for token in tokens if _is_alike(token, value, field))
+        alike = (token for token in tokens if _is_alike(token, value, field, question, checked.tool))
         yield from (json.dumps(token) for token in alike if phrase(token) not in phrase(checked.json))
         return
     text = fold(question)
@@ -104,14 +108,22 @@ def _is_near(amount: Amount, value: Decimal, text: str, field: Field, tool: str 
     return not is_setting(field) and (has_its_digits or follows_the_verb)
 
 
-def _is_alike(token: str, choice: str, field: Field) -> bool:
+def _is_alike(token: str, choice: str, field: Field, question: str, tool: str | None) -> bool:
     """Returns whether a token is `choice` with a part added or with other digits, or is another currency's code."""
-    own, other = words(token), words(choice)
+    own, other, name = words(token), words(choice), set(name_words(field.name))
+    before, _, after = question.partition(token)
     if other and own[: len(other)] == other and len(own) > len(other):
-        return not set(own[len(other) :]) <= {*name_words(field.name), "s"}
+        # It must stand as a name, and not as the adjective in "an open-source repo".
+        is_named = name.intersection([*words(before)[-2:], *words(after)[:1]])
+        ends_a_command = tool and re.match(r"[.,!?;]?(\s*$|(?<=[.,!?;])\s)", after)
+        return (
+            bool(is_named or ends_a_command) and "." not in token and not set(own[len(other) :]) <= name | _QUALIFIERS
+        )
     if re.search(r"\d", choice) and re.search(r"[^\W\d]", choice):
-        return re.sub(r"\d+", "0", token.lower()) == re.sub(r"\d+", "0", choice.lower())
-    return len(token) == 3 == len(choice) and token.isupper() and all(map(names.is_currency_code, (token, choice)))
+        has_its_form = re.sub(r"\d+", "0", token.lower()) == re.sub(r"\d+", "0", choice.lower())
+        return has_its_form and words(before)[-1:] != ["from"]
+    is_of_an_amount = re.search(r"\d ?$", before) or re.match(r" ?\d", after)
+    return bool(is_of_an_amount) and len(token) == 3 and all(map(names.is_currency_code, (token, choice)))
 
 
 def _is_given(value: str | Decimal, messages: Sequence[Message]) -> bool:

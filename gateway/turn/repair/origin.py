@@ -18,6 +18,7 @@ from jsonschema_specifications import REGISTRY
 
 from gateway.turn.repair.forms import names
 from gateway.turn.repair.forms.amounts import Amount, amounts
+from gateway.turn.repair.forms.context import Context
 from gateway.turn.repair.forms.times import MOMENT
 from gateway.turn.repair.forms.units import unit_of_field
 from gateway.turn.repair.forms.words import fold, name_words, phrase, words
@@ -39,51 +40,55 @@ _QUANTITY_WORDS = re.compile(
 _ENGLISH = {"the", "my", "for", "about", "what", "is", "of", "and", "please", "find", "search", "show", "list", "run"}
 _COUNT_CUES = {"top", "first", "last", "latest", "next", "past", "limit", "max", "most", "only", "results", "items"}
 _MADE_UP = re.compile(
-    r"\b(any|random|arbitrary|dummy|fake|made-up|example|placeholder|minimal) (valid )?(values?|arguments|parameters)\b"
-    r"|\b(make up|invent)\b"
+    r"\b(use|with|provide|choose|pick|pass|give) (it |the |some )?"
+    r"(any|random|arbitrary|dummy|fake|made-up|example|placeholder|minimal) (valid )?(values?|arguments|parameters)\b"
+    r"|\b(make up|invent) (the |some |any )?(values|arguments|parameters)\b"
 )
+_NEGATION = re.compile(r"\b(not|no|never|without|avoid|if|unless|instead|rather)\b|n['’]t\b")
 _KEYWORDS = (key for uri in REGISTRY for key in REGISTRY.contents(uri).get("properties", ()))
 _SCHEMA_WORDS = set(words(" ".join([*_KEYWORDS, *TYPES, "a an the value arguments schema minimal valid"])))
 """The words in which one speaks of a schema. A model that copies them from a request for made-up values has not been
 given them as values."""
 
 
-class Conversation:
+class Conversation(Context):
     """A request's messages, as the source of values. Reading them takes time that grows with their length."""
 
     def __init__(self, messages: Sequence[Message]) -> None:
         texts = [text for message in messages for text in (message.text, *(call.arguments for call in message.calls))]
         # Arguments and most results are JSON, in which a string is escaped.
-        self.text = "\n".join([*texts, *(str(leaf) for text in texts if "\\" in text for leaf in _json_leaves(text))])
+        super().__init__(
+            "\n".join([*texts, *(str(leaf) for text in texts if "\\" in text for leaf in _json_leaves(text))])
+        )
         self.has_images = any(message.pictures for message in messages)
         self.question = fold(next((message.text for message in reversed(messages) if message.role == "user"), ""))
         """The user's latest message, folded."""
         self._instructions = fold("\n".join(m.text for m in messages if m.role in ("system", "user")))
 
     @cached_property
-    def _phrase(self) -> str:
-        return phrase(self.text)
+    def _numbers(self) -> set[Decimal]:
+        return {value for amount in self.amounts for value in amount.equivalents()}
 
     @cached_property
-    def _numbers(self) -> set[Decimal]:
-        distinct = {(amount.value, amount.unit): amount for amount in amounts(fold(self.text))}
-        return {value for amount in distinct.values() for value in amount.equivalents()}
+    def _instructed(self) -> list[Amount]:
+        return list(amounts(self._instructions))
 
-    @property
+    @cached_property
     def asks_for_made_up_values(self) -> bool:
-        return bool(_MADE_UP.search(self.question))
+        """Whether the user's latest message plainly asks for that, and holds no number that a value could come from."""
+        clauses = re.split(r"[.!?;\n]|, (?=provide|use|choose)", self.question)
+        is_asked = any(_MADE_UP.search(clause) and not _NEGATION.search(clause) for clause in clauses)
+        return is_asked and not self.has_images and not any(amounts(self.question))
 
     def gives(self, value: Any) -> bool:
         """Returns whether `value`, or any part of it, stands in the conversation in some form."""
         return any(map(self._gives_leaf, leaves(value)))
 
-    def states(self, value: Any) -> bool:
-        """Returns whether all of `value` stands in the conversation as it is."""
-        found = list(leaves(value))
-        return all(
-            abs(leaf) in self._numbers if isinstance(leaf, Decimal) else isinstance(leaf, str) and self._says(leaf)
-            for leaf in found
-        )
+    def gives_for(self, value: Any, field: Field) -> bool:
+        """Returns whether the conversation plainly gives `value` for `field`, and not merely somewhere."""
+        if isinstance(value, Decimal):
+            return value >= 0 and any(amount.value == value for amount in self._about(field))
+        return isinstance(value, str) and field.has_own_form and self._says(value)
 
     def is_models_own(self, value: Any, field: Field) -> bool | None:
         """Returns whether nobody stated or implied `value` for `field`, or None if the rules cannot tell."""
@@ -91,7 +96,7 @@ class Conversation:
             return self._is_own_setting(value, field)
         if self.gives(value):
             return None if isinstance(value, Decimal) and self._is_by_chance(value, field) else False
-        if self.asks_for_made_up_values and not self.has_images:
+        if self.asks_for_made_up_values:
             return True
         # A judge does not see images, and a time is worked out from words as often as from numbers.
         return False if self.has_images or (isinstance(value, str) and MOMENT.match(value)) else None
@@ -101,27 +106,35 @@ class Conversation:
             return abs(leaf) in self._numbers
         if not isinstance(leaf, str) or (self.asks_for_made_up_values and set(words(leaf)) <= _SCHEMA_WORDS):
             return False
-        if self._says(leaf) or any(name in self._phrase for name in names.names_of(leaf)):
+        if self._says(leaf) or any(name in self.phrase for name in names.names_of(leaf)):
             return True
         # The model may have put a date, an id or an amount together from the numbers that it was given.
         return any(amount.value in self._numbers for amount in amounts(fold(leaf)))
 
     def _says(self, text: str) -> bool:
-        return phrase(text) in self._phrase if words(text) else bool(text.strip()) and text in self.text
+        return phrase(text) in self.phrase if words(text) else bool(text.strip()) and text in self.text
+
+    def _about(self, field: Field) -> Iterator[Amount]:
+        return (amount for amount in self._instructed if is_about(amount, self._instructions, field))
 
     def _is_own_setting(self, value: Decimal, field: Field) -> bool | None:
-        for amount in amounts(self._instructions):
-            if abs(value) in amount.equivalents() and is_about(amount, self._instructions, field):
-                return False
-        others = [amount for amount in amounts(self.question) if not is_of_another_kind(amount, self.question, field)]
-        is_english = bool(_ENGLISH.intersection(words(self.question)))  # else its numbers may be in words
-        is_silent = is_english and not others and not _QUANTITY_WORDS.search(self.question)
-        return True if is_silent or (self.asks_for_made_up_values and not self.gives(value)) else None
+        if any(abs(value) in amount.equivalents() for amount in self._about(field)):
+            return False
+        # An amount that has a unit and is not about the field is of another kind, as days are to a count.
+        is_mentioned = any(amount.value == abs(value) and not amount.unit for amount in self._instructed)
+        others = any(not found.unit or is_about(found, self.question, field) for found in amounts(self.question))
+        said = set(words(self.question))
+        is_english = bool(_ENGLISH & said)  # else its numbers may be in words
+        is_addressed = (
+            is_mentioned or others or _QUANTITY_WORDS.search(self.question) or set(name_words(field.name)) <= said
+        )
+        return (
+            True if (is_english and not is_addressed) or (self.asks_for_made_up_values and not is_mentioned) else None
+        )
 
     def _is_by_chance(self, value: Decimal, field: Field) -> bool:
         """Returns whether the number may stand in the conversation for a reason that has nothing to do with `field`."""
-        mentions = (amount for amount in amounts(self._instructions) if abs(value) in amount.equivalents())
-        return field.is_optional and not any(is_about(amount, self._instructions, field) for amount in mentions)
+        return field.is_optional and not any(abs(value) in amount.equivalents() for amount in self._about(field))
 
 
 def is_setting(field: Field) -> bool:
@@ -138,11 +151,6 @@ def is_about(amount: Amount, text: str, field: Field) -> bool:
     cues = {word.removesuffix("s") for word in name_words(field.name) if len(word) > 2}
     cues |= {word.removesuffix("s") for word in _COUNT_CUES} if is_setting(field) and not _dimension(field) else set()
     return any(word.removesuffix("s") in cues for word in _words_around(amount, text))
-
-
-def is_of_another_kind(amount: Amount, text: str, field: Field) -> bool:
-    """Returns whether an amount in `text` has a unit that `field` cannot have."""
-    return bool(amount.unit) and not is_about(amount, text, field)
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -32,6 +32,7 @@ class Verdicts:
     def __init__(self, request: Request, judge: Judge | None, asker: Asker) -> None:
         self._messages = request.messages
         self._is_forced = request.choice.mode in ("required", "named")
+        self._is_answer = not request.tools
         self._judge = judge
         self._asker = asker
 
@@ -61,21 +62,26 @@ class Verdicts:
             return "rechosen"
         return "coerced" if policy == "any" else None
 
+    async def is_same_name(self, what: str, old: str, new: str) -> bool:
+        """Returns whether two names of a tool or of an argument mean the same. Only a judge can say so."""
+        case = (f"name of {what}", _shown(old), _shown(new))
+        return old == new or bool(self._judge and await self._judge.allows(IS_SAME, case, self._asker))
+
     async def _is_same(self, field: Field, old: Any, new: Any, sent: str | None) -> bool:
         if sent is None:  # `none` may be a choice of its own, which a tool's default is not
             return forms.is_blank(old) and not (isinstance(old, str) and old.lower() == "none")
         if old is None and field.default is not None and parse(field.default) == new:
             return True
-        ruled = await asyncio.to_thread(lambda: forms.is_same(old, new, field, self.conversation.text))
+        ruled = await asyncio.to_thread(lambda: forms.is_same(old, new, field, self.conversation))
         if ruled is None and self._judge:
             return await self._judge.allows(IS_SAME, (_label(field), _shown(old), _shown(new)), self._asker)
         return bool(ruled)
 
     async def _is_open(self, field: Field, wrote: str | None, sent: str | None) -> bool:
         """Returns whether the conversation leaves the field to the model."""
-        if wrote is None:  # the model forgot a value that it was given, or an empty list
-            is_stated = await asyncio.to_thread(lambda: self.conversation.states(parse(sent or "null")))
-            return is_stated or await self.may_make_up(wrote)
+        if wrote is None:  # the model may have forgotten a value that it was given
+            is_given = await asyncio.to_thread(lambda: self.conversation.gives_for(parse(sent or "null"), field))
+            return is_given or (sent == "[]" and self._is_answer) or await self.may_make_up(wrote)
         if sent is None and await asyncio.to_thread(lambda: self.conversation.gives(field.name)):
             return False  # a key may be the user's too
         if forms.is_blank(old := parse(wrote)):

@@ -55,5 +55,7 @@ def _choice(value: str, enums: list[frozenset[str]]) -> str:
 
 def _folded(text: str) -> str:
     """Case counts in a word such as `mW` or `Mb`, which is not `MW` or `MB`."""
+    if re.fullmatch(r"\d+[A-Za-z]", text):  # `1M` is a month, and `1m` a minute
+        return text
     words = _WORD_GAP.split(text.strip())
     return "".join(w.casefold() if w.isupper() or (w.istitle() and len(w) > 2) else w for w in words)

@@ -174,7 +174,7 @@ def test_the_joined_call_is_checked(run):
 
 
 def test_a_loop_that_stays_ends_soon_and_all_tries_are_counted(run):
-    reply = run(asking(), [{"to": "Jo", "v": "no " * 5000}])
+    reply = run(asking(max_tokens=1200), [{"to": "Jo", "v": "no " * 5000}])
     jobs = reply.engine.jobs
     assert (reply.calls, reply.end.reason) == ([], "length")
     assert [(repair.outcome, repair.tries) for repair in reply.of(Repair)] == [("cut", 2)]
@@ -217,7 +217,7 @@ def test_a_real_run_passes(run, said, value, written):
 
 @pytest.mark.parametrize(("temperature", "calls"), [(1, [{"to": "Jo", "v": [0] * 200}]), (0, [])])
 def test_a_run_that_was_asked_for_and_overshoots_gets_no_penalty(run, temperature, calls):
-    request = asking(said="Save 200 zeros.", sampling=Sampling(temperature=temperature))
+    request = asking(said="Save 200 zeros.", max_tokens=3000, sampling=Sampling(temperature=temperature))
     reply = run(request, [{"to": "Jo", "v": [0] * 2000}], [{"to": "Jo", "v": [0] * 200}])
     assert reply.calls == calls
     assert not any(job.sampling.frequency_penalty for job in reply.engine.jobs)

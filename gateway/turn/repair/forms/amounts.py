@@ -23,6 +23,14 @@ _DIGITS = re.compile(r"(?:\d{1,400}(?:\.\d{1,400})?|\.\d{1,400})(?:e[+-]?\d{1,3}
 _GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:([,.' _])\d{3})(?:\1\d{3}){0,8}(?!\d)(?:[.,](\d{1,20}))?")
 _DECIMAL_COMMA = re.compile(r"(\d{1,20}),(\d{1,20})")
 _SUFFIXES = _SCALES | {"k": 10**3, "grand": 10**3, "m": 10**6, "mio": 10**6, "b": 10**9, "bn": 10**9}
+_SMALL = "|".join(f"{_ONES} seventeen eighteen nineteen".split())
+_UNCLEAR = re.compile(
+    r"(?<![\d.,])[1-9]\d{0,2}\.\d{3}(?![\d.,])"  # 2.500 is 2.5 to some and 2500 to others
+    r"|^[\d.]+ ?[mb]$"  # million, metres or minutes
+    rf"|\b({_SMALL})[ -]({_SMALL}|{_TENS.replace(' ', '|')})\b|ty[ -]\w+(ty|teen)\b"  # digit by digit
+    r"|[〇一二三四五六七八九]{2}"
+    r"|[百千万萬亿億][一二三四五六七八九]$"  # 三万五 is 35,000
+)
 _NEXT_WORD = re.compile(r"[ -]?(%|[$€£元秒天周年万萬亿億千]|分钟|小时|°?[a-z]+)")
 
 
@@ -43,7 +51,7 @@ def amounts(text: str) -> Iterator[Amount]:
     """Yields every reading of each number in the folded `text`. `2,500` is 2500, but also 2.5, 2 and 500."""
     for value, place in _numbers(text):
         symbol = text[place.start() - 1 : place.start()]
-        currency = unit_named(symbol) if symbol in ("$", "€", "£") else None
+        currency = unit_named(symbol) if symbol in ("$", "€", "£", "¥") else None
         start = place.start() - 1 if currency else place.start()
         yield _with_unit(text, Amount(value, currency, start, place.end()))
         if (suffix := _NEXT_WORD.match(text, place.end())) and suffix[1] in _SUFFIXES:
@@ -53,8 +61,10 @@ def amounts(text: str) -> Iterator[Amount]:
 def whole_amounts(text: str) -> list[Amount]:
     """Returns the readings of the folded `text` as one amount and nothing else, with their sign."""
     unsigned = re.sub(r"^(-|−|minus )", "", text := text.strip())
+    if _UNCLEAR.search(unsigned):
+        return []
     found = [amount for amount in amounts(unsigned) if (amount.start, amount.end) == (0, len(unsigned))]
-    if re.search(r"\d[.,]\d{3}(?!\d)", unsigned):  # only the likelier reading: 2,500 is 2500, and 2.500 is 2.5
+    if re.search(r"\d,\d{3}(?!\d)", unsigned):  # only the likelier reading: 2,500 is 2500
         found = found[:1]
     return found if unsigned == text else [amount._replace(value=-amount.value) for amount in found]
 

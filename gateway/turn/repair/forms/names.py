@@ -14,6 +14,8 @@ from gateway.turn.repair.forms.words import phrase
 _LOCALES = ("en", "ar", "de", "es", "fr", "hi", "it", "ja", "ko", "nl", "pl", "pt", "ru", "sv", "tr", "zh")
 _PLAINLY = {"dollar": "USD", "dollars": "USD", "pound": "GBP", "pounds": "GBP", "sterling": "GBP"}
 """Many currencies have these names. Without a country before them, they mean these."""
+_SYMBOLS = {"$": "dollar", "€": "euro", "£": "sterling"}
+_OTHER_NAMES = {"Turkey": "TR", "Czech Republic": "CZ", "United States of America": "US", "Great Britain": "GB"}
 
 
 class Thing(NamedTuple):
@@ -25,13 +27,13 @@ class Thing(NamedTuple):
 
 def things(text: str) -> set[Thing]:
     """Returns all that `text` is a name or a code of, in any of the main languages."""
-    return _things_by_name().get(phrase(text), set())
+    return _things_by_name().get(phrase(_SYMBOLS.get(text, text)), set())
 
 
 def names_of(text: str) -> set[str]:
     """Returns, as phrases, the names of all that `text` is a name or a code of. Codes are left out."""
     named = things(text)
-    return {name for name, its in _things_by_name().items() if its & named and not _is_code(name, its)}
+    return {name for name, its in _things_by_name().items() if its & named and not _is_code(name)}
 
 
 def english_month(word: str) -> str | None:
@@ -44,7 +46,7 @@ def is_currency_code(text: str) -> bool:
     return Thing("currency", text) in things(text)
 
 
-def _is_code(name: str, its: set[Thing]) -> bool:
+def _is_code(name: str) -> bool:
     return name.isascii() and len(name.strip()) <= 3 and name.strip() != "yen"
 
 
@@ -67,6 +69,7 @@ def _named_things() -> Iterator[tuple[str, Thing]]:
         if alias.isalpha() and not successors and (len(alias) == 3 or alias == "UK"):
             yield alias, Thing("country", code)
     yield from ((name, Thing("currency", code)) for name, code in _PLAINLY.items())
+    yield from ((name, Thing("country", code)) for name, code in _OTHER_NAMES.items())
     for locale in map(Locale, _LOCALES):
         yield from ((locale.territories.get(code, ""), Thing("country", code)) for code in countries)
         yield from ((locale.languages.get(code, ""), Thing("language", code)) for code in languages)

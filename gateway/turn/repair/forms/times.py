@@ -1,7 +1,6 @@
 """Tells whether a date, a time or a duration in ISO form is the one that a text states."""
 
 import re
-from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache
@@ -11,6 +10,7 @@ from dateutil import parser
 
 from gateway.turn.repair.forms import names
 from gateway.turn.repair.forms.amounts import amounts
+from gateway.turn.repair.forms.context import Context
 from gateway.turn.repair.forms.words import fold
 
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:[Zz]|[+-]\d\d:?\d\d)?"
@@ -22,26 +22,31 @@ DURATION = re.compile(
 _PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
 _DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 3, 2, 1))
 """A part that comes out the same under both was stated. Minutes and seconds that are not stated are zero."""
-_ZONE = re.compile(r"\b(?:(?:UTC|GMT) ?([+-]\d\d?)(?::?(\d\d))?|UTC|GMT|([A-Z][a-z]+/[A-Za-z_/-]+))")
 _MAX_LENGTH = 100
 
 
-def same_moment(old: str, new: str, conversation: str) -> bool:
+def same_moment(old: str, new: str, context: Context) -> bool:
     """Returns whether `new` has each part that `old` states, and adds none but a year or a zone that was given."""
     try:
-        (before, stated), (after, written) = _read(_in_english(old[:_MAX_LENGTH])), _read(new)
-        if not re.match(r"\s*\d{4}", old) and _read(_in_english(old[:_MAX_LENGTH]), day_first=True)[0] != before:
-            return False  # 03/05/2027 is March to some and May to others
-    except (ValueError, OverflowError):
+        return len(old) <= _MAX_LENGTH and _same_moment(_in_english(old), new, context)
+    except (ValueError, ArithmeticError):
         return False
-    if stated - written or written - stated - {"year"} or len(old) > _MAX_LENGTH:
+
+
+def _same_moment(old: str, new: str, context: Context) -> bool:
+    (before, stated), (after, written) = _read(old), _read(new)
+    if not re.match(r"\d{4}", old) and _read(old, day_first=True)[0] != before:
+        return False  # 03/05/2027 is March to some and May to others
+    if stated - written or written - stated - {"year"}:
+        return False
+    if "year" in written - stated and context.years and after.year not in context.years:
         return False
     if before.tzinfo and after.tzinfo and "year" in stated:
         return before == after
     if any(getattr(before, part) != getattr(after, part) for part in stated):
         return False
     if after.tzinfo and not before.tzinfo:
-        return _offsets(conversation, after) == {after.utcoffset()}
+        return _offsets(context, after) == {after.utcoffset()}
     return before.utcoffset() == after.utcoffset()
 
 
@@ -68,8 +73,7 @@ def zone_of_city(city: str) -> str | None:
 
 def _read(text: str, day_first: bool = False) -> tuple[datetime, set[str]]:
     """Returns the moment in `text`, and which of its parts are stated."""
-    if re.search(r"(?i)(utc|gmt) ?[+-]", text):  # dateutil reads the sign as POSIX does, the other way round
-        text = re.sub(r"(?i)(utc|gmt) ?(?=[+-])", "", text)
+    text = re.sub(r"(?i)(utc|gmt) ?(?=[+-])", "", text)  # dateutil would read that sign as POSIX does, reversed
     first, second = (parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone) for default in _DEFAULTS)
     stated = {part for part in _PARTS if getattr(first, part) == getattr(second, part)}
     return first, stated if "hour" in stated else stated & set(_PARTS[:3])
@@ -88,15 +92,14 @@ def _in_english(text: str) -> str:
     return re.sub(r"(?<=\d)\.(?= )|\b(?:the|de|um|Uhr)\b", "", text)
 
 
-def _offsets(conversation: str, moment: datetime) -> set[timedelta | None]:
+def _offsets(context: Context, moment: datetime) -> set[timedelta | None]:
     """Returns the offset at `moment` of each time zone that the conversation names."""
     found: set[timedelta | None] = set()
-    for hours, minutes, name in set(_ZONE.findall(conversation)):
+    for hours, minutes, name in context.zones:
         if not name:
             found.add(timedelta(hours=int(hours or 0), minutes=int(f"{hours[:1]}{minutes or 0}")))
         elif name in _zones_by_city().values():
-            with suppress(OverflowError):
-                found.add(ZoneInfo(name).utcoffset(moment.replace(tzinfo=None)))
+            found.add(ZoneInfo(name).utcoffset(moment.replace(tzinfo=None)))
     return found
 
 

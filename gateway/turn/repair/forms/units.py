@@ -12,6 +12,7 @@ class Unit(NamedTuple):
 
     dimension: str
     size: Decimal
+    currency: str = ""
 
 
 _SIZES = {
@@ -52,7 +53,7 @@ _SIZES = {
         "tb tib terabyte": "1e12",
     },
     "power": {"w watt": "1", "kw kilowatt": "1000"},
-    "money": {"cent penny pence": "0.01", "dollar euro usd eur gbp buck $ € £ 元": "1"},
+    "money": {"cent penny pence": "0.01"},
     "share": {"% percent percentage pct": "1"},
     "celsius": {"c °c celsius centigrade": "1"},
     "fahrenheit": {"f °f fahrenheit": "1"},
@@ -64,6 +65,8 @@ _UNITS = {
     for names, size in sizes.items()
     for name in names.split()
 }
+_CURRENCIES = ("usd dollar buck $", "eur euro €", "gbp £", "cny yuan 元", "jpy yen ¥")
+_UNITS |= {name: Unit("money", Decimal(1), names[:3]) for names in _CURRENCIES for name in names.split()}
 _AMBIGUOUS_IN_A_NAME = {"min", "second", "day", "month", "year", "c", "d", "f", "h", "w"}
 
 
@@ -80,8 +83,8 @@ def unit_of_field(name: str, description: str) -> Unit | None:
 
 
 def converted(amount: Decimal, unit: Unit, to: Unit) -> set[Decimal]:
-    """Returns `amount` in another unit. Bytes have two right answers, and units of two dimensions have none."""
-    if unit.dimension != to.dimension:
+    """Returns `amount` in another unit. Bytes have two right answers, and two dimensions or currencies none."""
+    if unit.dimension != to.dimension or len({unit.currency, to.currency} - {""}) > 1:
         return set()
     if unit.dimension == "bytes":
         steps = (unit.size.adjusted() - to.size.adjusted()) // 3

@@ -112,11 +112,13 @@ def test_the_faulty_value_is_found_in_its_own_branch_of_a_union(run):
 
 @pytest.mark.parametrize("choice", [ToolChoice(), NAMED])
 def test_a_missing_value_is_filled_in_only_from_the_conversation(run, choice):
-    schema = arguments(name=TEXT, email=TEXT) | {"required": ["name", "email"]}
+    schema = arguments(name=TEXT, email=TEXT | {"format": "email"}) | {"required": ["name", "email"]}
     given = run(asking("Jo, jo@acme.com", schema, choice), {"name": "Jo"}, {"email": "jo@acme.com"})
     assert given.changes == [("/email", None, '"jo@acme.com"', "rechosen")]
     for again in ("jo@example.com", None):
         assert not run(asking("Jo", schema, choice), {"name": "Jo"}, {"email": again}, judge=Judging(True, True)).calls
+    request = asking("Send money to account 4471.", arguments(amount=WHOLE, to=TEXT), choice)
+    assert not run(request, {"to": "4471"}, {"amount": 4471}).calls
 
 
 @pytest.mark.parametrize("blank", ["", "N/A", "<order id>", None])
@@ -131,8 +133,8 @@ def test_a_blank_is_left_out_if_it_may_be_and_is_never_filled_in(run, blank):
 def test_a_key_that_the_tool_lacks_is_neither_dropped_nor_given_another_meaning(run):
     schema = arguments(to=TEXT)
     assert not run(asking("Only preview mailing Jo.", schema), {"to": "Jo", "dry_run": True}).calls
-    assert not run(asking("A mail from Jo.", schema), {"from": "Jo"}, {"to": "Jo"}, judge=Judging(True, True)).calls
-    assert got(run(asking("Mail Jo.", schema), {"recipient": "Jo"}, {"to": "Jo"})) == [{"to": "Jo"}]
+    for judge, sent in ((None, []), (Judging(own=True), []), (Judging(same=True), [{"to": "Jo"}])):
+        assert got(run(asking("Mail Jo.", schema), {"recipient": "Jo"}, {"to": "Jo"}, judge=judge)) == sent
 
 
 def test_the_key_of_a_map_is_a_value_too(run):
@@ -142,12 +144,13 @@ def test_the_key_of_a_map_is_a_value_too(run):
 
 
 def test_a_tool_is_never_the_models_to_choose_again(run):
-    tools = tuple(Tool(name, "", arguments(path=TEXT), "") for name in ("delete", "file_read"))
+    tools = tuple(Tool(name, "", arguments(path=TEXT), "") for name in ("delete", "file_read", "copy_a_to_b"))
     request = Request((Message("user", "Archive b.txt"),), tools)
     for judge in (None, Judging(own=True)):
         outcome = run(request, {"path": "b.txt"}, {"tool": "delete"}, tool="archive", judge=judge)
         assert (outcome.calls, outcome.text, outcome.steered) == ([], WORDS, False)
     assert run(request, {"path": "b.txt"}, tool="read_file").changes == [("", '"read_file"', '"file_read"', "repaired")]
+    assert not run(request, {"path": "b.txt"}, tool="copy_b_to_a").calls
     same = run(request, {"path": "b.txt"}, {"tool": "delete"}, tool="remove", judge=Judging(same=True))
     assert (same.calls[0].name, got(same)) == ("delete", [{"path": "b.txt"}])
 
@@ -217,6 +220,10 @@ def test_a_near_miss_that_the_model_clamped_counts_as_its_first_try(run, said, n
         ("Show mail from 2023", {"limit": 50}),
         ("Great stay in room 214", {"rating": 5}),
         ("A high-priority bug", {"priority": "high"}),
+        ("A bug in the high-level API", {"priority": "high"}),
+        ("The low-end laptops crash", {"priority": "low"}),
+        ("It is in low_memory.py", {"priority": "low"}),
+        ("Send the max amount, 2500 or so", {"amount": 1000}),
         ("Send 2500, or 1000 if that is too much", {"amount": 1000}),
         ("Send the amount due on invoice 2500", {"amount": 1000, "note": "invoice 2500"}),
         ("Send the amount of 2500", {"amount": 900}),
@@ -227,6 +234,23 @@ def test_a_valid_value_without_a_near_miss_takes_no_further_step(run, said, firs
     schema = {"properties": bounds | {"priority": {"enum": ["low", "high"]}, "note": TEXT}}
     outcome = run(asking(said, schema), first)
     assert (got(outcome), len(outcome.prompts)) == ([first], 1)
+
+
+@pytest.mark.parametrize(
+    ("said", "policy", "sent"), [("Go.", None, True), ("Go.", "same", False), ("Set it to 20.5", None, False)]
+)
+def test_a_loop_is_replaced_only_if_it_was_the_models_own(turn, said, policy, sent):
+    request, model = (
+        asking(said, arguments(v={"type": "array", "x-surecall-repair": policy}), max_tokens=800),
+        prompter("qwen3"),
+    )
+    scripts = (write_calls(model.syntax.format, [("f", {"v": [20.5] * count})]) for count in (500, 2))
+    assert got(turn(model, request, *scripts)) == ([{"v": [20.5] * 2}] if sent else [])
+
+
+def test_a_table_that_the_user_only_implied_is_let_through(run):
+    request = asking("Set it for every hour of the week.", arguments(v={"type": "array"}), max_tokens=8000)
+    assert got(run(request, {"v": [20.5] * 168})) == [{"v": [20.5] * 168}]
 
 
 def test_no_digit_of_a_long_decimal_escapes_its_bound(turn):

@@ -103,7 +103,8 @@ def vllm(
     """Run `vllm serve` with all that a gateway needs to attach to it by `url`."""
     if model.startswith("-"):
         raise typer.BadParameter("the model comes before vLLM's options", param_hint="MODEL")
-    launch = options.Launch(model, args or (), speculate=speculation == "auto", pools=task in ("embed", "rerank"))
+    pools, reranks = task in ("embed", "rerank"), task == "rerank"
+    launch = options.Launch(model, args or (), speculate=speculation == "auto", pools=pools, reranks=reranks)
     source = ModelSource(model, launch.option("--revision"))
     with _reported():
         process.become(launch, options.flags(launch, [launch], checkpoint.read_config(source), has_nvidia_gpu()))

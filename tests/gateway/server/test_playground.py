@@ -104,7 +104,7 @@ def test_a_repair_shows_its_value_and_reason(page, model):
 
 
 def test_a_refused_call_is_explained(page, model):
-    model.say(call("set_fan", speed=9))
+    model.say(call("set_fan", speed=9), '{"speed": 3}')
     paste(page, [FAN])
     page.get_by_label("Tool choice").select_option(label="set_fan")
     send(page, "Speed 9.")

@@ -15,9 +15,9 @@ from grammars import compile_arguments
 from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import Doubt, RawJson
 from grammars.turn.spec import TurnSpec
-from tests.gateway.turn.test_values import NAMED, TEXT, answering, arguments, asking, call, every_format, got, tagged
 from tests.support import masked
 from tests.support.templates import prompter, speaking
+from tests.support.turns import NAMED, TEXT, answering, arguments, asking, call, every_format, got, tagged
 
 both_markers = pytest.mark.parametrize("tokens", [False, True])
 INT, BOOL, MONEY = {"type": "integer"}, {"type": "boolean"}, {"enum": ["USD", "EUR"]}

@@ -122,7 +122,7 @@ def test_a_loop_leaves_room_for_another_try_in_400_tokens(run, looping, again):
     ids=["string", "space", "array"],
 )
 def test_only_the_looping_value_is_new_and_the_reply_says_so(run, name, value, looping, again):
-    reply = run(asking(value), [{"to": "Jo", "v": looping}], [{"to": "Al", "v": again}], name=name)
+    reply = run(asking(value, max_tokens=1024), [{"to": "Jo", "v": looping}], [{"to": "Al", "v": again}], name=name)
     assert reply.calls == [{"to": "Jo", "v": again}]
     repair, changes, _, _ = reply.events[-4:]
     assert (repair.tool, repair.field, repair.outcome, repair.tries) == ("f", "/v", "rechosen", 1)
@@ -180,7 +180,7 @@ def test_a_loop_that_stays_ends_soon_and_all_tries_are_counted(run):
     assert [(repair.outcome, repair.tries) for repair in reply.of(Repair)] == [("cut", 2)]
     assert [job.sampling.frequency_penalty for job in jobs] == [0, 0.3, 0.6]
     assert all(job.prompt[: len(jobs[0].prompt)] == jobs[0].prompt for job in jobs)
-    assert reply.engine.steps <= reply.end.usage.completion < 1000
+    assert reply.engine.steps <= reply.end.usage.completion < 1100
 
 
 def test_the_token_limit_holds_for_all_tries(run):

@@ -7,37 +7,12 @@ from random import Random
 
 import pytest
 
-from gateway.types import AnswerFormat, Message, Request, Tool, ToolChoice
-from grammars.formats.known import FORMATS
-from grammars.formats.rendering import write_calls
+from gateway.types import Tool, ToolChoice
 from tests.support import values
 from tests.support.fuzzing import EFFORT
 from tests.support.masked import WORDS
 from tests.support.templates import prompter, speaking
-
-every_format = pytest.mark.parametrize("name", FORMATS)
-NAMED = ToolChoice("named", ("f",))
-TEXT = {"type": "string"}
-
-
-def arguments(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties)[:1]}
-
-
-def asking(said, schema, choice=ToolChoice(), **more):  # noqa: B008
-    return Request((Message("user", said),), (Tool("f", "", schema, ""),), choice, **more)
-
-
-def answering(said, schema, streamed=True):
-    return Request((Message("user", said),), answer=AnswerFormat(schema, ""), streamed=streamed)
-
-
-def call(model, tool="f", **given):
-    return write_calls(model.syntax.format, [(tool, given)])
-
-
-def got(outcome):
-    return [json.loads(call.arguments) for call in outcome.calls]
+from tests.support.turns import NAMED, TEXT, answering, arguments, asking, call, every_format, got, tagged
 
 
 @EFFORT
@@ -160,10 +135,6 @@ def test_a_value_that_can_take_no_more_may_meet_a_control_token(turn, name, sche
 
 
 FILE = arguments(path=TEXT, mode={"enum": ["append", "new"]}, size={"type": "integer"}, body=TEXT)
-
-
-def tagged(text):
-    return f"<tool_call>\n<function=f>\n{text}\n</function>\n</tool_call>"
 
 
 @pytest.mark.parametrize("tokens", [False, True])

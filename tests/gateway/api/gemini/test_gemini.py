@@ -109,7 +109,7 @@ def test_its_own_schema_dialect(given, meant):
 
 
 def test_a_bound_in_that_dialect_is_enforced(model, ask):
-    model.say(call("f", n=[1, 2]))
+    model.say(call("f", n=[1, 2]), '{"n": [1]}')
     schema = types.Schema(
         type="OBJECT", properties={"n": types.Schema(type="ARRAY", items={"type": "INTEGER"}, max_items=1)}
     )

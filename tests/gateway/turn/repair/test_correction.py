@@ -12,22 +12,15 @@ from grammars.formats.known import FORMATS
 from grammars.formats.rendering import write_calls
 from tests.support.masked import WORDS, Judging
 from tests.support.templates import prompter, speaking
+from tests.support.turns import NAMED, TEXT, arguments, got
 
-NAMED, TEXT, WHOLE = ToolChoice("named", ("f",)), {"type": "string"}, {"type": "integer"}
+WHOLE = {"type": "integer"}
 COUNTRY = {"type": "string", "enum": ["DE", "GE", "US"]}
 ORDER = {"type": "string", "pattern": r"^ORD-\d{6}$"}
 
 
-def arguments(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties)[:1]}
-
-
 def asking(said, schema, choice=NAMED, **more):
     return Request((Message("user", said),), (Tool("f", "", schema, ""),), choice, **more)
-
-
-def got(outcome):
-    return [json.loads(call.arguments) for call in outcome.calls]
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from tests.support.processes import ROOT
 @pytest.mark.parametrize(
     ("module", "line", "verdict"),
     [
-        ("gateway/turn/loop.py", "import gateway.schemas.cache", "0 broken"),
+        ("gateway/turn/loop.py", "import gateway.schemas.checker", "0 broken"),
         ("gateway/turn/loop.py", "import gateway.service.metrics", "folder imports only those below it BROKEN"),
         ("gateway/turn/loop.py", "import fastapi", "no HTTP BROKEN"),
         ("gateway/engines/base.py", "import gateway.config", "small record BROKEN"),

@@ -15,7 +15,7 @@ from gateway.service import images
 from gateway.service.context import RequestContext
 from gateway.service.models.engines import ModelFiles, source_of
 from gateway.service.models.loading import base_of, load_files, load_selector
-from gateway.service.models.registry import Models
+from gateway.service.models.registry import ModelRegistry
 from gateway.turn.plan import Plan, Planner
 from gateway.types import Request
 
@@ -61,7 +61,7 @@ def translate(data: Any, api: Api | None = None) -> tuple[str, Request]:
 async def report(body: bytes, api: Api | None, model: str | None, config: Config) -> str:
     """Returns the text that `surecall inspect` prints. It needs no running gateway, and loads only the tokenizer."""
     named, request = translate(wire.decode_request(body), api)
-    models = Models(config)
+    models = ModelRegistry(config)
     try:
         entry = models.resolve(model or named, task="chat")
     except ModelNotFound:

@@ -29,11 +29,11 @@ _SENTENCE_END = re.compile(r"(?<=[.?!;])\s+|(?<=[。？！；])|\n+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]")
 
 Vectors = list[NDArray[np.float32]]
-Encode = Callable[[list[str], list[str], str], Awaitable[tuple[Vectors, Vectors]]]
+Embed = Callable[[list[str], list[str], str], Awaitable[tuple[Vectors, Vectors]]]
 """A function that gives the unit vectors of a client's documents and of its queries, all from one model."""
 
 
-class Encoder:
+class Embedder:
     """One embedding model, with the vectors that it has given. Another model's vectors cannot be compared with them."""
 
     def __init__(self, embed: Callable[[list[str], str], Awaitable[NDArray[np.float32]]]) -> None:
@@ -56,7 +56,7 @@ class Encoder:
         return [found[text] for text in texts]
 
 
-def load_encoder(source: ModelSource) -> Encode:
+def load_embedder(source: ModelSource) -> Embed:
     """Loads a sentence-transformers model, and returns the function that embeds texts with it."""
     try:
         from sentence_transformers import SentenceTransformer
@@ -73,13 +73,13 @@ def load_encoder(source: ModelSource) -> Encode:
         work = partial(model.encode, texts, show_progress_bar=False)
         return np.asarray(await asyncio.get_running_loop().run_in_executor(thread, work))
 
-    return Encoder(embed).encode
+    return Embedder(embed).encode
 
 
 class Selector:
     """A ranker of tools against the user's messages, by embeddings and by BM25."""
 
-    def __init__(self, config: SelectionConfig, encode: Encode) -> None:
+    def __init__(self, config: SelectionConfig, encode: Embed) -> None:
         self._encode = encode
         self._config = config
 
@@ -99,10 +99,6 @@ class Selector:
         kept |= {call.name for message in request.messages for call in message.calls}
         kept |= set(request.choice.names or ()) if request.choice.mode == "named" else set()
         return [tool for tool in tools if tool.name in kept]
-
-    def select(self, request: Request, tools: Sequence[Tool]) -> list[Tool]:
-        """Returns what `choose` does, for a program that has no event loop."""
-        return asyncio.run(self.choose(request, tools))
 
     async def _scores(self, text: str, documents: list[str], client: str) -> NDArray[Any]:
         """Returns each document's relevance to `text`, which may ask for several things: each sentence counts too."""

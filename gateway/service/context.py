@@ -12,9 +12,9 @@ from gateway.service.access import slots
 from gateway.service.access.keys import Caller
 from gateway.service.access.slots import Limit
 from gateway.service.interruption import Interruption
-from gateway.service.models.loading import Served
+from gateway.service.models.loading import ServedModel
 from gateway.service.service import Service
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.types import Call, End, Event, Repair, Request, Started, Task, Usage
 
 _VERBS = {"chat": "chat", "complete": "complete a text", "embed": "embed", "rerank": "rerank"}
@@ -47,7 +47,8 @@ class RequestContext:
     headers: dict[str, str] = field(default_factory=dict)
     """The headers that the gate adds to the reply."""
     usage_by_prompt: list[list[Usage]] = field(default_factory=list)
-    """The tokens that each choice of each prompt has spent so far."""
+    """The tokens that each choice of each prompt has spent so far. A route adds its live records, and only
+    those are charged."""
     arrived: float = field(default_factory=time.monotonic)
     _has_token: bool = False
 
@@ -56,7 +57,7 @@ class RequestContext:
         self._hold(self._key_limit(), 1)
         self._hold(self._server_limit(), 1)
 
-    async def admit(self, name: str, task: Task, turns: int = 1) -> Served:
+    async def admit(self, name: str, task: Task, turns: int = 1) -> ServedModel:
         """Returns the model that `name` stands for, once the key's rights, the slots and the quotas allow the request.
 
         The request holds a slot for each of its `turns` until `exit_stack` closes, and its tokens are charged then.
@@ -101,7 +102,7 @@ class RequestContext:
         total = Usage.total(self.usage_by_prompt)
         await self.service.quotas.spend(self.caller.key, total.prompt + total.completion)
 
-    async def admit_chat(self, name: str, request: Request, turns: int = 1) -> tuple[Served, Model, Request]:
+    async def admit_chat(self, name: str, request: Request, turns: int = 1) -> tuple[ServedModel, ChatModel, Request]:
         """Admits a chat. Returns the model, its chat part, and `request` with the key's limits and its images."""
         served, loaded = await self.admit(name, "chat", turns), self.service.models.loaded
         assert served.chat
@@ -150,4 +151,4 @@ class RequestContext:
             service.metrics.repairs.labels(self.model).inc(event.tries)
             service.metrics.repair_outcomes.labels(self.model, event.outcome).inc()
         elif isinstance(event, End):
-            service.metrics.count_tokens(self.model, key, event.usage)
+            service.metrics.record_usage(self.model, key, event.usage)

@@ -62,7 +62,7 @@ class Metrics:
     def count_restart(self, task: str) -> None:
         self._restarts.labels(task).inc()
 
-    def count_tokens(self, model: str, key: str, usage: Usage) -> None:
+    def record_usage(self, model: str, key: str, usage: Usage) -> None:
         """Counts the tokens of a finished turn, by kind."""
         for kind, count in vars(usage).items():
             self._tokens.labels(model, key, kind).inc(count)

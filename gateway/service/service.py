@@ -14,7 +14,7 @@ from gateway.service.access.slots import InFlight
 from gateway.service.audit import Audit
 from gateway.service.background import Background
 from gateway.service.metrics import Metrics
-from gateway.service.models.registry import Models
+from gateway.service.models.registry import ModelRegistry
 from gateway.service.storage.responses import MemoryStore, SharedStore, Store
 from gateway.service.storage.valkey import Valkey
 
@@ -27,7 +27,7 @@ class Service:
         self.access = Access(config)
         self.metrics = Metrics()
         self.background = Background(self.metrics.count_restart)
-        self.models = Models(config, len(self.access.keys) > 1, self.metrics.count_restart)
+        self.models = ModelRegistry(config, len(self.access.keys) > 1, self.metrics.count_restart)
         self.audit = Audit(config.audit) if config.audit else None
         self.valkey = Valkey(config.state_url) if config.state_url else None
         self.store: Store = SharedStore(self.valkey, config.limits) if self.valkey else MemoryStore(config.limits)

@@ -40,7 +40,7 @@ class Pooler:
         self._name = name
         self._checkpoint = checkpoint
         self._engine = engine
-        # Tool selection waits for this in the threads that others share, so it needs one of its own.
+        # A thread of its own, so that large batches do not take the threads that chats share.
         self._thread = ThreadPoolExecutor(1)
 
     async def pool(self, batch: Batch, truncate: bool, param: str, prompt: str | None = None) -> PoolingResult:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from gateway import spans
 from gateway.turn.attempt import Attempt, Output
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.plan import Plan
 from gateway.turn.runaway import MAX_TRIES, Runaway
 from gateway.types import Repair, Sampling, Usage
@@ -26,7 +26,7 @@ class OutOfTokens:
 class Generation:
     """The attempts of one turn, its repairs included. They share a token budget, and `usage` counts them all."""
 
-    def __init__(self, model: Model, client: str, budget: int) -> None:
+    def __init__(self, model: ChatModel, client: str, budget: int) -> None:
         self._model = model
         self._planner = model.planner
         self._client = client

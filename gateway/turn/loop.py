@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from gateway.turn.generation import Generation, OutOfTokens
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.plan import Plan
 from gateway.turn.repair.first_try import validate_first_try
 from gateway.turn.repair.repairer import Repairer
@@ -19,7 +19,7 @@ from gateway.types import Call, End, Event, Omission, Request
 class Turn:
     """One reply of a model to a request, as a stream of events. The request's sampling settings must be complete."""
 
-    def __init__(self, model: Model, request: Request, plan: Plan) -> None:
+    def __init__(self, model: ChatModel, request: Request, plan: Plan) -> None:
         self._model = model
         self._request = request
         self._plan = plan

@@ -11,7 +11,7 @@ from gateway.types import OutOfBounds, RepairPolicy, Request, Sampling
 
 
 @dataclass(frozen=True)
-class Model:
+class ChatModel:
     """A chat model's planner and engine, with the settings that its turns follow."""
 
     name: str

@@ -17,7 +17,7 @@ from gateway.offload import Work, offload
 from gateway.prompt.encoder import Encoded, PromptEncoder
 from gateway.prompt.prompter import Prompter
 from gateway.prompt.selection import Selector
-from gateway.schemas.cache import COMPILE_SECONDS, Schemas
+from gateway.schemas.checker import COMPILE_SECONDS, SchemaChecker
 from gateway.schemas.pool import WorkerLimitExceeded
 from gateway.schemas.worker import CompileJob
 from gateway.turn.draft_context import draft_context
@@ -78,7 +78,7 @@ class Planner:
     def __init__(
         self,
         prompter: Prompter,
-        schemas: Schemas,
+        schemas: SchemaChecker,
         context_length: Callable[[], int],
         config: ModelConfig,
         max_tools: int,

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from gateway.schemas.cache import Schemas
+from gateway.schemas.checker import SchemaChecker
 from gateway.schemas.pool import WorkerLimitExceeded
 from gateway.types import Call, Change, Changes, Event
 from grammars import CompiledSchema
@@ -48,7 +48,7 @@ def call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
 
 
-async def validate(schemas: Schemas, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
+async def validate(schemas: SchemaChecker, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
     """Returns the best reading of `raw`, with its problems if it has any. Every call passes here."""
     tool = raw.tool and _meant_tool(raw.tool, grammar.tools)
     schema = grammar.schema_of(tool)
@@ -80,7 +80,7 @@ def _meant_tool(name: str, tools: Collection[str]) -> str:
     return name
 
 
-async def _validate_reading(schemas: Schemas, schema: CompiledSchema, tool: str | None, text: str) -> CheckedJson:
+async def _validate_reading(schemas: SchemaChecker, schema: CompiledSchema, tool: str | None, text: str) -> CheckedJson:
     if not needs_respelling(text):
         with suppress(WorkerLimitExceeded):
             if await schemas.is_valid(schema, text) and (tool is None or has_only_listed_keys(text, schema.outline)):

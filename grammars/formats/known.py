@@ -142,7 +142,7 @@ def recognise(learned: CallFormat) -> CallFormat:
     return learned
 
 
-def misspelled(text: str, name: str) -> CallFormat | None:
+def format_meant_by(text: str, name: str) -> CallFormat | None:
     """Returns the named format that a faulty template means by `text`, its turn of one call of `name`, if any."""
     text = "".join(text.split())
     for known in FORMATS.values():

@@ -1,5 +1,6 @@
 """Tool selection: BFCL questions, each offered its own tools among 200."""
 
+import asyncio
 import statistics
 import time
 from bisect import bisect
@@ -12,7 +13,7 @@ from gateway.config import SelectionConfig
 from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
-from gateway.prompt.selection import Selector, load_encoder
+from gateway.prompt.selection import Selector, load_embedder
 from gateway.types import Request
 from scripts.benchmarks import bfcl
 from scripts.benchmarks.client import send
@@ -46,7 +47,7 @@ def run(sides: Sides, ranked: int, asked: int) -> Table:
     table = Table(f"Many tools: {ranked} questions ranked, {asked} asked of the model")
     cases = _crowded(bfcl.cases(["simple_python", "multiple", "parallel", "parallel_multiple"]))[:ranked]
     selector, prompter = (
-        Selector(SelectionConfig(keep=_KEPT), load_encoder(ModelSource(SelectionConfig().model))),
+        Selector(SelectionConfig(keep=_KEPT), load_embedder(ModelSource(SelectionConfig().model))),
         Prompter(Checkpoint.load(ModelSource(sides.model))),
     )
 
@@ -56,9 +57,10 @@ def run(sides: Sides, ranked: int, asked: int) -> Table:
     kept, savings, milliseconds = [], [], []
     for case in cases:
         request = _request(case)[1]
-        selector.select(replace(request, messages=(replace(request.messages[-1], text="warm up"),)), request.tools)
+        warm_up = replace(request, messages=(replace(request.messages[-1], text="warm up"),))
+        asyncio.run(selector.choose(warm_up, request.tools))
         start = time.perf_counter()
-        shown = selector.select(request, request.tools)
+        shown = asyncio.run(selector.choose(request, request.tools))
         milliseconds.append(1000 * (time.perf_counter() - start))
         kept.append(case.needed <= {tool.name for tool in shown})
         savings.append(tokens(request) / tokens(replace(request, tools=tuple(shown))))

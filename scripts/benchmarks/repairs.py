@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config import Config, ModelConfig
-from gateway.service.models.registry import Models
+from gateway.service.models.registry import ModelRegistry
 from gateway.turn.generation import Generation
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.repair.correction import Corrector, Uncorrectable
 from gateway.turn.repair.judge import Asker
 from gateway.turn.repair.second_try import SecondTries
@@ -34,7 +34,7 @@ Pair = Mapping[str, Any]
 class _GivenTry(SecondTries):
     """A second try that is read from a pair, and not asked of the model."""
 
-    def __init__(self, model: Model, request: Request, second: str) -> None:
+    def __init__(self, model: ChatModel, request: Request, second: str) -> None:
         super().__init__(model, request, Generation(model, "", 0))
         self._second = second
 
@@ -69,7 +69,7 @@ def run(model: str, path: Path) -> Table:
     return table
 
 
-async def is_taken(model: Model, pair: Pair) -> bool:
+async def is_taken(model: ChatModel, pair: Pair) -> bool:
     """Returns whether the client gets the pair's second try."""
     name = pair["argument"]
     schema = {"type": "object", "properties": {name: pair["schema"]}, "required": [name] if pair["required"] else []}
@@ -87,7 +87,7 @@ async def is_taken(model: Model, pair: Pair) -> bool:
 
 
 async def _judge_all(name: str, pairs: Sequence[Pair]) -> tuple[bool, list[bool]]:
-    models = Models(Config(models=[ModelConfig(name=name, context_length=4096)]))
+    models = ModelRegistry(Config(models=[ModelConfig(name=name, context_length=4096)]))
     async with AsyncExitStack() as stack:
         await models.start(stack)
         model = models.get(name).chat

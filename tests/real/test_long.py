@@ -16,7 +16,7 @@ import pytest
 from gateway.config import Config
 from gateway.engines.base import Job
 from gateway.errors import EngineUnavailable
-from gateway.service.models.registry import Models
+from gateway.service.models.registry import ModelRegistry
 from gateway.types import Sampling
 from tests.support import wire
 from tests.support.processes import GRANITE, ROOT, Process, free_port, gateway, wait_until
@@ -139,7 +139,7 @@ def test_the_embedded_engine_comes_back_after_its_thread_fails(monkeypatch):
 
     async def run():
         async with AsyncExitStack() as stack:
-            models = Models(Config(models=[{"name": GRANITE, "engine": "embedded", "context_length": 1024}]))
+            models = ModelRegistry(Config(models=[{"name": GRANITE, "engine": "embedded", "context_length": 1024}]))
             await models.start(stack)
             model = models.get(GRANITE)
             with monkeypatch.context() as patch:

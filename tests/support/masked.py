@@ -10,10 +10,10 @@ from llguidance import LLMatcher
 from gateway.config import ModelConfig
 from gateway.engines.base import Step
 from gateway.errors import AnswerFailed, ToolCallFailed
-from gateway.schemas.cache import Schemas
+from gateway.schemas.checker import SchemaChecker
 from gateway.schemas.pool import Workers
 from gateway.turn.loop import Turn
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.plan import Planner
 from gateway.turn.repair.questions import IS_OWN, IS_SAME
 from gateway.types import Arguments, Call, Changes, End, Repair, Text
@@ -123,7 +123,7 @@ def turns():
     async def run(prompter, request, *scripts, **settings):
         engine, outcome = Masked(prompter.syntax, scripts), Outcome()
         planner = planners.setdefault(prompter, Planner(prompter, schemas, lambda: CONTEXT, config, 100))
-        model = Model(
+        model = ChatModel(
             config.name, planner, engine, config.sampling, config.repairs, "refuse", config.max_calls_per_turn
         )
         model = replace(model, **settings)
@@ -146,7 +146,7 @@ def turns():
         return outcome
 
     workers, planners = Workers(), {}
-    schemas = Schemas(workers)
+    schemas = SchemaChecker(workers)
     with asyncio.Runner() as runner:
         try:
             yield lambda *arguments, **settings: runner.run(run(*arguments, **settings))

@@ -14,7 +14,7 @@ from gateway.config import Config, ModelConfig
 from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
-from gateway.service.models.registry import Models
+from gateway.service.models.registry import ModelRegistry
 from gateway.turn.attempt import Attempt
 from gateway.turn.loop import Turn
 from gateway.turn.plan import Planner
@@ -76,7 +76,7 @@ def check_every_format(served, **where):
 
     async def run():
         async with AsyncExitStack() as stack:
-            await (models := Models(Config(models=[config]))).start(stack)
+            await (models := ModelRegistry(Config(models=[config]))).start(stack)
             return await asyncio.gather(
                 asyncio.gather(*(calls(models, name, SCHEMA, 1.5) for name in FORMATS)),
                 asyncio.gather(*(calls(models, "hermes", HARD, 2, seed) for seed in range(1, 7))),
@@ -94,7 +94,9 @@ def drafted_and_plain(engine, requests):
 
     async def run():
         async with AsyncExitStack() as stack:
-            await (models := Models(Config(models=[ModelConfig(name=engine.model, url=engine.url)]))).start(stack)
+            await (models := ModelRegistry(Config(models=[ModelConfig(name=engine.model, url=engine.url)]))).start(
+                stack
+            )
             model = models.get(engine.model).chat
             plans = [await model.planner.plan(request) for request in requests]
             jobs = [Attempt(plan, Sampling(temperature=0), "", plan.max_tokens).job for plan in plans]

@@ -28,19 +28,19 @@ class ChatResponse(EventResponse):
         self._request = request
 
     async def _begin(self, headers: Mapping[str, str]) -> StartedChoices:
-        _, model, request = await self._context.admit_chat(self._name, self._request, self._running)
+        _, model, request = await self._context.admit_chat(self._name, self._request, self._count)
         stream_arguments = _setting(headers, "stream-arguments", _SWITCH)
         request = replace(
             request,
             streamed=self._stream,
             out_of_bounds=_setting(headers, "out-of-bounds", _OUT_OF_BOUNDS),
             # Only an error takes back a call that has begun, and that would end the other choices too.
-            stream_arguments=stream_arguments if self._running == 1 else False,
+            stream_arguments=stream_arguments if self._count == 1 else False,
         )
         plan = await model.planner.plan(request)
         self._report.leave_out(plan.omissions)
         sampling = request.sampling.over(model.sampling)
-        turns = [Turn(model, replace(request, sampling=seeded(sampling, n)), plan) for n in range(self._running)]
+        turns = [Turn(model, replace(request, sampling=seeded(sampling, n)), plan) for n in range(self._count)]
         self._context.usage_by_prompt.append([turn.usage for turn in turns])
         return StartedChoices([turn.events() for turn in turns], plan.length, sampling)
 

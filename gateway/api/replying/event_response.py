@@ -82,7 +82,7 @@ class EventResponse(Response, ABC):
         self._encoder = encoder
         self._stream = stream
         self._count = count
-        self._running = count
+        self._unfinished = count
         self._tasks: list[asyncio.Task[None]] = []
         self._frames: list[str] = []
         self._error: GatewayError | None = None
@@ -136,7 +136,7 @@ class EventResponse(Response, ABC):
                         await self._note(choice, event, headers)
                     if self._stream:
                         self._frames += frames
-                    if not self._running or (self._stream and (frames or isinstance(event, Started))):
+                    if not self._unfinished or (self._stream and (frames or isinstance(event, Started))):
                         self._wake.set()
         except Rejected as error:
             rejected = self._report.rejected
@@ -165,7 +165,7 @@ class EventResponse(Response, ABC):
                 self._set_headers()
                 if self.before_end:
                     await self.before_end(self._report.fields())
-                self._running -= 1
+                self._unfinished -= 1
 
     async def _rejected_end(self, choice: int, error: Rejected) -> AsyncGenerator[Event]:
         (spent,) = self._context.usage_by_prompt  # only a chat is rejected, and it has one prompt
@@ -192,7 +192,7 @@ class EventResponse(Response, ABC):
         headers = [(b"content-type", self.stream_type.encode()), *_STREAM_HEADERS]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         self._writes += 1
-        while self._running:
+        while self._unfinished:
             body, self._frames = "".join(self._frames).encode(), []
             self._writes += 1
             await send({"type": "http.response.body", "body": body, "more_body": True})
@@ -202,7 +202,7 @@ class EventResponse(Response, ABC):
         while True:
             before = self._writes
             await asyncio.sleep(KEEP_ALIVE)
-            if self._writes == before and self._running:
+            if self._writes == before and self._unfinished:
                 self._frames += self._encoder.keep_alive()
                 self._wake.set()
 

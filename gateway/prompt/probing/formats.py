@@ -15,7 +15,7 @@ from gateway.prompt.template import Template, TemplateRefusal
 from gateway.types import Message
 from grammars.formats import ANY_HOLE, CallFormat, Thinking, learning
 from grammars.formats.departures import with_departures
-from grammars.formats.known import FORMATS, GENERIC, misspelled, recognise
+from grammars.formats.known import FORMATS, GENERIC, format_meant_by, recognise
 from grammars.formats.learning import IDS, TOOLS, ProbeCall
 from grammars.turn.syntax import ModelSyntax
 from grammars.vocabulary import Vocabulary
@@ -90,12 +90,13 @@ def _native(probes: Probes) -> Iterator[_Choice]:
     for quirks in variants:
         probes.learn_calls_end(TRIAL, quirks)
     texts = [_calls_text(probes, quirks, [(TOOLS[0], {"keyone": "valueone"})]) for quirks in variants]
-    known = next(filter(None, (misspelled(text, TOOLS[0]) for text in texts)), None)
+    known = next(filter(None, (format_meant_by(text, TOOLS[0]) for text in texts)), None)
     learned = _learned(probes, variants)
     if learned and learned.format.name in FORMATS:
         known = learned.format
     # Where calls have no marker, only the named format knows what else the model puts before them.
-    if learned and (known in (None, learned.format) or (known and known.follows_text)):
+    needs_known = learned and known and known != learned.format and not known.follows_text
+    if learned and not needs_known:
         yield learned
     if known:
         yield _Choice(known, written, "which its template misspells")

@@ -10,7 +10,7 @@ from gateway.api.base import Api
 from gateway.api.inspection import translate
 from gateway.api.openai import chat, responses
 from gateway.errors import InvalidRequest, InvalidSchema
-from gateway.schemas.cache import COMPILE_SECONDS, Schemas
+from gateway.schemas.checker import COMPILE_SECONDS, SchemaChecker
 from gateway.schemas.pool import WorkerLimitExceeded
 from gateway.schemas.worker import CompileJob
 from gateway.server.playground import as_chat
@@ -61,7 +61,7 @@ class _Wrapped:
         return [*self.outer, *re.findall(r"[^.\[\]]+", param or "")[len(self.inner) :]]
 
 
-async def read_tools(pasted: Any, schemas: Schemas, max_tools: int) -> Reading:
+async def read_tools(pasted: Any, schemas: SchemaChecker, max_tools: int) -> Reading:
     """Reads a tool, a list of tools, an MCP `tools/list` result or a whole request, in any API's spelling."""
     if not isinstance(pasted, dict | list):
         return Reading([Problem([], "Expected a tool, a list of tools or a request.")])
@@ -81,7 +81,7 @@ async def read_tools(pasted: Any, schemas: Schemas, max_tools: int) -> Reading:
     )
 
 
-async def read_answer_schema(pasted: Any, schemas: Schemas) -> Reading:
+async def read_answer_schema(pasted: Any, schemas: SchemaChecker) -> Reading:
     """Returns a reading that holds the problem, if any, of a schema for the answer."""
     (error,) = await _errors([CompileJob(json.dumps(pasted), "lenient")], schemas)
     return Reading([Problem(_steps(error.pointer), error.problem)] if error else [])
@@ -116,7 +116,7 @@ def _api_for(entries: list[Any]) -> Api:
     return responses.API if kinds else chat.API
 
 
-async def _tool_problems(request: Request, wrapped: _Wrapped, schemas: Schemas) -> list[Problem]:
+async def _tool_problems(request: Request, wrapped: _Wrapped, schemas: SchemaChecker) -> list[Problem]:
     jobs = [CompileJob(json.dumps(tool.parameters), "lenient", JSON, tool.grammar) for tool in request.tools]
     problems, names = [], set()
     for tool, error in zip(request.tools, await _errors(jobs, schemas), strict=True):
@@ -129,7 +129,7 @@ async def _tool_problems(request: Request, wrapped: _Wrapped, schemas: Schemas) 
     return problems
 
 
-async def _errors(jobs: list[CompileJob], schemas: Schemas) -> list[SchemaError | None]:
+async def _errors(jobs: list[CompileJob], schemas: SchemaChecker) -> list[SchemaError | None]:
     try:
         outcomes = await schemas.compile(jobs)
     except WorkerLimitExceeded:

@@ -140,7 +140,7 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
     status.get_model: _models("Get a model by its name or an alias", reply=_ModelCard),
     status.health: Operation("Operations", "Whether every model is ready", reply=Health, unready=True),
     status.ready: Operation("Operations", "Whether any model is ready", reply=Ready, unready=True),
-    status.live: Operation("Operations", "Whether the process answers", reply=Live),
+    status.live: Operation("Operations", "Whether the process can work", reply=Live, unready=True),
     status.metrics: Operation("Operations", "Metrics in Prometheus's format", reply=str),
     playground.states: Operation("Playground", "The state of each model that this key may use", reply=dict[str, State]),
     playground.inspect: _metered(

@@ -39,8 +39,8 @@ class Backlog:
     async def _retry(self) -> None:
         while self._writes:
             await asyncio.sleep(_RETRY_SECONDS)
-            with suppress(StateUnavailable):
-                for name, write in list(self._writes.items()):
+            for name, write in list(self._writes.items()):
+                with suppress(StateUnavailable):  # a full server refuses a charge, and still frees a lease
                     await write()
                     if self._writes[name] is write:
                         del self._writes[name]

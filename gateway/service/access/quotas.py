@@ -99,7 +99,7 @@ class Quotas:
                 ends = await self._window_end(counter, is_new=used == 1)
                 requests = _Window(kind="requests", limit=key.requests_per_minute, used=used, ends=ends)
             if key.tokens_per_day:
-                used = await self._count_tokens(key.name)
+                used = await self._charge_and_read(key.name)
                 ends = await self._window_end(f"tokens/{key.name}") if used else time.time() + DAY
                 tokens = _Window(kind="tokens", limit=key.tokens_per_day, used=used, ends=ends)
         for window in filter(None, (requests, tokens)):
@@ -117,9 +117,9 @@ class Quotas:
 
     async def _charge(self, name: str) -> None:
         async with self._connection():
-            await self._count_tokens(name)
+            await self._charge_and_read(name)
 
-    async def _count_tokens(self, name: str) -> int:
+    async def _charge_and_read(self, name: str) -> int:
         """Adds the key's unconfirmed tokens to its count for the day, and returns that count."""
         counter, spent, confirmed = f"tokens/{name}", self._spent[name], self._confirmed[name]
         if spent == confirmed:

@@ -13,16 +13,16 @@ from gateway.engines.supervisor import Supervisor
 from gateway.errors import StartupError
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.prompter import Prompter
-from gateway.prompt.selection import Encode, Encoder, Selector, load_encoder
+from gateway.prompt.selection import Embed, Embedder, Selector, load_embedder
 from gateway.prompt.tokenizer import PromptTokenizer
-from gateway.schemas.cache import Schemas
+from gateway.schemas.checker import SchemaChecker
 from gateway.service.models import engines
 from gateway.service.models.engines import ModelFiles
 from gateway.tasks.completion import Completer
 from gateway.tasks.pooling import Pooler
 from gateway.tasks.prompts import Prompts
 from gateway.tasks.score_template import find_template
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.plan import Planner
 from gateway.turn.repair.judge import Judge
 
@@ -30,12 +30,12 @@ log = logging.getLogger(__name__)
 
 AnyEngine = Supervisor[Any, Any]
 """The supervised engine of a model of any task."""
-EncoderOf = Callable[[str], Encode]
-"""A function that gives the encoder of a served embedding model, by its name."""
+EmbedderOf = Callable[[str], Embed]
+"""A function that gives the embedder of a served embedding model, by its name."""
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedModel:
     """A model with a running engine. It has the parts that its tasks need."""
 
     model_config: ModelConfig
@@ -43,10 +43,10 @@ class Served:
     """The whole configuration that it was loaded under, with which a reload compares the new one."""
     engine: AnyEngine
     files: ModelFiles
-    chat: Model | None = None
+    chat: ChatModel | None = None
     completer: Completer | None = None
     pooler: Pooler | None = None
-    encoder: Encoder | None = None
+    embedder: Embedder | None = None
     """What tool selection uses of an embedding model."""
 
     @property
@@ -86,15 +86,15 @@ def _load_prompts(model_config: ModelConfig, checkpoint: Checkpoint, source: str
     return Prompts.load(engines.source_of(model_config), checkpoint, template)
 
 
-def load_selector(model_config: ModelConfig, config: Config, encoder_of: EncoderOf | None = None) -> Selector | None:
+def load_selector(model_config: ModelConfig, config: Config, embedder_of: EmbedderOf | None = None) -> Selector | None:
     """Returns the model's tool selector, if it has one. An embedder that is not served is loaded here."""
     if not (selection := model_config.select_tools):
         return None
     listed = config.embedder_of(model_config)
-    if listed and encoder_of:
-        return Selector(selection, encoder_of(listed.name))
+    if listed and embedder_of:
+        return Selector(selection, embedder_of(listed.name))
     source = engines.source_of(listed) if listed else ModelSource(selection.model, None, model_config.trust_remote_code)
-    return Selector(selection, load_encoder(source))
+    return Selector(selection, load_embedder(source))
 
 
 def start_engine(
@@ -106,7 +106,9 @@ def start_engine(
     return Supervisor(model_config.name, partial(start, model_config, config.models, files), stall, on_restart)
 
 
-async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf, judge: Judge | None) -> Served:
+async def assemble(
+    served: ServedModel, schemas: SchemaChecker, embedder_of: EmbedderOf, judge: Judge | None
+) -> ServedModel:
     """Returns a model that has only its files and its engine, now with a part for each of its tasks.
 
     `judge` is the one that it had before its settings changed, which need not be tested again.
@@ -116,14 +118,15 @@ async def assemble(served: Served, schemas: Schemas, encoder_of: EncoderOf, judg
     if files.vocabulary is None:
         assert files.prompts
         pooler = Pooler(name, checkpoint, engine, files.prompts)
-        encoder = Encoder(partial(_embed, pooler)) if model_config.task == "embed" else None
-        return replace(served, pooler=pooler, encoder=encoder)
-    sampling, adapter = model_config.sampling.over(checkpoint.sampling), name if model_config.base else None
+        embedder = Embedder(partial(_embed, pooler)) if model_config.task == "embed" else None
+        return replace(served, pooler=pooler, embedder=embedder)
+    sampling = model_config.sampling.over(checkpoint.sampling)
+    adapter = name if model_config.base else None
     context, chat = (lambda: served.context_length), None
     if files.prompter:
-        selector = await asyncio.to_thread(load_selector, model_config, config, encoder_of)
+        selector = await asyncio.to_thread(load_selector, model_config, config, embedder_of)
         tokenizer = files.prompter.tokenizer
-        chat = Model(
+        chat = ChatModel(
             name=name,
             planner=Planner(files.prompter, schemas, context, model_config, config.limits.tools, selector),
             engine=engine,

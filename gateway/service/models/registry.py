@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 from gateway.config import Config, ModelConfig
 from gateway.engines.supervisor import START_SECONDS
 from gateway.errors import EngineAbsent, EngineUnavailable, GatewayError, ModelNotFound, StartupError
-from gateway.prompt.selection import Encode, Vectors
-from gateway.schemas.cache import Schemas
+from gateway.prompt.selection import Embed, Vectors
+from gateway.schemas.checker import SchemaChecker
 from gateway.schemas.pool import Workers
 from gateway.service.access.keys import matches
 from gateway.service.models import loading
 from gateway.service.models.engines import ModelFiles
-from gateway.service.models.loading import AnyEngine, Served
+from gateway.service.models.loading import AnyEngine, ServedModel
 from gateway.service.models.reconcile import Action, Running, action_for, changes_engine, reconcile
 from gateway.types import Task
 
@@ -31,7 +31,7 @@ _READ_SECONDS = 10
 """How long a reading of files that is no longer wanted may hold up the next."""
 
 
-class Models:
+class ModelRegistry:
     """The registry of served models. It owns their engines, and the workers that compile their schemas.
 
     Each model follows the configuration in a task of its own, so one that waits or fails holds up no other.
@@ -45,8 +45,8 @@ class Models:
         self._is_shared = is_shared
         self._on_restart = on_restart
         self.workers = Workers(partial(on_restart, "schema_worker"))
-        self.schemas = Schemas(self.workers)
-        self.loaded: dict[str, Served] = {}
+        self.schemas = SchemaChecker(self.workers)
+        self.loaded: dict[str, ServedModel] = {}
         self._loads: dict[str, asyncio.Task[None]] = {}
         """The task of each model that does not match the configuration yet."""
         self._attaching: set[str] = set()
@@ -141,10 +141,10 @@ class Models:
                     engine, files = await self._engine_of_base(model_config)
                 case Action.UPDATE:
                     engine, files = self.loaded[name].engine, self.loaded[name].files
-            bare = Served(model_config=model_config, made_from=config, engine=engine, files=files)
+            bare = ServedModel(model_config=model_config, made_from=config, engine=engine, files=files)
             before = self.loaded[name].chat if action is Action.UPDATE else None
             judge = before.judge if before else None
-            served = await self._read(lambda: loading.assemble(bare, self.schemas, self._encoder, judge))
+            served = await self._read(lambda: loading.assemble(bare, self.schemas, self._embedder, judge))
             if served.chat and served.chat.judge and model_config.repairs:
                 await served.chat.judge.test()
             on_failure.pop_all()
@@ -198,7 +198,7 @@ class Models:
             self._own.add(engine)
         return engine, files
 
-    def _retire(self, served: Served) -> None:
+    def _retire(self, served: ServedModel) -> None:
         if not served.model_config.base:
             self._in_background(self._stop(served.engine))
 
@@ -221,14 +221,14 @@ class Models:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*(engine.aclose() for engine in self._users), self.workers.aclose())
 
-    def _encoder(self, name: str) -> Encode:
+    def _embedder(self, name: str) -> Embed:
         """Returns a function that embeds with whichever model is served as `name` when it is called."""
 
         async def encode(documents: list[str], queries: list[str], client: str) -> tuple[Vectors, Vectors]:
             with self.using(name) as served:
-                if served.encoder is None:
+                if served.embedder is None:
                     raise EngineUnavailable(f"The model {name!r}, which selects the tools, is no embedding model now.")
-                return await served.encoder.encode(documents, queries, client)
+                return await served.embedder.encode(documents, queries, client)
 
         return encode
 
@@ -245,7 +245,7 @@ class Models:
             return found
         raise ModelNotFound(f"The model {name!r:.100} does not exist. You can use: {', '.join(preferred)}.", "model")
 
-    def get(self, name: str) -> Served:
+    def get(self, name: str) -> ServedModel:
         """Returns the model of exactly this name. Raises `EngineUnavailable` unless its engine is up."""
         if (model := self.loaded.get(name)) and model.engine.up:
             return model
@@ -255,7 +255,7 @@ class Models:
         raise EngineUnavailable(f"The model {name!r} {state}.")
 
     @contextmanager
-    def using(self, name: str) -> Iterator[Served]:
+    def using(self, name: str) -> Iterator[ServedModel]:
         """Yields the model, and keeps a reload from stopping its engine until the block is left."""
         served = self.get(name)
         self._users[served.engine] += 1

@@ -14,9 +14,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gateway.schemas.pool import WorkerLimitExceeded
+from gateway.schemas.pool import WorkerFailed
 from gateway.turn.generation import OutOfTokens
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.repair import forms
 from gateway.turn.repair.forms.words import name_words, words
 from gateway.turn.repair.policy import policy_of
@@ -60,7 +60,7 @@ class SecondTryCut(Exception):
 class Corrector:
     """What the corrections of one turn share."""
 
-    model: Model
+    model: ChatModel
     request: Request
     grammar: TurnGrammar
     tries: SecondTries
@@ -199,7 +199,7 @@ class Corrector:
         schema = self.request.schema_of(checked.tool)
         try:
             return await self.model.planner.schemas.fields(schema, checked.json, pointers)
-        except WorkerLimitExceeded:
+        except WorkerFailed:
             raise Uncorrectable from None
 
     async def _validate(self, raw: RawJson) -> CheckedJson:

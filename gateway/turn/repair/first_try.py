@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gateway.schemas.pool import WorkerLimitExceeded
-from gateway.turn.model import Model
+from gateway.schemas.pool import WorkerFailed
+from gateway.turn.model import ChatModel
 from gateway.turn.repair.near_miss import unclamped
 from gateway.turn.repair.origin import Conversation
 from gateway.turn.repair.policy import policy_of
@@ -19,7 +19,7 @@ from grammars.turn.grammar import TurnGrammar
 from grammars.turn.pieces import RawJson
 
 
-async def validate_first_try(model: Model, request: Request, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
+async def validate_first_try(model: ChatModel, request: Request, grammar: TurnGrammar, raw: RawJson) -> CheckedJson:
     """Returns `raw` as `validate` does. A clamped value is a fault too, and so is a loop that may not be replaced."""
     checked = await validate(model.planner.schemas, grammar, raw)
     if raw.rechosen and not await _may_choose_again(model, request, checked, *raw.rechosen[:2]):
@@ -30,9 +30,11 @@ async def validate_first_try(model: Model, request: Request, grammar: TurnGramma
     return await unclamped(checked, schema, request.messages, model.planner.schemas)
 
 
-async def _may_choose_again(model: Model, request: Request, checked: CheckedJson, pointer: str, looped: str) -> bool:
+async def _may_choose_again(
+    model: ChatModel, request: Request, checked: CheckedJson, pointer: str, looped: str
+) -> bool:
     """Returns whether a value that looped may be replaced. A run of the user's own numbers may be a real table."""
-    with suppress(WorkerLimitExceeded):
+    with suppress(WorkerFailed):
         (field,) = await model.planner.schemas.fields(request.schema_of(checked.tool), checked.json, [pointer])
         if policy := policy_of(checked.tool, field, model.repair_policies):
             return policy == "any"

@@ -14,7 +14,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from gateway.schemas.cache import Schemas
+from gateway.schemas.checker import SchemaChecker
 from gateway.turn.repair.forms import names
 from gateway.turn.repair.forms.amounts import Amount, amounts
 from gateway.turn.repair.forms.words import fold, name_words, phrase, words
@@ -39,7 +39,7 @@ _MAY_MISS = re.compile(r"\d|\w[-_./]\w|\b[A-Z]{3}\b|(?:teen|ty|dozen|hundred|tho
 
 
 async def unclamped(
-    checked: CheckedJson, schema: CompiledSchema, messages: Sequence[Message], schemas: Schemas
+    checked: CheckedJson, schema: CompiledSchema, messages: Sequence[Message], schemas: SchemaChecker
 ) -> CheckedJson:
     """Returns a valid call or answer as it is, or else as the invalid one that has the user's near miss in it."""
     if not (edges := _edges(schema.validator.schema)):

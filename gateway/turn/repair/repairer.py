@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gateway import spans
 from gateway.errors import AnswerFailed, ContextLengthExceeded, Rejected, ToolCallFailed
 from gateway.turn.generation import Generation, OutOfTokens
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.repair.correction import Corrected, Corrector, SecondTryCut, Uncorrectable
 from gateway.turn.repair.judge import Asker
 from gateway.turn.repair.second_try import SecondTries
@@ -39,7 +39,7 @@ Result = Corrected | TextInstead | Refused | OutOfTokens
 class Repairer:
     """The repairs of one turn. They share its token budget."""
 
-    def __init__(self, model: Model, request: Request, grammar: TurnGrammar, generation: Generation) -> None:
+    def __init__(self, model: ChatModel, request: Request, grammar: TurnGrammar, generation: Generation) -> None:
         self._model = model
         self._grammar = grammar
         self._tries = SecondTries(model, request, generation)

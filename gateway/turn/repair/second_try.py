@@ -7,10 +7,10 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from gateway.schemas.pool import WorkerLimitExceeded
+from gateway.schemas.pool import WorkerFailed
 from gateway.schemas.worker import CompileJob
 from gateway.turn.generation import Generation, OutOfTokens
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.plan import Plan
 from gateway.turn.repair.splice import members
 from gateway.turn.validation import CheckedJson
@@ -26,7 +26,7 @@ from grammars.turn.spec import TurnSpec
 class SecondTries:
     """The further requests that one turn's repairs make of the model. `count` says how many there have been."""
 
-    def __init__(self, model: Model, request: Request, generation: Generation) -> None:
+    def __init__(self, model: ChatModel, request: Request, generation: Generation) -> None:
         self._planner = model.planner
         self._request = request
         self._generation = generation
@@ -50,7 +50,7 @@ class SecondTries:
         job = CompileJob(json.dumps({"type": "object"} | schema), "exact", JSON if invalid.tool else None)
         try:
             (compiled,) = await self._planner.schemas.compile([job])
-        except WorkerLimitExceeded:
+        except WorkerFailed:
             return {}
         if not isinstance(compiled, CompiledSchema):
             return {}

@@ -12,7 +12,7 @@ from functools import lru_cache
 from llguidance import LLMatcher
 
 from gateway.errors import AnswerFailed
-from gateway.schemas.cache import Schemas
+from gateway.schemas.checker import SchemaChecker
 from gateway.turn.stages import Stream
 from gateway.turn.validation import Validate, reported
 from gateway.types import Text
@@ -25,7 +25,7 @@ from grammars.turn.spelling import Part, Speller
 class AnswerStream:
     """The part of an answer that has been sent, and the part that waits."""
 
-    def __init__(self, schemas: Schemas, answer: CompiledSchema, streamed: bool) -> None:
+    def __init__(self, schemas: SchemaChecker, answer: CompiledSchema, streamed: bool) -> None:
         self._schemas = schemas
         self._answer = answer
         self._streamed = streamed

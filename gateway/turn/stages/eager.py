@@ -1,7 +1,7 @@
 """Sends a call's arguments as they are written, for clients that ask for it. Its closing brace waits for the check."""
 
 from gateway.errors import ToolCallFailed
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.repair.repairer import failure
 from gateway.turn.validation import CheckedJson, call_id
 from gateway.types import Arguments, Call, Request, Tool
@@ -9,7 +9,7 @@ from grammars import CompiledSchema
 from grammars.turn.spelling import Speller
 
 
-def eager_tools(model: Model, request: Request) -> set[str]:
+def eager_tools(model: ChatModel, request: Request) -> set[str]:
     """Returns the tools whose arguments are streamed. A header wins over a tool, and that over the model."""
 
     def is_eager(tool: Tool) -> bool:

@@ -2,7 +2,7 @@
 
 from contextlib import aclosing
 
-from gateway.schemas.cache import Schemas
+from gateway.schemas.checker import SchemaChecker
 from gateway.turn.generation import OutOfTokens
 from gateway.turn.stages import Stream
 from gateway.turn.stages.stops import StoppedAt, StopStrings
@@ -34,7 +34,7 @@ async def send_text(stream: Stream, request: Request, shows_prose: bool) -> Stre
         yield Text(text)
 
 
-async def check_grammar(stream: Stream, schemas: Schemas, grammar: CompiledSchema) -> Stream:
+async def check_grammar(stream: Stream, schemas: SchemaChecker, grammar: CompiledSchema) -> Stream:
     """Raises at the end if the text does not match the client's own grammar, which the reader does not follow."""
     texts, is_whole = [], True
     async with aclosing(stream):

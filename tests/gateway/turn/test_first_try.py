@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from gateway.schemas.cache import Schemas
+from gateway.schemas.checker import SchemaChecker
 from gateway.schemas.pool import Workers
 from gateway.turn.validation import validate
 from gateway.types import Tool, ToolChoice
@@ -181,7 +181,7 @@ def checked(raw):
         syntax, workers = prompter("qwen3").syntax, Workers()
         schema = compile_arguments(arguments(a=INT, b=INT, c=INT, d=INT, unit=MONEY), mode="lenient")
         try:
-            return await validate(Schemas(workers), TurnGrammar(TurnSpec((("pay", schema),)), syntax), raw)
+            return await validate(SchemaChecker(workers), TurnGrammar(TurnSpec((("pay", schema),)), syntax), raw)
         finally:
             await workers.aclose()
 

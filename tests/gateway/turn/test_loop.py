@@ -278,7 +278,7 @@ def test_keep_alives_cover_a_held_call(model, monkeypatch):
 
 
 def test_a_runaway_validation_fails_closed_and_stalls_nobody(model, monkeypatch):
-    monkeypatch.setattr("gateway.schemas.cache.VALIDATE_SECONDS", 0.3)
+    monkeypatch.setattr("gateway.schemas.checker.VALIDATE_SECONDS", 0.3)
     hostile = tool("f", texts={"type": "array", "minItems": 200, "items": {"pattern": r"^(a|aa)+\1c|b$"}})
     model.say(call("f", texts=["a" * 25 + "b"] * 200), "Fine.")
     monkeypatch.setitem(vars(model.service.models.get(GRANITE).chat), "repairs", 0)

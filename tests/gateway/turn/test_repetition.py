@@ -9,10 +9,10 @@ import pytest
 
 from gateway.config import ModelConfig
 from gateway.errors import ToolCallFailed
-from gateway.schemas.cache import Schemas
+from gateway.schemas.checker import SchemaChecker
 from gateway.schemas.pool import Workers
 from gateway.turn.loop import Turn
-from gateway.turn.model import Model
+from gateway.turn.model import ChatModel
 from gateway.turn.plan import Planner
 from gateway.types import AnswerFormat, Call, Changes, Message, Repair, Request, Sampling, Text, Tool, ToolChoice
 from grammars.formats.known import FORMATS
@@ -64,12 +64,12 @@ def run():
         format_ = prompter.syntax.format
         texts = [s if isinstance(s, str) else write_calls(format_, [("f", each) for each in s]) for s in scripts]
         engine, planner = Recorded(prompter.syntax, texts), Planner(prompter, schemas, lambda: CONTEXT, config, 100)
-        model = Model(config.name, planner, engine, config.sampling, 0, "refuse", config.max_calls_per_turn)
+        model = ChatModel(config.name, planner, engine, config.sampling, 0, "refuse", config.max_calls_per_turn)
         request = replace(request, effort="none")
         return Reply([event async for event in Turn(model, request, await planner.plan(request)).events()], engine)
 
     workers = Workers()
-    schemas = Schemas(workers)
+    schemas = SchemaChecker(workers)
     with asyncio.Runner() as runner:
         yield lambda request, *scripts, name="hermes": runner.run(turn(request, scripts, name))
         runner.run(workers.aclose())

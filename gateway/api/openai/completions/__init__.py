@@ -33,7 +33,7 @@ class CompletionResponse(EventResponse):
         super().__init__(context, CompletionEncoder(body, count), body.stream, count)
 
     async def _begin(self, headers: Mapping[str, str]) -> StartedChoices:
-        completer = (await self._context.admit(self._body.model, "complete", self._running)).completer
+        completer = (await self._context.admit(self._body.model, "complete", self._count)).completer
         assert completer
         size, completions = len(self._context.body), self._completions
         prompts = await offload(Work.TOKENIZE_PROMPT_BYTES, size, lambda: list(map(completer.encode, completions)))

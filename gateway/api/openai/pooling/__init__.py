@@ -17,7 +17,7 @@ from gateway.api.replying.report import ReplyReport
 from gateway.engines.base import Batch, Pooled
 from gateway.errors import InvalidRequest
 from gateway.offload import Work, offload
-from gateway.service.models.loading import Served
+from gateway.service.models.loading import ServedModel
 from gateway.tasks.pooling import PoolingResult, truncate_dimensions
 from gateway.types import End, Omission, Usage
 
@@ -60,7 +60,7 @@ async def rerank(http: Request) -> Response:
 
 
 async def _pool(
-    http: Request, served: Served, body: EmbeddingRequest | RerankRequest, batch: Batch, param: str
+    http: Request, served: ServedModel, body: EmbeddingRequest | RerankRequest, batch: Batch, param: str
 ) -> PoolingResult:
     context = context_of(http)
     assert served.pooler

@@ -23,7 +23,7 @@ CACHE_CHARACTERS = 32 * 2**20
 Outcome = CompiledSchema | SchemaError
 
 
-class Schemas:
+class SchemaChecker:
     """Compiles clients' schemas and validates values against them, in worker processes wherever that may take long."""
 
     def __init__(self, workers: Workers) -> None:

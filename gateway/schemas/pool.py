@@ -8,9 +8,10 @@ import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gateway.errors import GatewayError
+from gateway.offload import RoundRobin, current_client
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +38,15 @@ class WorkerLimitExceeded(WorkerFailed):
 
 
 class Workers:
-    """A pool of worker processes, which grows on demand. A worker that dies or hangs is replaced."""
+    """A pool of worker processes, which grows on demand. Clients take turns, and a dead or hung worker is replaced."""
 
     def __init__(self, on_restart: Callable[[], None] = lambda: None) -> None:
         self._on_restart = on_restart
         self._all: set[Process] = set()
-        self._idle: asyncio.LifoQueue[Process] = asyncio.LifoQueue()
+        self._idle: list[Process] = []
+        self._waiting: RoundRobin[asyncio.Future[Process]] = RoundRobin()
         self._calls: set[asyncio.Task[object]] = set()
-        self._starting = False
+        self._growing: asyncio.Task[None] | None = None
         self._start_failed = False
 
     @property
@@ -55,11 +57,13 @@ class Workers:
     async def call(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
         """Returns `function(*arguments)`, which a worker runs with `seconds` of CPU time. All three are pickled."""
         message = pickle.dumps((seconds, function, arguments))
-        worker = await self._take()
+        client = current_client.get()
+        worker = await self._take(client)
         # A cancelled caller leaves the exchange to finish, so that the worker stays usable.
         exchange = asyncio.create_task(self._exchange(worker, message, seconds))
         self._calls.add(exchange)
         exchange.add_done_callback(self._calls.discard)
+        exchange.add_done_callback(lambda _: self._finish(client))
         result = await asyncio.shield(exchange)
         if isinstance(result, WorkerFailed):
             raise result
@@ -71,36 +75,71 @@ class Workers:
 
     async def grow(self) -> None:
         """Starts one more worker, and waits until it has answered a first call."""
-        self._starting = True
         try:
             worker = await asyncio.create_subprocess_exec(*_COMMAND, stdin=PIPE, stdout=PIPE)
             self._all.add(worker)
             reply = await self._exchange(worker, pickle.dumps((1, int, ())), seconds=10)
         except OSError as error:
             reply = WorkerFailed(f"{error.strerror}.")
-        finally:
-            self._starting = False
+        self._hand_out()
         self._start_failed = isinstance(reply, WorkerFailed)
         if isinstance(reply, WorkerFailed):
             raise WorkerFailed(f"A schema worker could not be started. {reply}")
 
     async def aclose(self) -> None:
+        if self._growing:
+            self._growing.cancel()
+            await asyncio.wait([self._growing])
         workers, self._all = self._all, set()
         for worker in workers:
             with suppress(ProcessLookupError):
                 worker.kill()
             await worker.wait()
 
-    async def _take(self) -> Process:
+    async def _take(self, client: str) -> Process:
+        """Returns a live worker, once it is the client's turn. `_finish` must follow."""
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_WAIT_SECONDS):
-                    worker = await self._idle.get()
-                if worker.returncode is None:
-                    return worker
-                await self._lose(worker)
-            if not self._starting and len(self._all) < MAX_WORKERS:
-                await asyncio.shield(self.grow())
+            given: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
+            self._waiting.add(client, given)
+            self._hand_out()
+            try:
+                await self._wait_or_grow(given)
+            except BaseException:
+                self._waiting.discard(client, given)
+                if given.done():
+                    self._idle.append(given.result())
+                    self._finish(client)
+                raise
+            if (worker := given.result()).returncode is None:
+                return worker
+            self._finish(client)
+            await self._lose(worker)
+
+    async def _wait_or_grow(self, given: asyncio.Future[Process]) -> None:
+        """Waits until a worker is `given`, and starts more meanwhile. It raises if one cannot be started."""
+        while not given.done():
+            await asyncio.wait([given], timeout=_WAIT_SECONDS)
+            if not given.done() and not self._growing and len(self._all) < MAX_WORKERS:
+                growing = self._growing = asyncio.create_task(self.grow())
+                growing.add_done_callback(self._end_growing)
+                either: list[asyncio.Future[Any]] = [given, growing]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                if not given.done():
+                    growing.result()
+
+    def _end_growing(self, growing: asyncio.Task[None]) -> None:
+        self._growing = None
+        if not growing.cancelled() and (error := growing.exception()):
+            log.warning("%s", error)  # its caller may have got another worker, or left
+
+    def _hand_out(self) -> None:
+        while self._idle and (turn := self._waiting.start_next()):
+            _, given = turn
+            given.set_result(self._idle.pop())
+
+    def _finish(self, client: str) -> None:
+        self._waiting.finish(client)
+        self._hand_out()
 
     async def _exchange(self, worker: Process, message: bytes, seconds: float) -> bytes | WorkerFailed:
         """Returns the worker's pickled reply, or why it gave none."""
@@ -120,7 +159,7 @@ class Workers:
             if worker.returncode in _AT_LIMIT:
                 return WorkerLimitExceeded("The schema worker ran out of time or memory.")
             return WorkerFailed(f"The schema worker {ending}.")
-        self._idle.put_nowait(worker)
+        self._idle.append(worker)
         return result
 
     async def _lose(self, worker: Process) -> str:

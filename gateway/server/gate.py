@@ -16,6 +16,7 @@ from gateway.api import APIS, api_of
 from gateway.api.errors import ERROR_REPORT, as_gateway_error, error_response
 from gateway.errors import AuditFailed, GatewayError, SlowClient, TooLarge, Unauthorized
 from gateway.logs import request_id
+from gateway.offload import current_client
 from gateway.server import playground
 from gateway.service.context import RequestContext
 from gateway.service.interruption import Interruption
@@ -118,6 +119,7 @@ class Gate:
                 self._service.access.check_source(host, origin, scope["scheme"])
             if not is_open(scope):
                 context = scope["context"] = self._authenticate(http, exit_stack)
+                current_client.set(context.caller.identity)
             async with context.interruption.guard() if context else nullcontext():
                 if context and http.method == "POST":
                     context.enter()

@@ -3,55 +3,28 @@
 import asyncio
 import logging
 import os
-import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from typing import NoReturn, ParamSpec, TypeVar
+from typing import NoReturn
+
+from gateway.offload import SLOW_THREADS, FairThreads
 
 log = logging.getLogger(__name__)
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 RESTART_SECONDS = 1.0
 STUCK_SECONDS = 120.0
-"""How long every shared thread must have been at one job for them to count as stuck."""
+"""How long a thread must have been at one job to count as stuck."""
 _MOST_FAILURES, _FAILURE_SECONDS = 3, 60
 """A task that has failed this often within this time is not helped by another restart."""
-
-
-class SharedThreads(ThreadPoolExecutor):
-    """The event loop's default executor. It tells threads that are stuck from threads that have a long queue."""
-
-    def __init__(self) -> None:
-        self.size = min(32, (os.cpu_count() or 1) + 4)  # as in asyncio's own
-        super().__init__(self.size, "shared")
-        self._busy_since: dict[int, float] = {}
-
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        return super().submit(self._timed, partial(fn, *args, **kwargs))
-
-    @property
-    def are_stuck(self) -> bool:
-        starts = self._busy_since.copy().values()
-        return len(starts) == self.size and time.monotonic() - max(starts) > STUCK_SECONDS
-
-    def _timed(self, work: Callable[[], T]) -> T:
-        self._busy_since[threading.get_ident()] = time.monotonic()
-        try:
-            return work()
-        finally:
-            del self._busy_since[threading.get_ident()]
 
 
 class Background:
     """The tasks that run for as long as the gateway does, and the threads that requests share."""
 
     def __init__(self, on_restart: Callable[[str], None]) -> None:
-        self.threads = SharedThreads()
+        self.threads = FairThreads(min(32, (os.cpu_count() or 1) + 4), "shared")
+        """The event loop's default executor, with as many threads as asyncio's own."""
         self._on_restart = on_restart
         self._failures: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_MOST_FAILURES))
 
@@ -78,6 +51,8 @@ class Background:
             for name, times in self._failures.items()
             if len(times) == _MOST_FAILURES and times[0] > long_ago
         ]
-        if self.threads.are_stuck:
+        if self.threads.are_stuck(STUCK_SECONDS):
             found.append(f"no shared thread has finished a job for {STUCK_SECONDS:g} s")
+        if SLOW_THREADS.are_stuck(STUCK_SECONDS):
+            found.append(f"an image or a long text has held its thread for {STUCK_SECONDS:g} s")
         return found

@@ -15,9 +15,9 @@ from yarl import URL
 
 from gateway.config import Config
 from gateway.errors import InvalidRequest
+from gateway.offload import offload_slow
 from gateway.prompt.images import data_of, refuse_media_in_question, without_images
 from gateway.service.access.keys import matches
-from gateway.turn.fair_threads import run_fairly
 from gateway.types import DecodedImage, ImageRef, Request
 
 FETCH_SECONDS, REDIRECTS = 10, 3
@@ -48,12 +48,12 @@ async def load_images(request: Request, supports_images: bool, vision_models: Se
 async def _load(ref: ImageRef, client: str, config: Config) -> ImageRef:
     is_url = ref.source[:8].lower().startswith(("http://", "https://"))
     try:
-        data = await (_fetch(ref.source, config) if is_url else run_fairly(client, lambda: data_of(ref.source)))
+        data = await (_fetch(ref.source, config) if is_url else offload_slow(lambda: data_of(ref.source)))
         if data is None:
             raise _Unusable("it is neither an http(s) URL, a data URL nor base64")
         if len(data) > config.limits.image_mb * 2**20:
             raise _Unusable(f"it is larger than this server's limit of {config.limits.image_mb} MB")
-        found = await run_fairly(client, lambda: _decode(data, client, config.limits.image_megapixels))
+        found = await offload_slow(lambda: _decode(data, client, config.limits.image_megapixels))
     except _Unusable as problem:
         raise InvalidRequest(f"{ref.param}: this image cannot be used: {problem}.", ref.param) from None
     return replace(ref, image=DecodedImage(data, *found))

@@ -1,7 +1,6 @@
 """Embeddings and reranking. An input that is too long is refused, unless the client asks to have it truncated."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +11,7 @@ from gateway import spans
 from gateway.engines.base import Batch, Pooled
 from gateway.engines.supervisor import Supervisor
 from gateway.errors import ContextLengthExceeded, InvalidRequest
-from gateway.offload import Work, offload
+from gateway.offload import FairThreads, Work, offload
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.tasks.prompts import Prompts
 from gateway.tasks.score_template import ScoreTemplate
@@ -41,7 +40,7 @@ class Pooler:
         self._checkpoint = checkpoint
         self._engine = engine
         # A thread of its own, so that large batches do not take the threads that chats share.
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = FairThreads(1, "pooling")
 
     async def pool(self, batch: Batch, truncate: bool, param: str, prompt: str | None = None) -> PoolingResult:
         """Returns a vector or a score for each input. `param` is the request's field, for errors.

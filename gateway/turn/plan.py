@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from gateway.config import ModelConfig
 from gateway.errors import InvalidRequest, InvalidSchema
-from gateway.offload import Work, offload
+from gateway.offload import Work, offload, offload_slow
 from gateway.prompt.encoder import Encoded, PromptEncoder
 from gateway.prompt.prompter import Prompter
 from gateway.prompt.selection import Selector
@@ -21,7 +21,6 @@ from gateway.schemas.checker import COMPILE_SECONDS, SchemaChecker
 from gateway.schemas.pool import WorkerLimitExceeded
 from gateway.schemas.worker import CompileJob
 from gateway.turn.draft_context import draft_context
-from gateway.turn.fair_threads import run_fairly
 from gateway.turn.repair.policy import without_policies
 from gateway.types import AnswerFormat, DecodedImage, Message, Omission, Request, Tool
 from grammars import CompiledSchema, SchemaError
@@ -128,7 +127,7 @@ class Planner:
         counts = PromptEncoder(self.prompter, self._context_length(), request.client).counts(prompt.rendered)
         total = prompt.image_tokens
         # A piece at a time, so that the work ends when the client leaves.
-        while (count := await run_fairly(request.client, lambda: next(counts, None))) is not None:
+        while (count := await offload_slow(lambda: next(counts, None))) is not None:
             total += count
         return total
 
@@ -233,7 +232,7 @@ def _size(grammar: TurnGrammar) -> int:
 async def _render(request: Request, size: float, work: Callable[[], T]) -> T:
     """Returns what `work` makes of a request of `size` bytes. Images or a huge text can take it seconds."""
     if any(m.pictures for m in request.messages) or sum(len(m.text) for m in request.messages) > _HUGE_CHARACTERS:
-        return await run_fairly(request.client, work)
+        return await offload_slow(work)
     return await offload(Work.RENDER_PROMPT_BYTES, size, work)
 
 

@@ -16,6 +16,8 @@ from gateway.types import KEY_VARIABLE, OutOfBounds, RepairPolicy, Sampling, Tas
 from grammars.formats.known import FORMATS
 
 FILE_NAME = "models.yaml"
+_MOST_SECONDS = 10**10
+"""The longest time that a setting may give, about 300 years. Timers and Valkey's expiries overflow on far longer."""
 _LAUNCH_KEYS = {"command", "args", "gpus", "speculation"}
 _BASE_KEYS = {*_LAUNCH_KEYS, "engine", "url", "task", "context_length", "trust_remote_code"}
 
@@ -191,12 +193,12 @@ class Limits(_Section):
     image_mb: int = Field(default=20, ge=1)
     image_megapixels: int = Field(default=50, ge=1, le=80)
     queue: int = Field(default=1024, ge=1)
-    request_seconds: float = Field(default=1800, gt=0)
-    client_seconds: float = Field(default=30, gt=0)
-    engine_stall_seconds: float = Field(default=600, gt=0)
-    drain_seconds: int = Field(default=30, ge=0)
-    store_mb: int = Field(default=256, ge=0)
-    store_seconds: float = Field(default=86400, gt=0)
+    request_seconds: float = Field(default=1800, gt=0, le=_MOST_SECONDS)
+    client_seconds: float = Field(default=30, gt=0, le=_MOST_SECONDS)
+    engine_stall_seconds: float = Field(default=600, gt=0, le=_MOST_SECONDS)
+    drain_seconds: int = Field(default=30, ge=0, le=_MOST_SECONDS)
+    store_mb: int = Field(default=256, ge=0, le=10**9)
+    store_seconds: float = Field(default=86400, gt=0, le=_MOST_SECONDS)
 
 
 @AfterValidator

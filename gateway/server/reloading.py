@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import TypeVar
 from gateway import config as configuration
 from gateway.config import Config
 from gateway.errors import StartupError
+from gateway.service.models.reading import in_own_thread
 from gateway.service.service import Service
 
 log = logging.getLogger(__name__)
@@ -104,18 +103,8 @@ async def _in_own_thread(read: Callable[[], T]) -> T:
 
     A revoked key must not wait for the threads that requests share, nor the process's end for one that hangs.
     """
-    result: Future[T] = Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(read())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="reloading", daemon=True).start()
     try:
         async with asyncio.timeout(READ_SECONDS):
-            return await asyncio.wrap_future(result)
+            return await asyncio.wrap_future(in_own_thread(read))
     except TimeoutError:
         raise StartupError(f"reading its files took more than {READ_SECONDS:g} s") from None

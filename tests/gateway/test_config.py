@@ -35,6 +35,11 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
         (CLEAN + "    name: c\n", "`name` is given twice"),
         (CLEAN + "    url: http://127.0.0.1:1\n", "`url` attaches"),
         (CLEAN + "  - name: a/b\n", "listed twice"),
+        *(
+            (f"{CLEAN}limits: {{{name}: {10**16}}}", f"line 5: limits.{name}: Input should be less than")
+            for name in config.Limits.model_fields
+            if name.endswith("_seconds") or name == "store_mb"
+        ),
         ("", "models"),
         ("models: [", "line 1"),
     ],

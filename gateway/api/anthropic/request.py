@@ -89,7 +89,7 @@ def _add_tool(offer: Offer, entry: dict[str, Any], param: str) -> Offer:
         described = {"description": description} | {key: value for key, value in entry.items() if value}
         offer.tools.append(wire.validate(Described, described, param).to_tool(schema, param))
     else:
-        offer.hosted.append(hosted_tools.checked(kind, param))
+        offer.hosted.append(hosted_tools.checked(kind, param, own="custom"))
     return offer
 
 

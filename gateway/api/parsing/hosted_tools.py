@@ -31,12 +31,15 @@ def is_hosted(kind: str) -> bool:
     return undated(kind) in _KINDS or kind.startswith("openrouter:")
 
 
-def checked(kind: object, param: str) -> str:
-    """Returns the type of the tool at `param` if it is a hosted tool's, and refuses it otherwise."""
+def checked(kind: object, param: str, own: str = "function") -> str:
+    """Returns the type of the tool at `param` if it is a hosted tool's, and refuses it otherwise.
+
+    `own` is the API's type for a tool that the client runs.
+    """
     if isinstance(kind, str) and is_hosted(kind):
         return kind
     if kind in _SCHEMA_TYPES:
         problem = f"{param} is a bare schema. A tool has a `name`, and holds its schema in a field of its own."
     else:
-        problem = f"{param}.type: this API has no tool of type {kind!r:.60}. For one that you run, send `function`."
+        problem = f"{param}.type: this API has no tool of type {kind!r:.60}. For one that you run, send `{own}`."
     raise InvalidRequest(problem, f"{param}.type")

@@ -20,17 +20,17 @@ from gateway.service.storage.valkey import PREFIX, Valkey
 MINUTE, DAY = 60, 86_400
 _CHARGE = """
 local seconds, spent = ARGV[1], tonumber(ARGV[2])
-local owed = spent - math.max(tonumber(redis.call('GET', KEYS[2]) or 0), tonumber(ARGV[3]))
-if owed > 0 then
-    if redis.call('INCRBY', KEYS[1], owed) == owed then redis.call('EXPIRE', KEYS[1], seconds) end
-    redis.call('SET', KEYS[2], ARGV[2], 'EX', seconds)
-end
+local charged = math.max(tonumber(redis.call('GET', KEYS[2]) or 0), tonumber(ARGV[3]))
+local owed = spent - charged
+if owed > 0 and redis.call('INCRBY', KEYS[1], owed) == owed then redis.call('EXPIRE', KEYS[1], seconds) end
+redis.call('SET', KEYS[2], math.max(spent, charged), 'EX', seconds)
 return tonumber(redis.call('GET', KEYS[1]) or 0)
 """
 """The script that charges tokens once, however often and in whatever order it runs, and returns the day's count.
 
 It gets the window's length, all that one process has seen a key spend, and how much of that Valkey has confirmed. The
-second Valkey key holds how much of it has been charged, confirmed or not.
+second Valkey key holds how much of it has been charged, confirmed or not. That key is written even if nothing is owed,
+so a server that could not count a request's tokens refuses it before the model runs.
 """
 
 
@@ -122,9 +122,9 @@ class Quotas:
     async def _charge_and_read(self, name: str) -> int:
         """Adds the key's unconfirmed tokens to its count for the day, and returns that count."""
         counter, spent, confirmed = f"tokens/{name}", self._spent[name], self._confirmed[name]
-        if spent == confirmed:
-            return await self._counts.get(counter)
         if not self._valkey:
+            if spent == confirmed:
+                return await self._counts.get(counter)
             self._confirmed[name] = spent
             return await self._counts.incr(counter, DAY, spent - confirmed)
         keys = f"{PREFIX}:{counter}", f"{PREFIX}:charged/{name}/{self._process}"

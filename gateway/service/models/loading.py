@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from gateway.config import Config, ModelConfig
@@ -60,6 +61,18 @@ def base_of(model_config: ModelConfig, config: Config) -> ModelConfig:
     return config.model(model_config.base) or model_config
 
 
+def import_for_files() -> None:
+    """Imports the libraries that `load_files` uses, which can take a minute on a cold disk."""
+    from transformers import AutoTokenizer, GenerationConfig, PreTrainedConfig  # noqa: F401
+
+    import_module("llguidance.hf")
+
+
+def import_for_selector() -> None:
+    """Imports the library with which `load_selector` loads an embedder."""
+    import_module("sentence_transformers")
+
+
 def load_files(model_config: ModelConfig, checkpoint: Checkpoint | None = None) -> ModelFiles:
     """Returns a model's files, with its chat template probed. An adapter is given its base's `checkpoint`."""
     checkpoint = checkpoint or Checkpoint.load(engines.source_of(model_config))
@@ -107,7 +120,7 @@ def start_engine(
 
 
 async def assemble(
-    served: ServedModel, schemas: SchemaChecker, embedder_of: EmbedderOf, judge: Judge | None
+    served: ServedModel, schemas: SchemaChecker, selector: Selector | None, judge: Judge | None
 ) -> ServedModel:
     """Returns a model that has only its files and its engine, now with a part for each of its tasks.
 
@@ -124,7 +137,6 @@ async def assemble(
     adapter = name if model_config.base else None
     context, chat = (lambda: served.context_length), None
     if files.prompter:
-        selector = await asyncio.to_thread(load_selector, model_config, config, embedder_of)
         tokenizer = files.prompter.tokenizer
         chat = ChatModel(
             name=name,

@@ -6,29 +6,28 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from gateway.config import Config, ModelConfig
 from gateway.engines.supervisor import START_SECONDS
 from gateway.errors import EngineAbsent, EngineUnavailable, GatewayError, ModelNotFound, StartupError
-from gateway.prompt.selection import Embed, Vectors
+from gateway.prompt.checkpoint import Checkpoint
+from gateway.prompt.selection import Embed, Selector, Vectors
 from gateway.schemas.checker import SchemaChecker
 from gateway.schemas.pool import Workers
 from gateway.service.access.keys import matches
 from gateway.service.models import loading
 from gateway.service.models.engines import ModelFiles
 from gateway.service.models.loading import AnyEngine, ServedModel
+from gateway.service.models.reading import Reader
 from gateway.service.models.reconcile import Action, Running, action_for, changes_engine, reconcile
+from gateway.turn.repair.judge import Judge
 from gateway.types import Task
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 _ATTACH_SECONDS = 5
 """How long the first start waits for a `url` once the other models are ready. The wait then goes on behind it."""
-_READ_SECONDS = 10
-"""How long a reading of files that is no longer wanted may hold up the next."""
 
 
 class ModelRegistry:
@@ -61,8 +60,9 @@ class ModelRegistry:
         """Those of them that use this machine's memory."""
         self._launching = asyncio.Lock()
         """Has our own engines start in turn, since vLLM sizes itself by the memory it finds."""
-        self._reading = asyncio.Lock()
-        """Lets one model's files be read at a time. transformers imports lazily, which fails in two threads at once."""
+        self._reader = Reader()
+        self._selecting: set[asyncio.Task[Any] | None] = set()
+        """The tasks in `_loads` that wait for the files of the embedder that `select_tools` names."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self, stack: AsyncExitStack) -> None:
@@ -83,7 +83,8 @@ class ModelRegistry:
         """Takes a new configuration. Names and aliases change at once, and the models follow in the background."""
         # Or a mistyped `url`, or a start that hangs, would hold up its own correction.
         for model in (model for model in self._config.models if model.name in self._loads):
-            if any(changes_engine(name, self._config, config) for name in (model.name, model.base) if name):
+            is_outdated = any(changes_engine(name, self._config, config) for name in (model.name, model.base) if name)
+            if is_outdated or (self._loads[model.name] in self._selecting and config.model(model.name) != model):
                 self._loads.pop(model.name).cancel()
         self._config, self._is_shared = config, is_shared
         for engine in self._users:
@@ -112,8 +113,7 @@ class ModelRegistry:
                 if (action := action_for(model_config, self._running(), config)) is None:
                     return
                 try:
-                    async with self._launching if action is Action.START and not model_config.url else nullcontext():
-                        await self._load(action, model_config, config)
+                    await self._load(action, model_config, config)
                 except Exception as error:
                     if not _is_expected(error):
                         log.exception("Loading %s failed", name)
@@ -131,26 +131,35 @@ class ModelRegistry:
 
     async def _load(self, action: Action, model_config: ModelConfig, config: Config) -> None:
         name = model_config.name
-        with ExitStack() as on_failure:
-            match action:
-                case Action.START:
-                    engine, files = await self._new_engine(model_config, config)
-                    on_failure.callback(lambda: self._in_background(self._stop(engine)))
-                    await (self._attach(name, engine) if model_config.url else engine.started())
-                case Action.ADAPT:
-                    engine, files = await self._engine_of_base(model_config)
-                case Action.UPDATE:
-                    engine, files = self.loaded[name].engine, self.loaded[name].files
-            bare = ServedModel(model_config=model_config, made_from=config, engine=engine, files=files)
-            before = self.loaded[name].chat if action is Action.UPDATE else None
-            judge = before.judge if before else None
-            served = await self._read(lambda: loading.assemble(bare, self.schemas, self._embedder, judge))
-            if served.chat and served.chat.judge and model_config.repairs:
-                await served.chat.judge.test()
-            on_failure.pop_all()
+        selector = await self._selector(model_config, config)
+        match action:
+            case Action.START:
+                log.info("Loading %s", name)
+                files = await self._read_files(model_config)
+                async with nullcontext() if model_config.url else self._launching:
+                    engine = await self._new_engine(model_config, config, files)
+                    with ExitStack() as on_failure:
+                        on_failure.callback(lambda: self._in_background(self._stop(engine)))
+                        await (self._attach(name, engine) if model_config.url else engine.started())
+                        await self._serve(ServedModel(model_config, config, engine, files), selector)
+                        on_failure.pop_all()
+            case Action.ADAPT:
+                engine, files = await self._engine_of_base(model_config)
+                await self._serve(ServedModel(model_config, config, engine, files), selector)
+            case Action.UPDATE:
+                before = self.loaded[name]
+                judge = before.chat.judge if before.chat else None
+                await self._serve(ServedModel(model_config, config, before.engine, before.files), selector, judge)
+
+    async def _serve(self, bare: ServedModel, selector: Selector | None, judge: Judge | None = None) -> None:
+        """Puts a model together, and serves it in place of the one that had its name."""
+        name = bare.model_config.name
+        served = await loading.assemble(bare, self.schemas, selector, judge)
+        if served.chat and served.chat.judge and bare.model_config.repairs:
+            await served.chat.judge.test()
         self._failed.discard(name)
         replaced, self.loaded[name] = self.loaded.get(name), served
-        if replaced and replaced.engine is not engine:
+        if replaced and replaced.engine is not served.engine:
             self._retire(replaced)
         log.info("%s is ready, with a context of %d tokens", name, served.context_length)
 
@@ -161,30 +170,32 @@ class ModelRegistry:
         finally:
             self._attaching.discard(name)
 
-    async def _read(self, read: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Returns what `read` returns, once no other model's files are being read."""
-        async with self._reading:
-            reading = asyncio.create_task(read())
-            try:
-                return await asyncio.shield(reading)
-            except asyncio.CancelledError:  # its thread cannot be stopped
-                await asyncio.wait([reading], timeout=_READ_SECONDS)
-                reading.cancel()
-                raise
+    async def _read_files(self, model_config: ModelConfig, checkpoint: Checkpoint | None = None) -> ModelFiles:
+        load = partial(loading.load_files, model_config, checkpoint)
+        return await self._reader.read(model_config.name, loading.import_for_files, load)
+
+    async def _selector(self, model_config: ModelConfig, config: Config) -> Selector | None:
+        """Returns the model's tool selector, if it has one. Only an embedder that is not served has files to read."""
+        if model_config.task != "chat" or not model_config.select_tools:
+            return None
+        load = partial(loading.load_selector, model_config, config, self._embedder)
+        if config.embedder_of(model_config):
+            return load()
+        self._selecting.add(task := asyncio.current_task())
+        try:
+            return await self._reader.read(model_config.name, loading.import_for_selector, load)
+        finally:
+            self._selecting.discard(task)
 
     async def _engine_of_base(self, adapter: ModelConfig) -> tuple[AnyEngine, ModelFiles]:
         if (base := self.loaded.get(adapter.base or "")) is None or adapter.base in self._failed:
             raise StartupError("its base model is not running")
         if (adapter.format, adapter.chat_template) == (base.model_config.format, base.model_config.chat_template):
             return base.engine, base.files
-        return base.engine, await self._read(
-            partial(asyncio.to_thread, loading.load_files, adapter, base.files.checkpoint)
-        )
+        return base.engine, await self._read_files(adapter, base.files.checkpoint)
 
-    async def _new_engine(self, model_config: ModelConfig, config: Config) -> tuple[AnyEngine, ModelFiles]:
-        """Returns an engine that has begun to start, and the model's files."""
-        log.info("Loading %s", model_config.name)
-        files = await self._read(partial(asyncio.to_thread, loading.load_files, model_config))
+    async def _new_engine(self, model_config: ModelConfig, config: Config, files: ModelFiles) -> AnyEngine:
+        """Returns an engine that has begun to start."""
         if not model_config.url:  # it needs the memory of the engines that it replaces
             if before := self.loaded.get(model_config.name):
                 self.loaded = {name: served for name, served in self.loaded.items() if served.engine != before.engine}
@@ -196,7 +207,7 @@ class ModelRegistry:
         self._users[engine] = 0
         if not model_config.url:
             self._own.add(engine)
-        return engine, files
+        return engine
 
     def _retire(self, served: ServedModel) -> None:
         if not served.model_config.base:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol
@@ -19,6 +19,8 @@ from gateway.service.storage.valkey import PREFIX, Valkey
 from gateway.types import Message, Tool
 
 _OVERHEAD = 400
+_COPIES = 2
+"""How many times Valkey holds a record while it stores it: as it came in, and as it is kept."""
 _WHAT = "stored responses"
 _SCRIPT = Path(__file__).with_name("shelves.lua").read_text()
 
@@ -67,8 +69,8 @@ _PART, _MESSAGE = TypeAdapter(Stored), TypeAdapter(Message)
 class Store(Protocol):
     """A place for stored responses, each under its owner and its id. One that is not there reads as None."""
 
-    async def check(self) -> None:
-        """Raises if nothing could be stored now, so that no reply is generated in vain."""
+    async def check(self, owner: str, expected: Callable[[], Stored]) -> None:
+        """Raises if the entry that `expected` gives could not be stored now, so that no reply is generated in vain."""
 
     async def put(self, owner: str, response_id: str, entry: Stored) -> bool:
         """Stores the entry and returns True, or returns False if it alone is larger than the owner's share."""
@@ -96,7 +98,7 @@ class MemoryStore:
         self._shelves.bounds = _bounds(limits)
         self._shelves.trim()
 
-    async def check(self) -> None:
+    async def check(self, owner: str, expected: Callable[[], Stored]) -> None:
         """Never raises, since memory is always in reach."""
 
     async def put(self, owner: str, response_id: str, entry: Stored) -> bool:
@@ -131,10 +133,21 @@ class SharedStore:
         self._room = self._bounds.room
         """The room as of the last check, which is less on a server with little memory."""
 
-    async def check(self) -> None:
-        self._room = await self._run("trim", self._bounds.room)
+    async def check(self, owner: str, expected: Callable[[], Stored]) -> None:
+        self._room, *free = await self._run("check", self._bounds.room)
         async with self._valkey.connection(_WHAT) as redis:
             await redis.set(f"{PREFIX}:writable", "", ex=60)  # a full or read-only server still answers a ping
+        if not free or free[0] >= _COPIES * self._room:
+            return
+        names = await _history_names(entry := expected())
+        known = await self._run("find", _hashed(owner), " ".join(names))
+        needed = sum(size for _, _, size in await _rows(_new_nodes("", entry, names, known)))
+        # An entry that is larger than the room is never sent, and its response says that it was not stored.
+        if needed <= self._room and _COPIES * needed > free[0]:
+            raise StateUnavailable(
+                f"The server that holds {_WHAT} is too near its `maxmemory` for this one, of {needed:,} bytes. "
+                "Try again shortly, or send `store: false`."
+            )
 
     async def put(self, owner: str, response_id: str, entry: Stored) -> bool:
         names = await _history_names(entry)
@@ -160,13 +173,7 @@ class SharedStore:
 
     async def _add(self, owner: str, response_id: str, nodes: Sequence[Node[Stored]]) -> str:
         """Returns "stored", "too large", or "orphaned" if the node that the first rests on is not there."""
-
-        def written() -> list[tuple[str, bytes, int]]:
-            texts = [_PART.dump_json(replace(node.data, output="")) for node in nodes]
-            sizes = [len(text) + len(node.data.output) + _OVERHEAD for node, text in zip(nodes, texts, strict=True)]
-            return list(zip((node.name for node in nodes), texts, sizes, strict=True))
-
-        rows = await offload(Work.PARSE_REQUEST_BYTES, sum(node.size for node in nodes), written)
+        rows = await _rows(nodes)
         if sum(size for _, _, size in rows) > self._room:  # sending it would already take the server's memory
             return "too large"
         record = _Record2(output=nodes[-1].data.output).model_dump_json()
@@ -244,6 +251,17 @@ def _new_nodes(response_id: str, entry: Stored, names: Sequence[str], known: int
         parent = names[-1]
     response = replace(entry, history=())
     return [*nodes, Node(_node_name(response_id), parent, response, response.size())]
+
+
+async def _rows(nodes: Sequence[Node[Stored]]) -> list[tuple[str, bytes, int]]:
+    """Returns the name, the data and the size of each node, as `shelves.lua` takes them."""
+
+    def written() -> list[tuple[str, bytes, int]]:
+        texts = [_PART.dump_json(replace(node.data, output="")) for node in nodes]
+        sizes = [len(text) + len(node.data.output) + _OVERHEAD for node, text in zip(nodes, texts, strict=True)]
+        return list(zip((node.name for node in nodes), texts, sizes, strict=True))
+
+    return await offload(Work.PARSE_REQUEST_BYTES, sum(node.size for node in nodes), written)
 
 
 def _joined(parts: Sequence[Stored]) -> Stored | None:

@@ -75,20 +75,30 @@ local function trim(room)
   end
 end
 
+local memory_report
+-- Returns a field of the server's report on its memory, or nil if the gateway's user may not read that.
+local function memory(field)
+  memory_report = memory_report or redis.pcall('INFO', 'memory')
+  return type(memory_report) == 'string' and string.match(memory_report, '\n' .. field .. ':(%S+)') or nil
+end
+
 -- Returns the bytes that responses may take. The server needs the rest of its memory for quotas, and for a copy of
 -- each record on its way in or out. If it ran out, it might evict a quota.
 local function room_within(limit)
-  local info = redis.pcall('INFO', 'memory')
-  local most = type(info) == 'string' and tonumber(string.match(info, '\nmaxmemory:(%d+)')) or 0
+  local most = tonumber(memory('maxmemory') or 0)
   return math.min(tonumber(limit), most > 0 and math.floor(most / 3) or math.huge)
 end
 
 local operations = {}
 
-function operations.trim(limit)
+-- Trims, and returns the room. If the server refuses writes when it is full, the bytes that it has left follow.
+function operations.check(limit)
   local room = room_within(limit)
   trim(room)
-  return room
+  local most = tonumber(memory('maxmemory') or 0)
+  if most == 0 or memory('maxmemory_policy') ~= 'noeviction' then return {room} end
+  memory_report = nil -- trimming may have freed memory
+  return {room, most - memory('used_memory') + (memory('mem_not_counted_for_evict') or 0)}
 end
 
 operations.drop = drop
@@ -105,7 +115,8 @@ end
 
 -- Adds a response and its nodes. Each comes as a name, data and a size, and rests on the one before.
 function operations.put(owner, id, content, limit, milliseconds, parent, ...)
-  local nodes, room = {...}, operations.trim(limit)
+  local nodes, room = {...}, room_within(limit)
+  trim(room)
   local below = get_link(owner, parent)
   if parent ~= '' and not below then return 'orphaned' end
 

@@ -38,11 +38,11 @@ from gateway.engines.vllm import connection
 from gateway.schemas import cache, pool
 from gateway.server import listener, reloading
 from gateway.service import audit, background, service
-from gateway.service.models import registry
+from gateway.service.models import reading, registry
 
 reloading._POLL_SECONDS = reloading._QUIET_SECONDS = background.RESTART_SECONDS = 0.02
 reloading.READ_SECONDS = audit.WRITE_SECONDS = background._FAILURE_SECONDS = 2
-background.STUCK_SECONDS = 1
+background.STUCK_SECONDS = reading.TURN_SECONDS = 1
 connection.ATTACH_PATIENCE, registry._ATTACH_SECONDS = 900, 0.2
 pool.HUNG_SECONDS, pool._SLOWDOWN = 0, 1
 pool._COMMAND = (sys.executable, "faulty_worker.py")
@@ -392,3 +392,17 @@ def test_after_any_mutation_a_good_file_removes_a_key(server):
     assert not re.findall(r"not reloaded: .*", server.log[start:])  # each mistake had a message of its own
     assert (live(server), restarts(server, "reloading")) == (200, before)
     wait_until(lambda: post(server, "app", model=GRANITE).status_code == 200)
+
+
+def test_a_template_that_loops_holds_up_neither_other_models_nor_the_exit(started, wide):
+    """It ends the gateway that this module shares, so it comes last."""
+    (started.folder / "loops.jinja").write_text("{% for _ in range(99999) %}" * 2 + "{% endfor %}" * 2)
+    first, *others = started.first["models"]
+    slow = {"name": "slow", "source": GRANITE, "url": first["url"], "chat_template": "loops.jinja"}
+    before = started.log.count(f"{GRANITE} is ready")
+    reload(started, models=[slow, first | {"sampling": {"temperature": 0.1}}, *others, pooling("next", wide.entry["url"])])
+    wait_until(lambda: states(started)[-1] == "ready")
+    until_slow, named, _ = started.log.partition("slow is slow")
+    assert (bool(named), until_slow.count(f"{GRANITE} is ready")) == (True, before + 1)
+    started.popen.terminate()
+    assert started.popen.wait(30) == 0

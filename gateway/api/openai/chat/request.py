@@ -16,6 +16,8 @@ from gateway.api.wire import WireModel
 from gateway.errors import InvalidRequest
 
 _ROLES: dict[str, types.Role] = {**ROLES, "tool": "tool", "function": "tool"}
+_MODES = {"auto": "auto", "none": "none", "any": "required", "required": "required"}
+"""The string that this API has for each mode that others write as an object's `type`."""
 _THOUGHTS = ("reasoning_content", "reasoning", "thinking", "reasoning_details", "thinking_blocks")
 
 
@@ -29,10 +31,10 @@ class Chosen(WireModel):
     def names(self) -> tuple[str, ...]:
         """Returns the tool's name, or no name for a hosted tool."""
         named = self.function or self.custom
-        if named is None and self.type in ("function", "custom"):
-            raise InvalidRequest(f"tool_choice.{self.type}.name: Field required", "tool_choice")
-        if named is None:
+        if self.type not in ("function", "custom"):
             hosted_tools.checked(self.type, "tool_choice")
+        elif named is None:
+            raise InvalidRequest(f"tool_choice.{self.type}.name: Field required", "tool_choice")
         return (named.name,) if named else ()
 
 
@@ -164,6 +166,11 @@ class ChatRequest(ChatBody):
             return types.ToolChoice("named", (choice.name,))
         if allowed := choice.allowed_tools:
             return types.ToolChoice(allowed.mode, tuple(name for tool in allowed.tools for name in tool.names()))
+        if mode := _MODES.get(choice.type):
+            problem = f'tool_choice: send the string "{mode}" in place of an object of type {choice.type!r}.'
+            raise InvalidRequest(problem, "tool_choice")
+        if choice.type == "allowed_tools":
+            raise InvalidRequest("tool_choice.allowed_tools: Field required", "tool_choice")
         if not choice.names():
             raise tools.cannot_force(choice.type)
         return types.ToolChoice("named", choice.names())

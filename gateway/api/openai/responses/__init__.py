@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
@@ -16,7 +17,8 @@ from gateway.api.openai.responses.request import ResponsesRequest
 from gateway.api.openai.responses.response import ResponsesEncoder
 from gateway.api.replying.chat_response import ChatResponse
 from gateway.api.replying.reply_types import Noted
-from gateway.errors import ResponseNotFound
+from gateway.errors import ResponseNotFound, TooLarge
+from gateway.offload import Work, offload
 from gateway.service.context import RequestContext
 from gateway.service.storage.responses import Stored
 
@@ -34,17 +36,23 @@ async def create(http: Request) -> Response:
     asked = compaction.summary_request(request) if body.compacts else request
     reply, store = ChatResponse(context, body.model, asked, encoder, body.stream), context.service.store
 
+    def history() -> Sequence[types.Message]:
+        return compaction.kept_messages(conversation.messages) if body.compacts else conversation.messages
+
+    def without_reply() -> Stored:
+        repeated = exact_json.dumps([body.instructions, body.tools])
+        return Stored(repeated, tuple(history()), tuple(conversation.loaded))
+
     async def store_response(report: Noted) -> None:
         response = encoder.whole()
-        history = compaction.kept_messages(conversation.messages) if body.compacts else conversation.messages
-        after = Conversation([*history]).add([Item.model_validate(item) for item in response["output"]])
+        after = Conversation([*history()]).add([Item.model_validate(item) for item in response["output"]])
         whole, output = exact_json.dumps({**response, **report}), exact_json.dumps({"output": response["output"]})
         entry = Stored(whole, tuple(after.messages), tuple(conversation.loaded), output)
         if not await store.put(context.caller.identity, response["id"], entry):
             encoder.mark_unstored()
 
     if body.store:
-        await store.check()
+        await store.check(context.caller.identity, without_reply)
         reply.before_end = store_response
     return reply
 
@@ -65,9 +73,9 @@ async def _read(context: RequestContext) -> tuple[ResponsesRequest, Conversation
         stored = await context.service.store.get(context.caller.identity, previous)
         earlier = _found(stored, previous, "previous_response_id")
         conversation = Conversation([*earlier.history], [*earlier.tools])
-    items = await _resolved(context, await wire.offload_if_large(context.body, body.items))
-    conversation = await wire.offload_if_large(context.body, conversation.add, items)
-    return body, conversation, await wire.offload_if_large(context.body, body.to_request, conversation)
+    items, size = await _resolved(context, await wire.offload_if_large(context.body, body.items))
+    conversation = await offload(Work.PARSE_REQUEST_BYTES, size, partial(conversation.add, items))
+    return body, conversation, await offload(Work.PARSE_REQUEST_BYTES, size, partial(body.to_request, conversation))
 
 
 @router.get("/v1/responses/{response_id}")
@@ -97,18 +105,30 @@ def _found(stored: T | None, response_id: str, param: str) -> T:
     )
 
 
-async def _resolved(context: RequestContext, items: Sequence[Item]) -> list[Item]:
-    """Returns `items` with the stored item for each reference. An output item's id holds that of its response."""
+async def _resolved(context: RequestContext, items: Sequence[Item]) -> tuple[list[Item], int]:
+    """Returns `items` with the stored item for each reference, and the bytes that the request then has."""
     known: dict[str, Item] = {}
-    for item in items:
-        if item.kind != "item_reference" or item.id in known:
-            continue
-        response_id = "resp_" + item.id.partition("_")[2].partition("_")[0]
-        output = _found(await context.service.store.output(context.caller.identity, response_id), response_id, "input")
-        known |= {stored["id"]: Item.model_validate(stored) for stored in exact_json.loads(output)["output"]}
-        if item.id not in known:
-            raise ResponseNotFound(f"The item {item.id!r:.100} was not found.", "input")
-    return [known[item.id] if item.kind == "item_reference" else item for item in items]
+    sizes: dict[str, int] = {}
+    size, limit_mb = len(context.body), context.service.config.limits.body_mb
+    for reference in (item for item in items if item.kind == "item_reference"):
+        if reference.id not in known:
+            for stored in await _output_with(context, reference.id):
+                known[stored["id"]] = Item.model_validate(stored)
+                sizes[stored["id"]] = len(exact_json.for_model(stored).encode())
+        if reference.id not in known:
+            raise ResponseNotFound(f"The item {reference.id!r:.100} was not found.", "input")
+        size += sizes[reference.id]
+        if size > limit_mb * 2**20:
+            problem = f"is larger than this server's limit of {limit_mb} MB"
+            raise TooLarge(f"With the item that each item_reference stands for, the request {problem}.", "input")
+    return [known[item.id] if item.kind == "item_reference" else item for item in items], size
+
+
+async def _output_with(context: RequestContext, item_id: str) -> Any:
+    """Returns the output of the stored response that an item belongs to. The item's id holds that of its response."""
+    response_id = "resp_" + item_id.partition("_")[2].partition("_")[0]
+    output = _found(await context.service.store.output(context.caller.identity, response_id), response_id, "input")
+    return exact_json.loads(output)["output"]
 
 
 def _recognises(data: dict[str, Any]) -> bool:

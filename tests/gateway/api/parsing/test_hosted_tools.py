@@ -67,7 +67,19 @@ def test_any_other_tool_is_refused_by_its_place(model, api, tool):
         ("responses", {"type": "funtion", "name": "set_fan"}),
         ("responses", {"type": "allowed_tools", "tools": [{"name": "set_fan"}, {"type": "funtion", "name": "f"}]}),
         ("chat", {"type": "allowed_tools", "allowed_tools": {"tools": [FAN, {"type": "funtion", "name": "f"}]}}),
+        ("chat", {"type": "allowed_tools", "allowed_tools": {"tools": [FAN | {"type": "funtion"}]}}),
+        ("chat", FAN | {"type": "funtion"}),
     ],
 )
 def test_a_choice_of_an_unknown_type_is_refused(model, api, choice):
     assert "no tool of type 'funtion'" in post(model, api, tool_choice=choice).text
+
+
+@pytest.mark.parametrize(("api", "word"), [("messages", "custom"), ("chat", "function")])
+def test_a_mistyped_tool_is_told_its_apis_word(model, api, word):
+    assert f"send `{word}`" in post(model, api, {"type": "costum", "name": "f"}).text
+
+
+@pytest.mark.parametrize(("kind", "word"), [("auto", "auto"), ("any", "required"), ("none", "none")])
+def test_a_mode_in_an_object_is_told_its_string(model, kind, word):
+    assert f'send the string "{word}"' in wire.error("chat", post(model, "chat", tool_choice={"type": kind}))["message"]

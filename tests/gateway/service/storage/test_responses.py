@@ -125,6 +125,53 @@ def test_a_reference_reads_only_the_output_of_its_response(place, valkey):
     assert place.prompt().count("Fine.") == 5
 
 
+def test_references_count_against_the_body_limit(place, monkeypatch):
+    monkeypatch.setattr(place.service.config.limits, "body_mb", 1)
+    place.say("lorem " * 200)
+    items = references(create(place, "busy"))
+    place.say("Fine.")
+    create(place, "busy", [*items * 3, *user("Go.")])
+    body = {"model": "gpt-4o", "input": [*items * 1000, *user("Go.")]}
+    refused = place.http.post("/v1/responses", json=body, headers=headers("busy"))
+    assert (refused.status_code, "item_reference" in refused.text) == (413, True)
+
+
+@contextmanager
+def having_free(valkey, size):
+    """Leaves `size` bytes of the server's memory, as another program's data might."""
+    valkey.setrange("other", 9_000_000, "x")
+    valkey.config_set("maxmemory", valkey.info("memory")["used_memory"] + size)
+    try:
+        yield
+    finally:
+        valkey.config_set("maxmemory", 0)
+
+
+@in_valkey
+def test_a_nearly_full_server_refuses_only_what_cannot_fit_and_before_the_model_runs(place, valkey):
+    first = create(place, "busy", screenshot(0, 1_000_000))
+    with having_free(valkey, 300_000):
+        assert create(place, "busy", [*screenshot(0, 1_000_000), *references(first), *user("More.")])["store"]
+        place.say("Fine.")
+        body = {"model": "gpt-4o", "input": screenshot(1, 2_000_000)}
+        refused = place.http.post("/v1/responses", json=body, headers=headers("busy"))
+    assert (refused.status_code, "maxmemory" in refused.text, len(place.jobs)) == (503, True, 0)
+
+
+@in_valkey
+def test_a_full_server_refuses_a_key_whose_tokens_it_could_not_count(place, valkey):
+    with having_free(valkey, -3_000_000):
+        body = {"model": "gpt-4o", "input": "Go.", "store": False}
+        refused = place.http.post("/v1/responses", json=body, headers=headers("quiet"))
+    assert (refused.status_code, "is full" in refused.text, len(place.jobs)) == (503, True, 0)
+
+
+@in_valkey
+def test_the_largest_limits_can_be_stored_with(place):
+    with limited(place, store_seconds=10**10, store_mb=10**9):
+        assert is_stored(place, "busy", create(place, "busy"))
+
+
 @in_valkey
 def test_responses_never_make_a_small_server_evict_a_quota(place, valkey):
     kept = create(place, "quiet")

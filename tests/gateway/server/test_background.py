@@ -35,7 +35,7 @@ HASTY_GATEWAY = f"""#!{sys.executable}
 import asyncio, os, signal, sys, time
 from gateway.cli import app
 from gateway.engines.vllm import connection
-from gateway.schemas import cache, pool
+from gateway.schemas import checker, pool
 from gateway.server import listener, reloading
 from gateway.service import audit, background, service
 from gateway.service.models import reading, registry
@@ -65,7 +65,7 @@ def on_signal(*_):
     loop = asyncio.get_running_loop()
     loop.call_soon_threadsafe(lambda: [loop.run_in_executor(None, block_threads) for _ in range(32)])
     connection.ATTACH_PATIENCE = 0 if os.path.exists("impatient") else 900
-    cache.COMPILE_SECONDS = 1 if os.path.exists("impatient") else 20
+    checker.COMPILE_SECONDS = 1 if os.path.exists("impatient") else 20
 
 fail_once_for_a_file(reloading.Reloader, "_contents", "reloading")
 fail_once_for_a_file(service.Service, "apply", "applying")
@@ -400,7 +400,9 @@ def test_a_template_that_loops_holds_up_neither_other_models_nor_the_exit(starte
     first, *others = started.first["models"]
     slow = {"name": "slow", "source": GRANITE, "url": first["url"], "chat_template": "loops.jinja"}
     before = started.log.count(f"{GRANITE} is ready")
-    reload(started, models=[slow, first | {"sampling": {"temperature": 0.1}}, *others, pooling("next", wide.entry["url"])])
+    reload(
+        started, models=[slow, first | {"sampling": {"temperature": 0.1}}, *others, pooling("next", wide.entry["url"])]
+    )
     wait_until(lambda: states(started)[-1] == "ready")
     until_slow, named, _ = started.log.partition("slow is slow")
     assert (bool(named), until_slow.count(f"{GRANITE} is ready")) == (True, before + 1)

@@ -160,7 +160,7 @@ def test_a_new_model_starts_and_a_removed_one_drains(server, tmp_path):
     added = {"name": "added", "source": GRANITE, "command": command(tmp_path)}
     broken = {"name": "broken", "source": str(tmp_path / "missing")}
     reload(server, models=[*server.first["models"], added, broken])
-    wait_until(lambda: "broken did not start" in server.log)
+    wait_until(lambda: "broken did not start" in server.log and "added is ready" in server.log)
     assert (server.health(), httpx.get(f"{server.url}/health/ready").status_code) == (503, 200)
     (engine,) = (child for child in psutil.Process(server.popen.pid).children() if "--uds" in child.cmdline())
     body = wire.body("chat", "ENDLESS", model="added", stream=True, max_tokens=200)

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -16,6 +15,7 @@ from rank_bm25 import BM25Plus
 from gateway.config import SelectionConfig
 from gateway.engines.base import ModelSource
 from gateway.errors import StartupError
+from gateway.offload import FairThreads
 from gateway.types import Request, Tool
 
 _LEXICAL_WEIGHT = 0.6
@@ -67,7 +67,7 @@ def load_embedder(source: ModelSource) -> Embed:
         model = SentenceTransformer(source.name, device="cpu", **source.options)
     except (OSError, ValueError) as error:
         raise StartupError(f"cannot load the embedding model {source.name}: {error}") from None
-    thread = ThreadPoolExecutor(1)
+    thread = FairThreads(1, "selection")
 
     async def embed(texts: list[str], client: str) -> NDArray[np.float32]:
         work = partial(model.encode, texts, show_progress_bar=False)

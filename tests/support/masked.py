@@ -36,6 +36,9 @@ class Masked:
 
     async def generate(self, job):
         vocabulary, format_ = self.syntax.vocabulary, self.syntax.format
+        if job.grammar is None:  # a question for a judge, which it cannot answer
+            yield Step([min(vocabulary.ends)], "stop")
+            return
         if len(self.prompts) == 1:
             self.first_was_steered = self.steered
         self.prompts.append(vocabulary.visible(vocabulary.decode(job.prompt)).decode())

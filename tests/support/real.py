@@ -19,7 +19,9 @@ from gateway.turn.attempt import Attempt
 from gateway.turn.loop import Turn
 from gateway.turn.plan import Planner
 from gateway.types import Call, Message, Request, Sampling, Text, Tool, ToolChoice
+from grammars import compile_arguments
 from grammars.formats.known import FORMATS
+from grammars.turn.grammar import TurnGrammar
 from scripts.benchmarks.client import model_steps
 from scripts.benchmarks.servers import Server
 from tests.support.processes import ROOT
@@ -66,7 +68,11 @@ def check_every_format(served, **where):
         model = replace(
             models.get(served).chat, planner=Planner(prompters[name], models.schemas, lambda: 8192, config, 1)
         )
-        plan = await model.planner.plan(asked, exact=temperature > 0)
+        plan = await model.planner.plan(asked)
+        if temperature:
+            syntax = plan.grammar.syntax
+            exact = replace(plan.grammar.spec, tools=(("set_lamp", compile_arguments(schema, syntax.notation)),))
+            plan, asked = replace(plan, grammar=TurnGrammar(exact, syntax)), replace(asked, out_of_bounds="coerce")
         events = [event async for event in Turn(model, asked, plan).events()]
         found = [json.loads(event.arguments) for event in events if isinstance(event, Call)]
         assert (len(found), events[-1].reason) in ((1, "tool_calls"), (0, "length")), name

@@ -114,6 +114,7 @@ def serving(settings=None, context=CONTEXT, others=(), **model):
         models=[{"name": GRANITE, "aliases": ["gpt-*", "claude-*", "gemini-*"], **model}, *others], **settings or {}
     )
     with running(config, engine_of, engine):
+        engine.jobs.clear()  # the model's test as a judge
         yield engine
 
 

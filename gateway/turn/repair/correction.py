@@ -19,6 +19,7 @@ from gateway.turn.generation import OutOfTokens
 from gateway.turn.model import ChatModel
 from gateway.turn.repair import forms
 from gateway.turn.repair.forms.words import name_words, words
+from gateway.turn.repair.origin import is_schema_echo
 from gateway.turn.repair.policy import policy_of
 from gateway.turn.repair.second_try import SecondTries
 from gateway.turn.repair.splice import members, parse, spliced, value_at
@@ -34,6 +35,8 @@ _MAX_ROUNDS = 16
 """A round corrects the faults that one check found, and a check finds only so many."""
 _NO_SECOND_TRY = {"duplicateKey", "loop"}
 _SURPLUS = {"additionalProperties", "unevaluatedProperties"}
+_NAMELESS = {"argument", "arg", "parameter", "param", "value", "input"}
+"""Keys that say nothing of their value. A model that knows no tools writes them in place of the real one."""
 _TAG = re.compile(r"</?[^<>\n]{1,60}>")
 
 Difference = tuple[str, str | None, str | None]
@@ -92,7 +95,9 @@ class Corrector:
     async def _round(self, invalid: CheckedJson, others: Sequence[CheckedJson], tried: Counter[str]) -> CheckedJson:
         """Returns `invalid` with a new value for each of its innermost faults, checked again."""
         problems = _innermost(invalid.problems)
-        edits: dict[str, str | None] = {}
+        if edits := _key_named(invalid.json, problems):
+            tried.update(edits.keys())
+            return await self._validate(RawJson(invalid.tool, _edited(invalid.json, edits)))
         asked = []
         for problem, field in zip(problems, await self._fields(invalid, [p.pointer for p in problems]), strict=True):
             policy, wrote = self._policy(invalid, field), value_at(invalid.json, field.pointer)
@@ -123,13 +128,14 @@ class Corrector:
     async def _judged(self, first: CheckedJson, valid: CheckedJson, pointers: Sequence[str]) -> list[Change]:
         """Returns each difference at or within `pointers` with its verdict, or raises at the first refusal."""
         found = await asyncio.to_thread(_found, first.json, valid.json, pointers)
-        moved, changes = await self._moved(found), []
+        moved, changes, schema = await self._moved(found), [], self.request.schema_of(valid.tool)
         for field, (_, wrote, sent) in zip(
             await self._fields(valid, [entry[0] for entry in found]), found, strict=True
         ):
             policy = self._policy(valid, field)
-            is_moved = field.pointer in moved and policy != "never"
-            if not (outcome := "repaired" if is_moved else await self.verdicts.decide(field, wrote, sent, policy)):
+            is_echo = sent is None and is_schema_echo(field.name, parse(wrote or "null"), valid.json, schema)
+            loses_nothing = (field.pointer in moved or is_echo) and policy != "never"
+            if not (outcome := "repaired" if loses_nothing else await self.verdicts.decide(field, wrote, sent, policy)):
                 raise Uncorrectable(_why_refused(field, wrote, sent))
             changes.append(Change(field.pointer, wrote, sent, outcome))
         return changes
@@ -140,7 +146,10 @@ class Corrector:
         moved = set()
         for pointer, wrote, sent in differences:
             target = missing.get(wrote) if sent is None else None
-            if target and await self.verdicts.is_same_name("an argument", steps(pointer)[-1], steps(target)[-1]):
+            if not target:
+                continue
+            old, new = steps(pointer)[-1], steps(target)[-1]
+            if old in _NAMELESS or await self.verdicts.is_same_name("an argument", old, new):
                 moved |= {pointer, target}
         return moved
 
@@ -222,6 +231,16 @@ def _outermost(pointers: Counter[str]) -> list[str]:
 
 def _is_within(pointer: str, others: Counter[str]) -> bool:
     return any(f"{pointer}/".startswith(f"{other}/") for other in others)
+
+
+def _key_named(text: str, problems: Sequence[Problem]) -> dict[str, str | None]:
+    """Returns the edits that move a value from a nameless key to the one that is missing, if nothing else is wrong."""
+    match sorted(problems, key=lambda problem: problem.keyword):
+        case [Problem(keyword="additionalProperties") as nameless, Problem(keyword="required") as missing]:
+            *parent, key = steps(nameless.pointer)
+            if key in _NAMELESS and steps(missing.pointer)[:-1] == parent:
+                return {nameless.pointer: None, missing.pointer: value_at(text, nameless.pointer)}
+    return {}
 
 
 def _edited(text: str, edits: Mapping[str, str | None]) -> str:

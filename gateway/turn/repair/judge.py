@@ -93,7 +93,7 @@ class Judge:
         job = Job(
             prompt=prompt,
             grammar=None,
-            max_tokens=1,
+            max_tokens=2,  # the embedded engine does not cache the prompt of a job that ends with its first token
             sampling=Sampling(temperature=0),
             client=asker.client,
             adapter=self._adapter,

@@ -7,6 +7,7 @@
 The rules answer only where they are certain. The rest is left to the model, or else to doubt.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -28,11 +29,12 @@ from grammars.schema.fields import Field
 from grammars.schema.normalize.dialect import TYPES
 
 _COUNT_SETTING = re.compile(
-    r"limit|top [kn]|k|(page|batch|chunk) size|per page|context( lines)?|(max )?(depth|retries)"
+    r"limit|top [kn]|k|(page|batch|chunk) size|per page|context( lines)?|(max )?(depth|retries)|compression level"
     r"|(max|num|n) (results|items|hits|matches|tokens|rows|records|entries|messages|lines|pages|suggestions)"
 )
 _TIME_SETTING = re.compile(r"(\w+ )?timeout( \w+)?")
 """The names of fields that tune how a tool works, and which a model fills in by itself."""
+_WORDED = {"title", "summary", "subject", "caption", "headline", "slug", "branch"}
 _QUANTITY_WORDS = re.compile(
     r"\b(all|every\w*|entire|whole|many|much|few|couple|pair|half|double|twice|triple|quarter|score|grand|single|max\w*"
     r"|dozens|hundreds|thousands|seconds?|minutes?|hours?|overnight|day|week|fortnight|forever|long\w*|same|again)\b"
@@ -88,7 +90,7 @@ class Conversation(Context):
         """Returns whether the conversation plainly gives `value` for `field`, and not merely somewhere."""
         if isinstance(value, Decimal):
             return value >= 0 and any(amount.value == value for amount in self._about(field))
-        return isinstance(value, str) and field.has_own_form and self._says(value)
+        return isinstance(value, str) and self._says(value)
 
     def is_models_own(self, value: Any, field: Field) -> bool | None:
         """Returns whether nobody stated or implied `value` for `field`, or None if the rules cannot tell."""
@@ -96,7 +98,7 @@ class Conversation(Context):
             return self._is_own_setting(value, field)
         if self.gives(value):
             return None if isinstance(value, Decimal) and self._is_by_chance(value, field) else False
-        if self.asks_for_made_up_values:
+        if self.asks_for_made_up_values or (isinstance(value, str) and _is_wording(value, field)):
             return True
         # A judge does not see images, and a time is worked out from words as often as from numbers.
         return False if self.has_images or (isinstance(value, str) and MOMENT.match(value)) else None
@@ -137,11 +139,25 @@ class Conversation(Context):
         return field.is_optional and not any(abs(value) in amount.equivalents() for amount in self._about(field))
 
 
+def _is_wording(value: str, field: Field) -> bool:
+    """Returns whether `value` is a title or the like, which a model words by itself unless it is given one."""
+    return len(words(value)) > 2 and bool(_WORDED.intersection(name_words(field.name)[-1:]))
+
+
 def is_setting(field: Field) -> bool:
     """Returns whether `field` tunes how a tool works, as a page size does."""
     name = " ".join(name_words(field.name))
     is_money = re.search(r"(?i)spend|credit|price|amount|dollar|euro|budget", field.description)
     return bool(_COUNT_SETTING.fullmatch(name) or _TIME_SETTING.fullmatch(name)) and not is_money
+
+
+def is_schema_echo(key: str, value: Any, sent: str, schema: Any) -> bool:
+    """Returns whether a key only copies a part of the schema, or holds nothing that the JSON `sent` lacks."""
+    if key not in ("type", "properties", "required", "$schema"):
+        return False
+    text = json.dumps(schema)
+    known = {*TYPES, *leaves(parse(sent)), *re.findall(r'"([^"\\]*)":', text)}
+    return all(leaf in known or f'"description": {json.dumps(str(leaf))}' in text for leaf in leaves(value))
 
 
 def is_about(amount: Amount, text: str, field: Field) -> bool:

@@ -1,6 +1,7 @@
 """The playground, in a real browser, around a scripted engine."""
 
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -98,9 +99,9 @@ def test_a_repair_shows_its_value_and_reason(page, model):
     send(page, "Tag it.")
     expect(reply(page).locator(".repair")).to_contain_text("Repaired: an invalid call of set_tags")
     expect(reply(page).locator(".repair")).to_contain_text('at /tags: "a" is a duplicate')
-    expect(reply(page).locator(".call")).to_contain_text('"b"')
+    expect(reply(page).locator(".call")).to_contain_text(re.compile(r'\[\s*"a"\s*\]'))
     reply(page).get_by_text("Inspect this turn").click()
-    expect(page.get_by_text("set_tags: #/properties/tags: uniqueItems")).to_be_visible()
+    expect(page.get_by_text("set_tags: #: all but markup and constants")).to_be_visible()
 
 
 def test_a_refused_call_is_explained(page, model):

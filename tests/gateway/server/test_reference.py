@@ -123,7 +123,7 @@ def test_fields_that_are_read_beside_the_models_own_are_described(description):
 SCRIPTS = {
     "text": ["Fine."],
     "calls": ["On it.\n" + call("set_fan", speed=2) + "\n" + call("set_fan", speed=3)],
-    "repair": [call("set_tags", tags=["a", "a"]), call("set_tags", tags=["a"])],
+    "repair": [call("set_tags", tags=["a", "a"]), '{"tags": ["a"]}'],
     "cut": ["word " * 200],
     "failure": [["So far ", 0.1, EngineError("It died.")]],
 }

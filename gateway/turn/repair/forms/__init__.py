@@ -39,7 +39,8 @@ def is_same(old: Any, new: Any, field: Field, context: Context) -> bool | None:
         case (_, None):
             return is_blank(old)
         case (list(), list()):
-            unique = list({repr(item): item for item in old}.values())
+            # A name that is given twice names one thing. A number that comes again may be another roll of the dice.
+            unique = old if any(isinstance(item, Decimal) for item in old) else [*{repr(i): i for i in old}.values()]
             return any(_all_same(items, new, field, context) for items in (old, unique))
         case (str() | Decimal(), list()):
             items = re.split(r"\s*[,;]\s*", old) if isinstance(old, str) else [old]

@@ -1,5 +1,6 @@
 """Rules that tell whether two texts are the same. Each answers None where the texts are not of its kind."""
 
+import mimetypes
 import re
 import unicodedata
 from collections.abc import Callable
@@ -21,6 +22,7 @@ _MAX_NAME = 60
 _GAPS = re.compile(r"^[@#]|[_()'’\"]|(?<!\d)[\s,]+|[\s,]+(?!\d)|(?<=\w)-(?=[^\W\d])|(?<=[^\W\d])-(?=\w)|(?<=\w)[.!?]$")
 _LONG_NUMBER = re.compile(r"\d(?:[ ()-]{0,2}\d){6,}")
 """In a phone or account number, gaps only group the digits. In a short one, as in `1-5`, they have a meaning."""
+_HEX_PAIRS = re.compile(r"(?i)(?:[0-9a-f]{2}[:-]){5,}[0-9a-f]{2}")
 _DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
 _PHONE = re.compile(r"\+?[\d ().-]{7,}")
 _NOT_LITERAL = re.compile(r"\[[^\]]*\]|\{[^}]*\}|\\.")
@@ -82,11 +84,13 @@ def _same_spelling(old: str, new: str) -> bool | None:
 
 
 def _same_name(old: str, new: str, field: Field, context: Context) -> bool | None:
-    """A country, currency, language, weekday or unit has names and codes. So has a city's time zone."""
-    if times.zone_of_city(old) == new:
+    """A country, currency, language, weekday or unit has names and codes. So has a time zone or a file type."""
+    if new in (times.zone_of_city(old), mimetypes.types_map.get(f".{old.lower().removeprefix('.')}")):
         return True
     if (unit := unit_named(fold(old))) and (other := unit_named(fold(new))) and unit.dimension != "money":
         return unit == other and fold(old).endswith("ib") == fold(new).endswith("ib")
+    if words(old) == words(new):  # they differ in signs, as `AB-` and `AB+` do
+        return None
     before, after = names.things(old), names.things(new)
     if own_kind := {thing for thing in before if thing.kind[:4] in fold(field.name)}:
         before = own_kind  # `uk` is a language, and also a country
@@ -126,9 +130,12 @@ def _same_words(old: str, new: str, field: Field) -> bool | None:
 
 
 def _bare(text: str) -> str:
+    if _HEX_PAIRS.fullmatch(text):
+        return re.sub(r"\W", "", text.lower())
     return _GAPS.sub("", _LONG_NUMBER.sub(lambda number: re.sub(r"\D", "", number[0]), fold(text)))
 
 
 def _signs(text: str) -> list[str]:
-    """Returns the characters that give `C++` and `!=` their meaning."""
-    return [char for char in text if unicodedata.category(char).startswith("S") or char in "!%*"]
+    """Returns the characters that give `C++`, `!=` and `AB-` their meaning."""
+    symbols = [char for char in text if unicodedata.category(char).startswith("S") or char in "!%*"]
+    return symbols + re.findall("^-|-$", text)

@@ -130,6 +130,14 @@ def test_a_key_that_the_tool_lacks_is_neither_dropped_nor_given_another_meaning(
         assert got(run(asking("Mail Jo.", schema), {"recipient": "Jo"}, {"to": "Jo"}, judge=judge)) == sent
 
 
+def test_a_model_that_knows_no_tools_loses_nothing_to_its_own_keys(run):
+    request = asking("Weather in Oslo?", arguments(city=TEXT))
+    nameless = run(request, {"argument": "Oslo"})
+    assert (got(nameless), nameless.repairs[0].tries) == ([{"city": "Oslo"}], 0)
+    assert got(run(request, arguments(city=TEXT), {"city": "Oslo"})) == [{"city": "Oslo"}]
+    assert not run(request, {"city": "Oslo", "type": "forecast"}).calls
+
+
 def test_the_key_of_a_map_is_a_value_too(run):
     schema = arguments(lamps={"type": "object", "propertyNames": {"maxLength": 4}})
     outcome = run(asking("The garage lamp.", schema), {"lamps": {"garage": True}}, {"lamps": {"hall": True}})

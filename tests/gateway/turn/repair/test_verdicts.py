@@ -105,6 +105,8 @@ def verdict(turn):
         ("Send 2.500 €", "v", "2.500 €", 2.5),
         ("Ages <18", "v", "<18", ">18"),
         ("Use !=", "v", "!=", "="),
+        ("Blood group AB negative", "v", "AB-", "AB+"),
+        ("I rolled 4, 6, 6", "v", [4, 6, 6], [4, 6]),
         ("Use C++", "v", "C++", "C"),
         ("Pages 1-5", "v", "1-5", "15"),
         ("Room A12B", "v", "A12B", "B12A"),
@@ -134,6 +136,8 @@ def test_rules_refuse_what_is_certain_to_differ_whatever_the_judge_says(verdict,
         ("Ship it to Germany", "country", "Germany", "DE", None),
         ("Nach Österreich", "country", "Österreich", "AT", None),
         ("Pay 20 dollars", "currency", "dollars", "USD", None),
+        ("Only PDF", "v", "PDF", "application/pdf", None),
+        ("It is 3C-52-82-0A-F1-9D", "v", "3C-52-82-0A-F1-9D", "3c:52:82:0a:f1:9d", None),
         ("Pay in €", "currency", "€", "EUR", None),
         ("Close proj-12", "issue_key", "proj-12", "PROJ-12", None),
         ("Say it in French", "language", "French", "fr", None),
@@ -170,6 +174,7 @@ def test_rules_alone_take_what_is_certain_to_be_the_same(verdict, said, name, ol
     [
         ("My parcel is 10 days late. What is the policy?", "top_k", 10, 5),
         ("List my open orders.", "pageSize", 1000, 100),
+        ("Write about the budget", "title", "All that there is to know of it", "The budget"),
         ("Run the tests.", "timeout_seconds", 3600, 600),
         ("Call it with any valid arguments.", "code", "example", "AB12"),
         ("Call it with any valid arguments.", "code", "", "AB12"),
@@ -193,7 +198,6 @@ def test_rules_alone_let_the_model_choose_again_what_is_certain_to_be_its_own(ve
         ("Use any values, and order 3 boxes of 12", "quantity", 36, 20, "own", "rechosen"),
         ("Set my card limit to what it was before", "limit", 5000, 1000, "own", "rechosen"),
         ("Zip the photos", "level", 9, 6, "own", "rechosen"),
-        ("Write about the budget", "title", "All that there is to know of it", "The budget", "own", "rechosen"),
     ],
 )
 def test_the_rest_is_for_a_trusted_judge_and_is_refused_without_one(verdict, said, name, old, new, question, outcome):

@@ -16,6 +16,7 @@ import transformers
 
 from gateway.engines.base import Finish, Job, ModelSpec, Step
 from gateway.engines.embedded import attention, direct, hooks
+from gateway.engines.embedded.lookahead import Lookahead
 from gateway.engines.embedded.sampler import BatchSampler, RowSampler
 from gateway.errors import EngineError, EngineUnavailable, StartupError
 from gateway.types import Sampling
@@ -64,7 +65,7 @@ class EmbeddedEngine:
         )
         self._sampler = BatchSampler(vocabulary.tokenizer)
         hooks.install(self._manager, self._sampler)
-        hooks.skip_forced(self._manager, self._sampler)
+        self._lookahead = Lookahead(self._manager, self._sampler)
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         job = replace(job, stop_tokens=job.stop_tokens | self._vocabulary.ends)
@@ -80,7 +81,7 @@ class EmbeddedEngine:
                 if is_last:
                     finish = "stop" if tokens[-1] in job.stop_tokens else "length"
                 logprobs = row.logprobs[sent : sent + len(tokens)]
-                yield Step(tokens, finish, cached=row.cached, logprobs=logprobs, prompt_logprobs=prompt_logprobs)
+                yield Step(tokens, finish, row.cached, logprobs, prompt_logprobs, row.drafted if is_last else 0)
                 sent, prompt_logprobs = sent + len(tokens), []
 
     async def _with_images(self, job: Job, row: RowSampler) -> AsyncGenerator[tuple[list[int], bool]]:
@@ -110,6 +111,7 @@ class EmbeddedEngine:
         request_id = uuid.uuid4().hex
         outputs: asyncio.Queue[Any] = asyncio.Queue()
         self._sampler.rows[request_id] = row
+        self._lookahead.add(request_id, row)
         self._manager.register_result_handler(request_id, outputs.put_nowait)
         try:
             ends = sorted(job.stop_tokens)

@@ -40,25 +40,6 @@ def install(manager: Any, sampler: BatchSampler) -> None:
         allocator.mark_complete_blocks = salted(allocator.mark_complete_blocks)
 
 
-def skip_forced(manager: Any, sampler: BatchSampler) -> None:
-    """Makes the tokens that the grammar fixes go in with the sampled one before them, so they take no step."""
-    processor = manager.batch_processor
-    update = processor.update_batch
-    # The scheduler cannot split a decoding request's tokens, so those of a full batch must fit its budget.
-    most = processor.max_batch_tokens // processor.scheduler.max_requests_per_batch - 1
-
-    def update_and_skip() -> None:
-        update()
-        for future in processor.inputs_and_outputs.requests_in_batch:
-            state = future.state
-            if state.status.name == "DECODING" and (row := sampler.rows.get(state.request_id)) and not row.failure:
-                forced = row.forced(most)
-                state.tokens_to_process += forced
-                state.generated_tokens += forced
-
-    processor.update_batch = update_and_skip
-
-
 def cancel(manager: Any, request_id: str) -> None:
     """Cancels a request, and drops its handler and its late steps, which transformers would keep for ever."""
     manager.cancel_request(request_id)

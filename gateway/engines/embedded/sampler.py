@@ -46,7 +46,16 @@ class RowSampler:
         self._counts: Counter[int] = Counter()
         self._unread = job.prompt[-1:]
         """The tokens that Outlines has yet to see. It starts its matcher on the first, and reads each later one."""
-        self._room = job.max_tokens
+        self.output: list[int] = []
+        self.drafted = 0
+        """How many tokens of `output` were drafts."""
+
+    @property
+    def room(self) -> int:
+        """The number of tokens that the request may still write."""
+        if self.failure or (self.output and self.output[-1] in self.job.stop_tokens):
+            return 0
+        return self.job.max_tokens - len(self.output)
 
     def advance(self) -> LLMatcher | None:
         """Returns the request's matcher, past the latest token, or None if it has no grammar."""
@@ -60,9 +69,9 @@ class RowSampler:
 
     def forced(self, most: int) -> list[int]:
         """Takes the tokens that the grammar fixes next, short of any that would end the request."""
-        if self.job.logprobs is not None or (matcher := self.advance()) is None:
+        if self.job.logprobs is not None or not self.room or (matcher := self.advance()) is None:
             return []
-        fixed = matcher.compute_ff_tokens()[: min(most, self._room - 1)]
+        fixed = matcher.compute_ff_tokens()[: min(most, self.room - 1)]
         return self._take(list(takewhile(lambda token: token not in self.job.stop_tokens, fixed)))
 
     def choose(self, logits: Logits) -> int:
@@ -80,7 +89,7 @@ class RowSampler:
     def _take(self, tokens: list[int]) -> list[int]:
         self._unread += tokens
         self._counts.update(tokens)
-        self._room -= len(tokens)
+        self.output += tokens
         return tokens
 
     def _penalize(self, logits: Logits) -> None:
@@ -128,6 +137,9 @@ class BatchSampler(ContinuousBatchingLogitsProcessor):
         self.supported_kwargs = {}
         self.ignored_kwargs = ()
         self.rows: dict[str, RowSampler] = {}
+        self.tokenizer = tokenizer
+        self.draft_scores = torch.empty(0)
+        """The latest step's scores beyond one row for each request. They follow the tokens of its drafts."""
         self._eos = tokenizer.eos_token
         self._size = tokenizer.vocab_size
         self._executor = LLExecutor()
@@ -141,20 +153,26 @@ class BatchSampler(ContinuousBatchingLogitsProcessor):
         return torch.zeros(len(self._batch), dtype=torch.int32)
 
     def __call__(self, scores: torch.Tensor, tensor_arg: torch.Tensor) -> torch.Tensor:
-        return self.sample(self._batch, scores)
+        self.sample(self._batch, scores[: len(self._batch)])
+        self.draft_scores = scores[len(self._batch) :]
+        return scores
 
     def sample(self, rows: Sequence[RowSampler | None], scores: torch.Tensor) -> torch.Tensor:
-        """Chooses a token for each row, and returns `scores` with all others masked. A cancelled row is None."""
+        """Chooses a token for each row, and masks all others in `scores`, which it returns."""
+        chosen = self.choose(rows, scores)
+        scores.fill_(-torch.inf)
+        scores[range(len(chosen)), chosen] = 0
+        return scores
+
+    def choose(self, rows: Sequence[RowSampler | None], scores: torch.Tensor) -> list[int]:
+        """Returns each row's next token, drawn under its mask. A cancelled row is None."""
         logits = scores[: len(rows), : self._size].cpu().numpy()
         mask = llguidance.numpy.allocate_token_bitmask(len(logits), self._size)
         if matchers := [(matcher, index) for index, row in enumerate(rows) if row and (matcher := row.advance())]:
             llguidance.numpy.fill_next_token_bitmask_par(self._executor, matchers, mask)
         allowed = np.unpackbits(mask.view(np.uint8), axis=1, count=logits.shape[1], bitorder="little")
         logits[allowed == 0] = -np.inf
-        chosen = [self._choose(row, row_logits) for row, row_logits in zip(rows, logits, strict=False)]
-        scores.fill_(-torch.inf)
-        scores[range(len(chosen)), chosen] = 0
-        return scores
+        return [self._choose(row, row_logits) for row, row_logits in zip(rows, logits, strict=False)]
 
     def _choose(self, row: RowSampler | None, logits: Logits) -> int:
         if row is None:  # cancelled

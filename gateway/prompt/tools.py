@@ -24,6 +24,9 @@ KEYWORD_PROBES: dict[str, dict[str, Any]] = {
 _PLAIN = frozenset({"type", "required", "title", "$schema", "strict"})
 """The keywords that every template shows, or that tell a model nothing."""
 
+EXAMPLE_ARGUMENTS = {"argument": "value"}
+"""The arguments of the call that a model is shown if its template shows none."""
+
 
 def probe_schema(keyword: str) -> dict[str, Any]:
     """Returns a tool's parameters that test whether a template shows `keyword`."""
@@ -45,7 +48,7 @@ def function(tool: Tool, shown: Collection[str] | None) -> dict[str, Any]:
 def tool_prompt(functions: list[dict[str, Any]], format_: CallFormat) -> str:
     """Returns the system prompt that lists the tools and shows a call, for a template that takes no tools."""
     listing = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
-    example = write_calls(format_, [("tool_name", {"argument": "value"})]).strip()
+    example = write_calls(format_, [("tool_name", EXAMPLE_ARGUMENTS)]).strip()
     return (
         f"You can call these tools:\n{listing}\n\nTo call a tool, write exactly this form:\n{example}\n"
         "The result comes in the next message. If no tool is needed, answer directly."

@@ -1,6 +1,7 @@
 """Images, embeddings, reranking, completions and adapters with real models. Each test starts one engine at a time."""
 
 import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -26,7 +27,7 @@ from tests.support.models import (
     templated_reranker,
 )
 from tests.support.processes import ROOT, gateway
-from tests.support.tools import named, tool, user
+from tests.support.tools import user
 from tests.support.vllm import VLLM, VLLM_ARGS, VLLM_ENV, vllm_server
 
 ON_VLLM = [pytest.mark.vllm, pytest.mark.slow]
@@ -44,8 +45,7 @@ def served(folder, engine, source, **model):
 
 @both_engines
 def test_a_vision_model_tells_red_from_blue(tmp_path, engine):
-    # This model knows no tools. Shown a list of colours, it copies the first.
-    report = tool("report", background={"type": "string"})
+    # This model knows no tools. In a call it only copies the prompt's example, so it is asked in words.
 
     def ask(case):
         colour, in_result = case
@@ -53,10 +53,8 @@ def test_a_vision_model_tells_red_from_blue(tmp_path, engine):
         messages = user([image, {"type": "text", "text": question}])
         if in_result:
             messages = [*user("Take a picture."), *wire.exchange("chat", "c", "camera", {}, [image]), *user(question)]
-        reply = client.chat.completions.create(
-            model="m", messages=messages, tools=[report], tool_choice=named("report")
-        )
-        return json.loads(reply.choices[0].message.tool_calls[0].function.arguments)["background"]
+        reply = client.chat.completions.create(model="m", messages=messages, max_tokens=16)
+        return " ".join(re.findall("red|blue", reply.choices[0].message.content.lower())[:1])
 
     cases = [(colour, in_result) for in_result in (False, True) for colour in ("red", "blue")]
     with served(tmp_path, engine, quick_seer(tmp_path), context_length=2048) as server, ThreadPoolExecutor() as pool:

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gateway.prompt.tools import EXAMPLE_ARGUMENTS
 from gateway.schemas.pool import WorkerFailed
 from gateway.turn.generation import OutOfTokens
 from gateway.turn.model import ChatModel
@@ -238,8 +239,10 @@ def _key_named(text: str, problems: Sequence[Problem]) -> dict[str, str | None]:
     match sorted(problems, key=lambda problem: problem.keyword):
         case [Problem(keyword="additionalProperties") as nameless, Problem(keyword="required") as missing]:
             *parent, key = steps(nameless.pointer)
-            if key in _NAMELESS and steps(missing.pointer)[:-1] == parent:
-                return {nameless.pointer: None, missing.pointer: value_at(text, nameless.pointer)}
+            value = value_at(text, nameless.pointer)
+            is_example = {key: parse(value or "null")} == EXAMPLE_ARGUMENTS
+            if key in _NAMELESS and not is_example and steps(missing.pointer)[:-1] == parent:
+                return {nameless.pointer: None, missing.pointer: value}
     return {}
 
 

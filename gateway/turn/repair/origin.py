@@ -17,6 +17,7 @@ from typing import Any
 
 from jsonschema_specifications import REGISTRY
 
+from gateway.prompt.tools import EXAMPLE_ARGUMENTS
 from gateway.turn.repair.forms import names
 from gateway.turn.repair.forms.amounts import Amount, amounts
 from gateway.turn.repair.forms.context import Context
@@ -152,7 +153,9 @@ def is_setting(field: Field) -> bool:
 
 
 def is_schema_echo(key: str, value: Any, sent: str, schema: Any) -> bool:
-    """Returns whether a key only copies a part of the schema, or holds nothing that the JSON `sent` lacks."""
+    """Returns whether a key only copies the prompt's example or the schema, and holds nothing that `sent` lacks."""
+    if {key: value} == EXAMPLE_ARGUMENTS:
+        return True
     if key not in ("type", "properties", "required", "$schema"):
         return False
     text = json.dumps(schema)

@@ -134,7 +134,8 @@ def test_a_model_that_knows_no_tools_loses_nothing_to_its_own_keys(run):
     request = asking("Weather in Oslo?", arguments(city=TEXT))
     nameless = run(request, {"argument": "Oslo"})
     assert (got(nameless), nameless.repairs[0].tries) == ([{"city": "Oslo"}], 0)
-    assert got(run(request, arguments(city=TEXT), {"city": "Oslo"})) == [{"city": "Oslo"}]
+    for copied in (arguments(city=TEXT), {"argument": "value"}):
+        assert got(run(request, copied, {"city": "Oslo"})) == [{"city": "Oslo"}]
     assert not run(request, {"city": "Oslo", "type": "forecast"}).calls
 
 

@@ -143,7 +143,9 @@ class ModelConfig(_Section):
         if self.base and (keys := sorted(self.model_fields_set & _BASE_KEYS)):
             raise ValueError(f"`{keys[0]}` belongs to the base model, not to its adapter")
         launch = sorted(self.model_fields_set & _LAUNCH_KEYS)
-        if self.engine == "embedded" and (keys := ["url"] if self.url else launch):
+        if self.engine == "embedded" and (
+            keys := ["url"] if self.url else [key for key in launch if key != "speculation"]
+        ):
             raise ValueError(f"`{keys[0]}` is for vLLM, but `engine` is embedded")
         if self.url and launch:
             raise ValueError(f"`{launch[0]}` is for a vLLM that Surecall starts, but `url` attaches to a running one")

@@ -50,6 +50,7 @@ class ModelSpec:
     """The context length that the operator asks for. None leaves it to the engine."""
     vision: VisionSpec | None = None
     adapters: Sequence[str] = ()
+    speculate: bool = True
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Masked:
 
 
 class Judging:
-    """A trusted judge that gives the same answer to every case of a question, and keeps the cases."""
+    """A trusted judge that gives the same answer to every case of a question, and keeps each case with its caution."""
 
     is_trusted = True
 
@@ -96,7 +96,7 @@ class Judging:
         self.answers, self.cases = {IS_SAME: same, IS_OWN: own}, []
 
     async def allows(self, question, case, asker, caution=0):
-        self.cases.append(case)
+        self.cases.append((case, caution))
         return self.answers[question]
 
 

@@ -65,6 +65,7 @@ class EmbeddedEngine:
         )
         self._sampler = BatchSampler(vocabulary.tokenizer)
         hooks.install(self._manager, self._sampler)
+        self._speculate = spec.speculate
         self._lookahead = Lookahead(self._manager, self._sampler)
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
@@ -111,7 +112,8 @@ class EmbeddedEngine:
         request_id = uuid.uuid4().hex
         outputs: asyncio.Queue[Any] = asyncio.Queue()
         self._sampler.rows[request_id] = row
-        self._lookahead.add(request_id, row)
+        if self._speculate:
+            self._lookahead.add(request_id, row)
         self._manager.register_result_handler(request_id, outputs.put_nowait)
         try:
             ends = sorted(job.stop_tokens)

@@ -42,7 +42,8 @@ async def start(
     assert files.vocabulary
     vision = files.prompter.vision if files.prompter else None
     adapters = [other.name for other in all_models if other.base == model_config.name]
-    spec = ModelSpec(source_of(model_config), files.vocabulary, model_config.context_length, vision, adapters)
+    source, speculate = source_of(model_config), model_config.speculation == "auto"
+    spec = ModelSpec(source, files.vocabulary, model_config.context_length, vision, adapters, speculate)
     if engine_name(model_config) == "vllm":
         async with _vllm(model_config, all_models, files) as connection:
             engine = await self_check.checked_engine(connection, spec, _sample(files.checkpoint, files.prompter))

@@ -6,6 +6,7 @@ Rules decide where they are certain, and then the model, if it is a trusted judg
 
 import asyncio
 import json
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -24,6 +25,8 @@ _MAX_SHOWN = 6000
 """The characters of a conversation that a judge is shown. Of a longer one it sees the end."""
 _CAUTION = 1.5
 """The further log odds that it takes to call a required value the model's own. Such a value is rarely a default."""
+_CODE_CAUTION = 5
+"""The same for a code made of a name's letters. It looks right to a judge even if it is not, as `P` for potassium."""
 
 
 class Verdicts:
@@ -74,7 +77,11 @@ class Verdicts:
             return True
         ruled = await asyncio.to_thread(lambda: forms.is_same(old, new, field, self.conversation))
         if ruled is None and self._judge:
-            return await self._judge.allows(IS_SAME, (_label(field), _shown(old), _shown(new)), self._asker)
+            case, caution = (
+                (_label(field), _shown(old), _shown(new)),
+                _CODE_CAUTION if _looks_abbreviated(old, new) else 0,
+            )
+            return await self._judge.allows(IS_SAME, case, self._asker, caution)
         return bool(ruled)
 
     async def _is_open(self, field: Field, wrote: str | None, sent: str | None) -> bool:
@@ -94,6 +101,11 @@ class Verdicts:
             return False
         case = (json.dumps(shown[-_MAX_SHOWN:], ensure_ascii=False), _label(field), _shown(old))
         return await self._judge.allows(IS_OWN, case, self._asker, caution=0 if field.is_optional else _CAUTION)
+
+
+def _looks_abbreviated(name: Any, code: Any) -> bool:
+    is_code = isinstance(name, str) and isinstance(code, str) and re.fullmatch("[A-Z]{1,4}", code)
+    return bool(is_code and re.match(".*?".join(code), name.upper()))
 
 
 def _label(field: Field) -> str:

@@ -5,9 +5,13 @@ They answer `True` or `False` where they are certain. What they leave open with 
 """
 
 import re
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from dateutil import parser
+
+from gateway.turn.repair.forms import names
 from gateway.turn.repair.forms.amounts import Amount, whole_amounts
 from gateway.turn.repair.forms.context import Context
 from gateway.turn.repair.forms.texts import same_text
@@ -51,6 +55,8 @@ def is_same(old: Any, new: Any, field: Field, context: Context) -> bool | None:
             return bool(old == new)
         case (Decimal(), Decimal()):
             return _is_conversion(old, new, field, context)
+        case (str(), Decimal()) if month := names.english_month(old):
+            return bool(parser.parse(month, default=datetime(2000, 1, 1)).month == new)
         case (str(), Decimal()) if len(old) <= _MAX_AMOUNT:
             return any(new in _in_unit_of(field, amount) for amount in whole_amounts(_without_noun(old, field)))
         case (str() | Decimal(), str()) if not is_blank(old):

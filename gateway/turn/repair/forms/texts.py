@@ -31,6 +31,8 @@ _NOT_LITERAL = re.compile(r"\[[^\]]*\]|\{[^}]*\}|\\.")
 def same_text(old: str, new: str, field: Field, context: Context) -> bool | None:
     """Returns whether `new` is `old` in another form, or None if only a judge can tell."""
     old = old.strip()
+    if new.endswith(("+", "-")):
+        old = re.sub(r"(?i) (positive|plus)$", "+", re.sub(r"(?i) (negative|minus)$", "-", old))
     if old == new or _EXACT_FIELDS.intersection(name_words(field.name)[-1:]):
         return old == new
     if times.MOMENT.fullmatch(new):

@@ -157,6 +157,14 @@ def test_a_tool_is_never_the_models_to_choose_again(run):
     assert (same.calls[0].name, got(same)) == ("delete", [{"path": "b.txt"}])
 
 
+def test_a_judge_must_be_surer_of_a_code_that_looks_like_the_name(run):
+    request, cautions = asking("Test the potassium.", arguments(v={"enum": ["K", "P"]})), []
+    for code in "KP":
+        run(request, {"v": "potassium"}, {"v": code}, judge=(judge := Judging()))
+        cautions.append(judge.cases[0][1])
+    assert cautions == [0, 5]
+
+
 def test_a_value_that_may_come_from_an_image_is_not_the_models_own(run):
     request = asking("Log this receipt.", arguments(total=WHOLE | {"maximum": 100}))
     seen = replace(request, messages=(replace(request.messages[0], pictures=(ImageRef("<1>", "", ""),)),))

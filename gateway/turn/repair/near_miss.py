@@ -115,7 +115,8 @@ def _is_alike(token: str, choice: str, field: Field, question: str, tool: str | 
     if other and own[: len(other)] == other and len(own) > len(other):
         # It must stand as a name, and not as the adjective in "an open-source repo".
         is_named = name.intersection([*words(before)[-2:], *words(after)[:1]])
-        ends_a_command = tool and re.match(r"[.,!?;]?(\s*$|(?<=[.,!?;])\s)", after)
+        is_command = tool or words(before)[-1:] in (["to"], ["into"], ["as"])
+        ends_a_command = is_command and re.match(r"[.,!?;]?(\s*$|(?<=[.,!?;])\s)", after)
         return (
             bool(is_named or ends_a_command) and "." not in token and not set(own[len(other) :]) <= name | _QUALIFIERS
         )

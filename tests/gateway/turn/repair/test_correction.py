@@ -263,6 +263,13 @@ def test_a_table_that_the_user_only_implied_is_let_through(run):
     assert got(run(request, {"v": [20.5] * 168})) == [{"v": [20.5] * 168}]
 
 
+@pytest.mark.parametrize(("said", "is_sent"), [("Deploy to production-eu.", False), ("It is production-ready.", True)])
+def test_an_answer_has_a_near_miss_only_where_a_name_is_plainly_meant(run, said, is_sent):
+    form = AnswerFormat(arguments(target={"enum": ["staging", "production"]}), "")
+    outcome = run(Request((Message("user", said),), answer=form), {"target": "production"}, {"target": "production"})
+    assert (outcome.error is None) == is_sent
+
+
 def test_no_digit_of_a_long_decimal_escapes_its_bound(turn):
     model, request = prompter("qwen3"), asking("Go.", arguments(v={"type": "number", "maximum": 1000}))
     script = write_calls(model.syntax.format, [("f", {"v": 31337})])

@@ -63,7 +63,7 @@ class Sampling(BaseModel):
 
     def over(self, defaults: "Sampling") -> "Sampling":
         """Returns these settings, with `defaults` for those not stated."""
-        return defaults.model_copy(update=self.model_dump(exclude_unset=True))
+        return defaults.model_copy(update={name: getattr(self, name) for name in self.model_fields_set})
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from gateway.turn.repair.policy import without_policies
 from gateway.types import AnswerFormat, DecodedImage, Message, Omission, Request, Tool
 from grammars import CompiledSchema, SchemaError
 from grammars.drafting.hints import DraftContext
+from grammars.schema.fields import POLICY
 from grammars.turn.grammar import GrammarError, TurnGrammar
 from grammars.turn.spec import TurnSpec
 
@@ -151,8 +152,10 @@ class Planner:
     async def _without_unusable_tools(self, request: Request) -> tuple[Request, TurnSpec, list[str]]:
         """Returns the request as the model is to see it, what its turn may hold, and the tools that were left out."""
         self._check_tools(request)
-        request = without_policies(request)
-        spec, broken = await self._spec(request)
+        jobs = self._compile_jobs(request)
+        if any(POLICY in job.schema for job in jobs):
+            request = without_policies(request)
+        spec, broken = await self._spec(request, jobs)
         if broken:
             request = replace(request, tools=tuple(tool for tool in request.tools if tool.name not in broken))
         return request, spec, broken
@@ -164,14 +167,18 @@ class Planner:
             if self.prompter.vocabulary.split_text(tool.name)[1]:
                 raise InvalidRequest(f"The tool name {tool.name!r} holds one of the model's control tokens.", "tools")
 
-    async def _spec(self, request: Request) -> tuple[TurnSpec, list[str]]:
+    def _compile_jobs(self, request: Request) -> list[CompileJob]:
+        """Returns a job for each tool's schema, and then one for the answer's if there is one."""
+        notation, form = self.prompter.syntax.notation, request.answer
+        jobs = [CompileJob(json.dumps(tool.parameters), "lenient", notation, tool.grammar) for tool in request.tools]
+        return [*jobs, CompileJob(json.dumps(form.schema), "lenient", None, form.grammar)] if form else jobs
+
+    async def _spec(self, request: Request, jobs: Sequence[CompileJob]) -> tuple[TurnSpec, list[str]]:
         """Returns what the turn may hold, and the tools whose schema is unusable. It raises if all of them are."""
         wanted, required = _callable(request), request.choice.mode in ("required", "named")
-        notation, form = self.prompter.syntax.notation, request.answer
+        form = request.answer
         if form and form.grammar and wanted:
             raise InvalidRequest(f"{form.param} cannot be combined with tools.", form.param)
-        jobs = [CompileJob(json.dumps(tool.parameters), "lenient", notation, tool.grammar) for tool in request.tools]
-        jobs += [CompileJob(json.dumps(form.schema), "lenient", None, form.grammar)] if form else []
         try:
             outcomes = await self.schemas.compile(jobs)
         except WorkerLimitExceeded:

@@ -1,7 +1,6 @@
 """Which repairs a field allows, by its schema's annotation, the operator's settings and the request."""
 
 import json
-import marshal
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -28,8 +27,6 @@ def policy_of(tool: str | None, field: Field, operators: Mapping[str, RepairPoli
 def without_policies(request: Request) -> Request:
     """Returns `request` as the model is to see it. It raises for an annotation that names no policy."""
     answer = request.answer
-    if POLICY.encode() not in marshal.dumps([answer and answer.schema, *(tool.parameters for tool in request.tools)]):
-        return request
     tools = tuple(replace(tool, parameters=_stripped(tool.parameters, tool.param)) for tool in request.tools)
     answer = answer and replace(answer, schema=_stripped(answer.schema, answer.param))
     return replace(request, tools=tools, answer=answer)

@@ -102,6 +102,7 @@ async def serve(model: str | None, path: Path, host: str, port: int) -> None:
                 # Or each full collection walks all that transformers and torch loaded, and stalls every stream.
                 gc.collect()
                 gc.freeze()
+                gc.set_threshold(5000)  # at the default of 700, each request's own objects are scanned while it runs
                 log.info("Serving on %s/v1", address)
                 log.info("The playground is at %s/", address)
                 await serving

@@ -106,7 +106,7 @@ from_conda() {
   local action=create
   [[ -d $programs/conda-meta ]] && action=install
   micromamba "$action" -q -y -p "$programs" --override-channels -c conda-forge "$2" >/dev/null ||
-    cannot_install "$1" "mend what micromamba reports above"
+    cannot_install "$1" "fix what micromamba reports above"
 }
 
 # from_debian PROGRAM: its package has the same name.
@@ -120,7 +120,7 @@ from_debian() {
   fi
   echo "Installing $1 with apt-get." >&2
   "${apt[@]}" update || true  # one broken source fails it, and the lists that did arrive may be enough
-  "${apt[@]}" install -y --no-install-recommends "$1" >/dev/null || cannot_install "$1" "mend what apt-get reports above"
+  "${apt[@]}" install -y --no-install-recommends "$1" >/dev/null || cannot_install "$1" "fix what apt-get reports above"
 }
 
 # For tests without a GPU: a community CPU build of vLLM, in an environment of its own.

@@ -44,7 +44,7 @@ class Background:
             await asyncio.sleep(RESTART_SECONDS)
 
     def problems(self) -> list[str]:
-        """Returns what only a restart of the process can mend."""
+        """Returns what only a restart of the process can put right."""
         long_ago = time.monotonic() - _FAILURE_SECONDS
         found = [
             f"the background task `{name}` keeps failing"

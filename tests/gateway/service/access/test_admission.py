@@ -8,11 +8,10 @@ import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from unittest.mock import patch
 
 import httpx
-import numpy
 import pytest
 import redis
 
@@ -22,43 +21,10 @@ from gateway.server import playground, status
 from gateway.server.reference import examples
 from gateway.server.reference.operations import OPERATIONS
 from tests.support import wire
-from tests.support.faults import keys, post
-from tests.support.models import EMBEDDER, RERANKER
+from tests.support.faults import post
 from tests.support.processes import Process, free_port, wait_until
 from tests.support.programs import program
-from tests.support.scripted import serving
-
-QUEUE, DAY = 16, 10**9
-METERED = {"tokens_per_day": DAY, "requests_per_minute": 10**6, "max_concurrent": 12}
-KEYS = keys(flood={}, person={}, third={}, two={"max_concurrent": 2}, steady=METERED, doomed=METERED, paused=METERED)
-
-
-class Pooling:
-    """An embedder and a reranker that take a moment."""
-
-    context_length, supports_images = 512, False
-
-    async def generate(self, batch):
-        await asyncio.sleep(0.005)
-        yield numpy.ones(len(batch.inputs) if batch.query else (len(batch.inputs), 4), numpy.float32)
-
-    async def healthy(self):
-        return True
-
-
-@contextmanager
-def gateway(**settings):
-    @asynccontextmanager
-    async def start_pooling(*_):
-        yield Pooling()
-
-    others = [{"name": EMBEDDER, "task": "embed"}, {"name": RERANKER, "task": "rerank"}]
-    with (
-        patch("gateway.service.models.engines.start_pooling", start_pooling),
-        serving({"keys": KEYS, "limits": {"queue": QUEUE}, **settings}, others=others) as server,
-    ):
-        server.redis = None
-        yield server
+from tests.support.sharing import DAY, QUEUE, gateway
 
 
 @pytest.fixture(scope="module")

@@ -14,10 +14,10 @@ from gateway.prompt.encoder import PromptEncoder
 from gateway.schemas import pool
 from gateway.service import background
 from gateway.tasks.pooling import Pooler
-from tests.gateway.service.access.test_admission import gateway
 from tests.support.faults import post
 from tests.support.models import EMBEDDER, RERANKER
 from tests.support.processes import wait_until
+from tests.support.sharing import gateway
 from tests.support.tools import tool
 
 pytestmark = pytest.mark.xdist_group("turns")

@@ -5,6 +5,7 @@ import re
 import shutil
 from contextlib import contextmanager
 
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
 _FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -49,3 +50,15 @@ def visiting(browser, origin, path="/", refusals=(), **options):
             yield page
         finally:
             assert not problems, "\n".join(problems)
+
+
+def accessibility_faults(page):
+    """What axe-core finds serious or critical in the page as it now is, in the light and in the dark scheme."""
+    faults = []
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
+        for rule in Axe().run(page).response["violations"]:
+            if rule["impact"] in ("serious", "critical"):
+                faults += [(scheme, rule["id"], node["target"], node["failureSummary"]) for node in rule["nodes"]]
+    page.emulate_media(color_scheme="null", reduced_motion="null")
+    return faults

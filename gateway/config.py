@@ -144,6 +144,7 @@ class ModelConfig(_Section):
     sampling: Sampling = Sampling()
     select_tools: SelectionConfig | None = None
     fit_context: bool = False
+    restore_reasoning: bool = True
     allow_token_ids: bool = False
     trust_remote_code: bool = False
     url: pydantic.HttpUrl | None = None
@@ -237,6 +238,8 @@ class Limits(_Section):
     drain_seconds: int = Field(default=30, ge=0, le=_MOST_SECONDS)
     store_mb: int = Field(default=256, ge=0, le=10**9)
     store_seconds: float = Field(default=86400, gt=0, le=_MOST_SECONDS)
+    reasoning_mb: int = Field(default=64, ge=0, le=10**9)
+    reasoning_seconds: float = Field(default=3600, gt=0, le=_MOST_SECONDS)
 
 
 @AfterValidator

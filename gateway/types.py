@@ -154,6 +154,8 @@ class Message:
     reasoning: str = ""
     omitted: tuple[Omission, ...] = ()
     pictures: tuple[ImageRef, ...] = ()
+    is_restored: bool = False
+    """Whether the gateway put `reasoning` back. The client did not send it, so it may be left out in silence."""
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,8 @@ class Request:
     effort: Effort | None = None
     thinking_budget: int | None = None
     shows_reasoning: bool = True
+    store: bool = True
+    """Whether the gateway may keep this turn's reasoning, and restore that of earlier turns."""
     template_variables: dict[str, Any] = field(default_factory=dict)
     prefill: str = ""
     fit: bool = False

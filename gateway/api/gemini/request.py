@@ -162,6 +162,7 @@ class GeminiRequest(Proto):
             effort=thinking.effort(),
             thinking_budget=thinking.thinking_budget or None,
             shows_reasoning=thinking.include_thoughts,
+            store=unknown.get("store", True),
             template_variables=thinking.template_variables(),
             prefill=prefill,
             omitted=(*unoffered, *lost_from_prefill),

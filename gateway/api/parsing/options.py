@@ -110,3 +110,5 @@ class ChatOptions(WireModel):
 
 class ChatBody(ChatOptions, Options):
     """The fields that Chat Completions, Messages and Responses share. `build_request` translates them."""
+
+    store: bool = True

@@ -27,9 +27,8 @@ def summary_request(request: Request) -> Request:
     # As a user's message it would be the latest turn, and fitting could drop all the work before it.
     messages = (*request.messages, Message("system", _ASK))
     omitted = tuple(omission for omission in request.omitted if omission.kind not in get_args(ToolOmissionKind))
-    return Request(
-        messages, max_tokens=request.max_tokens, sampling=request.sampling, effort="none", fit=True, omitted=omitted
-    )
+    asked = Request(messages, max_tokens=request.max_tokens, sampling=request.sampling, store=request.store)
+    return replace(asked, effort="none", fit=True, omitted=omitted)
 
 
 def kept_messages(messages: list[Message]) -> list[Message]:

@@ -49,7 +49,6 @@ class ResponsesRequest(ChatBody):
     truncation: Literal["auto", "disabled"] = "disabled"
     include: list[str] = Field(default_factory=list)
     top_logprobs: Alternatives = 0
-    store: bool = True
     metadata: dict[str, Any] = Field(default_factory=dict)
     max_tool_calls: int | None = None
     safety_identifier: str | None = None

@@ -1,4 +1,4 @@
-"""Writes a neutral request as a Chat Completions body, the form in which the playground and cases hold one."""
+"""Writes a neutral request as a Chat Completions body, the form in which a case holds one."""
 
 import re
 from typing import Any
@@ -23,6 +23,7 @@ def request(model: str, given: Request) -> dict[str, Any]:
         "parallel_tool_calls": given.parallel,
         **{name: value for name, value in optional.items() if value},
         **({} if given.thinking_budget is None else {"thinking_budget": given.thinking_budget}),
+        **({} if given.store else {"store": False}),
         **(_answer(given.answer) if given.answer else {}),
         **given.sampling.model_dump(exclude_unset=True),
     }

@@ -72,7 +72,7 @@ class Access:
             raise Forbidden(f"The origin {origin!r:.100} is not in cors_origins.")
 
     def authenticate(self, presented: Iterable[str]) -> Caller | None:
-        """Returns the caller, or None if no presented key is known. Some clients send placeholders beside theirs."""
+        """Returns the caller, or None if no key is presented. Some clients send placeholders beside theirs."""
         candidates = [secret for secret in presented if secret]
         if not self.needs_key:
             return _caller(_ANYONE, candidates[0] if candidates else "")
@@ -82,6 +82,8 @@ class Access:
                 if key.expires and key.expires <= datetime.now(UTC):
                     raise Unauthorized(f"This API key expired at {key.expires.isoformat()}.")
                 return _caller(key, secret)
+        if candidates:
+            raise Unauthorized("This API key is unknown. It is mistyped, revoked or another server's.")
         return None
 
     def still_admits(self, caller: Caller) -> bool:

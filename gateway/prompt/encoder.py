@@ -20,6 +20,8 @@ class Encoded:
     prompt: Prompt
     ids: list[int]
     omissions: Sequence[Omission] = ()
+    restored: int = 0
+    """The number of messages whose restored reasoning the prompt shows."""
 
 
 class PromptEncoder:
@@ -34,15 +36,27 @@ class PromptEncoder:
 
     def encode(self, request: Request, tools: Sequence[Tool]) -> Encoded:
         """Returns the request's prompt, shortened if `request.fit` allows, or raises `ContextLengthExceeded`."""
+        if encoded := self.with_restored(request, tools):
+            return encoded
+        request, room = without_restored(request), self._room(request)
         prompt = self._prompter.render(request, tools)
         ids, count = self._tokens(prompt.rendered)
         count += prompt.image_tokens
-        room = self._length - min(request.max_tokens or self._length, self._length // 8)
         if request.fit and count > room and (fitted := self._fitted(request, tools, room)):
             return fitted
         if count >= self._length:
             raise self._too_long(request, tools, count, prompt.image_tokens, exact=bool(ids))
         return Encoded(prompt, ids)
+
+    def with_restored(self, request: Request, tools: Sequence[Tool]) -> Encoded | None:
+        """Returns the prompt with its restored reasoning, or None if there is none or it leaves too little room."""
+        if not (restored := [message for message in request.messages if message.is_restored]):
+            return None
+        prompt = self._prompter.render(request, tools)
+        ids, count = self._tokens(prompt.rendered)
+        if count + prompt.image_tokens > self._room(request):
+            return None
+        return Encoded(prompt, ids, restored=len(restored) - self._prompter.count_dropped_reasoning(restored, prompt))
 
     def counts(self, text: str) -> Iterator[int]:
         """Yields numbers that add up to the tokens of a rendered prompt, however long it is."""
@@ -50,6 +64,10 @@ class PromptEncoder:
             yield from self._tokenizer.counts(text)
         else:
             yield len(self._tokenizer.encode(text, self._client))
+
+    def _room(self, request: Request) -> int:
+        """Returns the most tokens that a prompt may take and still leave enough for the reply."""
+        return self._length - min(request.max_tokens or self._length, self._length // 8)
 
     def _fitted(self, request: Request, tools: Sequence[Tool], room: int) -> Encoded | None:
         @cache
@@ -99,3 +117,11 @@ class PromptEncoder:
             total,
             self._length,
         )
+
+
+def without_restored(request: Request) -> Request:
+    """Returns the request with only the reasoning that its client sent."""
+    if not any(message.is_restored for message in request.messages):
+        return request
+    messages = (replace(m, reasoning="", is_restored=False) if m.is_restored else m for m in request.messages)
+    return replace(request, messages=tuple(messages))

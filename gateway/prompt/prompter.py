@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +11,13 @@ from gateway.errors import InvalidRequest
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.history import arrange
 from gateway.prompt.probing.formats import probe
+from gateway.prompt.probing.probes import ASK, OFFER, calling
 from gateway.prompt.probing.round_trip import ThinkingState, thinking_state
 from gateway.prompt.template import RESERVED, Template, TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.prompt.vision import ImageTokens, image_markup
 from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, DecodedImage, ImageRef, Message, Request, Tool
+from grammars.formats.learning import THOUGHT
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Prompter:
         markers = {text: id_ for text, id_ in added.items() if len(text.strip()) > 3 and text in markup}
         self.tokenizer = PromptTokenizer(hf.backend_tokenizer, self.vocabulary.controls | markers)
         self._efforts = [effort for effort in EFFORTS if self._template.takes_effort(effort)]
+        self.shows_reasoning = self.syntax.thinking.expected and self._shows_reasoning()
+        """Whether the model thinks, and its template can show it the reasoning behind an earlier call."""
 
     def render(self, request: Request, tools: Sequence[Tool] = ()) -> Prompt:
         """Returns the prompt that offers `tools`, or raises `InvalidRequest` if the template refuses the request."""
@@ -77,6 +82,13 @@ class Prompter:
         while thoughts and (end := text.rfind(thoughts[-1], 0, end)) >= 0:
             thoughts.pop()
         return len(thoughts)
+
+    def _shows_reasoning(self) -> bool:
+        call = replace(calling([(OFFER[0].name, {})]), reasoning=THOUGHT)
+        request = Request((ASK, call, Message("tool", "done", call_id=call.calls[0].id)))
+        with suppress(InvalidRequest):
+            return any(THOUGHT in self.render(replace(request, effort=e), OFFER).rendered for e in (None, "high"))
+        return False
 
     def _with_images(self, prompt: Prompt, refs: Sequence[ImageRef]) -> Prompt:
         assert self._image_tokens

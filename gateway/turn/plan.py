@@ -14,8 +14,8 @@ from cachetools import LRUCache
 from gateway.config import ModelConfig
 from gateway.errors import InvalidRequest, InvalidSchema
 from gateway.offload import Work, offload, offload_slow
-from gateway.prompt.encoder import Encoded, PromptEncoder
-from gateway.prompt.prompter import Prompter
+from gateway.prompt.encoder import Encoded, PromptEncoder, without_restored
+from gateway.prompt.prompter import Prompt, Prompter
 from gateway.prompt.selection import Selector
 from gateway.schemas.checker import COMPILE_SECONDS, SchemaChecker
 from gateway.schemas.pool import WorkerLimitExceeded
@@ -58,6 +58,8 @@ class Plan:
     """The conversation, which tells a run that was asked for from a loop."""
     omissions: Sequence[Omission] = ()
     """What the request holds and the model does not get."""
+    restored: int = 0
+    """The number of messages whose restored reasoning the prompt shows."""
     eager: bool = False
     """Whether a call's arguments are read while they are written."""
     stops_early: bool = True
@@ -108,7 +110,8 @@ class Planner:
         omissions = [Omission("tools")] * (len(offer) - len(shown))
         omissions += (*encoded.omissions, *request.omissions)
         omissions += (Omission("invalid_tools", name) for name in broken)
-        omissions += [Omission("reasoning")] * self.prompter.count_dropped_reasoning(request.messages, encoded.prompt)
+        sent = [message for message in request.messages if not message.is_restored]
+        omissions += [Omission("reasoning")] * self.prompter.count_dropped_reasoning(sent, encoded.prompt)
         return Plan(
             prompt=encoded.ids,
             grammar=await self.grammar(spec),
@@ -117,6 +120,7 @@ class Planner:
             draft_context=draft_context(request.messages),
             messages=request.messages,
             omissions=omissions,
+            restored=encoded.restored,
             images=encoded.prompt.images,
             image_tokens=encoded.prompt.image_tokens,
             logprobs=request.logprobs,
@@ -127,8 +131,14 @@ class Planner:
         """Returns the prompt's length before any fitting, however long."""
         request, spec, _ = await self._without_unusable_tools(request)
         shown = await self._select(request, _offer(request, dict(spec.tools)))
-        prompt = await _render(request, math.inf, lambda: self.prompter.render(request, shown))
-        counts = PromptEncoder(self.prompter, self._context_length(), request.client).counts(prompt.rendered)
+        encoder = PromptEncoder(self.prompter, self._context_length(), request.client)
+
+        def render() -> Prompt:
+            encoded = encoder.with_restored(request, shown)
+            return encoded.prompt if encoded else self.prompter.render(without_restored(request), shown)
+
+        prompt = await _render(request, math.inf, render)
+        counts = encoder.counts(prompt.rendered)
         total = prompt.image_tokens
         # A piece at a time, so that the work ends when the client leaves.
         while (count := await offload_slow(lambda: next(counts, None))) is not None:

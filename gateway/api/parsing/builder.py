@@ -49,6 +49,7 @@ def build_request(
         effort="none" if thinks is False else effort,
         thinking_budget=min((budget for budget in budgets if budget is not None), default=None),
         shows_reasoning=body.include_reasoning and not any(setting.exclude for setting in settings),
+        store=body.store,
         template_variables=(THINKING_ON if thinks and not effort else {}) | (body.chat_template_kwargs or {}),
         prefill=prefill,
         omitted=(*unoffered, *lost_from_prefill),

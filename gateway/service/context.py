@@ -18,7 +18,9 @@ from gateway.service.audit import Parties, Share
 from gateway.service.interruption import Interruption
 from gateway.service.models.loading import ServedModel
 from gateway.service.models.route import Route
+from gateway.service.reasoning import Recall
 from gateway.service.service import Service
+from gateway.service.storage import thoughts
 from gateway.turn.model import ChatModel
 from gateway.types import Call, Confidence, End, Event, Handover, Repair, Request, Started, Task, Usage
 
@@ -215,13 +217,23 @@ class RequestContext:
         return await self.admit(name, "chat", turns, has_token_ids=bool(request.sampling.logit_bias))
 
     async def prepare_chat(self, served: ServedModel, request: Request) -> tuple[ChatModel, Request]:
-        """Returns the model's chat part, and `request` with the key's limits and with its images for that model."""
+        """Returns the model's chat part, and `request` with the key's limits, its images and its kept reasoning."""
         assert served.chat
         loaded = self.service.models.loaded
         with_vision = [other for other in loaded if loaded[other].engine.supports_images and self.caller.may_use(other)]
+        if recall := self.recall(served, request):
+            request = await recall.restored()
         request = self.caller.restrict(request)
         request = await images.load_images(request, served.engine.supports_images, with_vision, self.service.config)
         return served.chat, request
+
+    def recall(self, served: ServedModel, request: Request) -> Recall | None:
+        """Returns what keeps and restores the model's reasoning, unless that is turned off or would be of no use."""
+        assert served.chat
+        is_wanted = served.chat.planner.prompter.shows_reasoning and served.model_config.restore_reasoning
+        if is_wanted and request.store and thoughts.bounds(self.service.config.limits).room:
+            return Recall(self.service.thoughts, self.caller.identity, served.model_config, request)
+        return None
 
     async def count_tokens(self, name: str, request: Request) -> int:
         """Returns the number of tokens in the prompt that `request` would give."""

@@ -17,6 +17,7 @@ from gateway.service.metrics import Metrics
 from gateway.service.models.registry import ModelRegistry
 from gateway.service.recording import Recording
 from gateway.service.storage.responses import MemoryStore, SharedStore, Store
+from gateway.service.storage.thoughts import MemoryThoughts, SharedThoughts, Thoughts
 from gateway.service.storage.valkey import Valkey
 
 
@@ -34,6 +35,9 @@ class Service:
         """The recording of each key that has one, by the key's name."""
         self.valkey = Valkey(config.state_url) if config.state_url else None
         self.store: Store = SharedStore(self.valkey, config.limits) if self.valkey else MemoryStore(config.limits)
+        self.thoughts: Thoughts = (
+            SharedThoughts(self.valkey, config.limits) if self.valkey else MemoryThoughts(config.limits)
+        )
         self.quotas = Quotas(self.valkey)
         self.leases = Leases(self.valkey) if self.valkey else None
         self.in_flight: InFlight = Counter()
@@ -52,6 +56,7 @@ class Service:
             if not self.access.still_admits(caller):
                 end(Revoked())
         self.store.resize(config.limits)
+        self.thoughts.resize(config.limits)
         self.models.apply(config, is_shared=len(self.access.keys) > 1)
 
     def problems(self) -> list[str]:

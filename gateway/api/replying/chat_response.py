@@ -63,11 +63,13 @@ class ChatResponse(EventResponse):
         leads_on = self._context.route.leads_on
         may_be_rejected = bool(is_checked and (leads_on("refused") or (min_confidence and leads_on("unsure"))))
         probation = self._put_on_probation(may_be_rejected)
+        recall = self._context.recall(served, self._request) if request.tools else None
         request = replace(
             request,
             streamed=self._stream and not may_be_rejected,  # JSON that is held back can still be repaired anywhere
             # Only an error takes back a call that has begun, and that would end the other choices too.
             stream_arguments=asked.stream_arguments if self._count == 1 else False,
+            shows_reasoning=request.shows_reasoning or bool(recall),  # `keeping` then hides it
             out_of_bounds=asked.out_of_bounds,
             confidence=own.confidence if asked.confidence is None else asked.confidence,
             min_confidence=min_confidence,
@@ -77,7 +79,8 @@ class ChatResponse(EventResponse):
         sampling = request.sampling.over(model.sampling)
         turns = [Turn(model, replace(request, sampling=seeded(sampling, n)), plan) for n in range(self._count)]
         self._context.usage_by_prompt.append([turn.usage for turn in turns])
-        return StartedChoices([turn.events() for turn in turns], plan.length, sampling, plan.omissions)
+        choices = [recall.keeping(turn.events()) if recall else turn.events() for turn in turns]
+        return StartedChoices(choices, plan.length, sampling, plan.omissions, plan.restored)
 
     async def _add_case(self, events: list[Event]) -> None:
         """Adds the request to its key's recording, if its first choice came to its own end or was rejected."""

@@ -71,6 +71,7 @@ class StartedChoices(NamedTuple):
     prompt_tokens: int
     sampling: Sampling
     omissions: Sequence[Omission] = ()
+    restored: int = 0
 
 
 class EventResponse(Response, ABC):
@@ -178,6 +179,7 @@ class EventResponse(Response, ABC):
         if started := self._unopened:
             self._unopened, context = None, self._context
             self._report.handovers = context.handovers
+            self._report.restored = started.restored
             self._report.leave_out(started.omissions)
             self._set_headers()
             opening = self._encoder.opening(context.model, context.fingerprint, started.prompt_tokens, started.sampling)

@@ -76,11 +76,15 @@ class SpentTokens(TypedDict):
 
 
 class Notes(TypedDict, total=False):
-    """What was left out, changed or rejected. `omitted`, `repairs` and `fallback` are the `x-surecall-*` headers."""
+    """What was left out, changed or rejected. `omitted`, `repairs` and `fallback` are the `x-surecall-*` headers.
+
+    `restored_reasoning` is the number of messages whose reasoning the gateway put back into the prompt.
+    """
 
     omitted: str
     repairs: str
     fallback: str
+    restored_reasoning: int
     changes: list[ChangedValue]
     confidence: list[ScoredJson]
     rejected: list[RejectedJson]

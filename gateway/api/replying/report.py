@@ -32,6 +32,8 @@ class ReplyReport:
         self._names: dict[str, list[str]] = {}
         self.repairs: list[Repair] = []
         self.handovers = handovers
+        self.restored = 0
+        """The number of messages whose reasoning the gateway put back into the prompt."""
         self.rejected: dict[int, Rejected] = {}
         """The error of each choice that was rejected."""
         self._choices = choices
@@ -95,6 +97,8 @@ class ReplyReport:
     def fields(self, spent: Usage | None = None) -> Noted:
         """Returns the report as a field of a body or an event. `spent` is for an error, which has no other usage."""
         notes = self.texts()
+        if self.restored:
+            notes["restored_reasoning"] = self.restored
         if self._changes and (changes := self._listed(self._changes)):
             notes["changes"] = changes
         if self._scores:

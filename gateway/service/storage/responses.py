@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -14,15 +13,15 @@ from gateway.config import Limits
 from gateway.errors import StateUnavailable
 from gateway.offload import Work, offload
 from gateway.prompt.images import MARK
-from gateway.service.storage.shelves import Bounds, Node, Shelves
+from gateway.service.storage.shelves import OVERHEAD, SCRIPT, Bounds, Node, Shelves, hashed
 from gateway.service.storage.valkey import PREFIX, Valkey
 from gateway.types import Message, Tool
 
-_OVERHEAD = 400
 _COPIES = 2
 """How many times Valkey holds a record while it stores it: as it came in, and as it is kept."""
 _WHAT = "stored responses"
-_SCRIPT = Path(__file__).with_name("shelves.lua").read_text()
+_MEMORY_PARTS = 3
+"""Responses take at most one of so many parts of a server's `maxmemory`."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Stored:
             texts += [message.text, message.reasoning, message.call_id or "", message.name or ""]
             texts += (image.source for image in message.pictures)
             texts += (text for call in message.calls for text in (call.id, call.name, call.arguments))
-        return sum(map(sys.getsizeof, texts)) + _OVERHEAD * (1 + len(self.history))
+        return sum(map(sys.getsizeof, texts)) + OVERHEAD * (1 + len(self.history))
 
 
 class _Record1(BaseModel):
@@ -125,7 +124,7 @@ class SharedStore:
 
     def __init__(self, valkey: Valkey, limits: Limits) -> None:
         self._valkey = valkey
-        self._script = valkey.redis.register_script(_SCRIPT)
+        self._script = valkey.redis.register_script(SCRIPT)
         self.resize(limits)
 
     def resize(self, limits: Limits) -> None:
@@ -140,7 +139,7 @@ class SharedStore:
         if not free or free[0] >= _COPIES * self._room:
             return
         names = await _history_names(entry := expected())
-        known = await self._run("find", _hashed(owner), " ".join(names))
+        known = await self._run("find", hashed(owner), " ".join(names))
         needed = sum(size for _, _, size in await _rows(_new_nodes("", entry, names, known)))
         # An entry that is larger than the room is never sent, and its response says that it was not stored.
         if needed <= self._room and _COPIES * needed > free[0]:
@@ -151,7 +150,7 @@ class SharedStore:
 
     async def put(self, owner: str, response_id: str, entry: Stored) -> bool:
         names = await _history_names(entry)
-        known = await self._run("find", _hashed(owner), " ".join(names))
+        known = await self._run("find", hashed(owner), " ".join(names))
         outcome = await self._add(owner, response_id, _new_nodes(response_id, entry, names, known))
         if outcome == "orphaned":  # the history that was found has gone since
             outcome = await self._add(owner, response_id, _new_nodes(response_id, entry, names, 0))
@@ -169,7 +168,7 @@ class SharedStore:
         return (entry.output or entry.body) if entry else None
 
     async def delete(self, owner: str, response_id: str) -> None:
-        await self._run("drop", _hashed(owner), response_id)
+        await self._run("drop", hashed(owner), response_id)
 
     async def _add(self, owner: str, response_id: str, nodes: Sequence[Node[Stored]]) -> str:
         """Returns "stored", "too large", or "orphaned" if the node that the first rests on is not there."""
@@ -178,7 +177,7 @@ class SharedStore:
             return "too large"
         record = _Record2(output=nodes[-1].data.output).model_dump_json()
         head = response_id, record, self._bounds.room, math.ceil(1000 * self._bounds.seconds), nodes[0].parent or ""
-        outcome: bytes = await self._run("put", _hashed(owner), *head, *(value for row in rows for value in row))
+        outcome: bytes = await self._run("put", hashed(owner), *head, *(value for row in rows for value in row))
         return outcome.decode()
 
     async def _read(self, owner: str, response_id: str, depth: int) -> Stored | None:
@@ -191,7 +190,7 @@ class SharedStore:
             entry = _joined([_PART.validate_json(node) for node in nodes]) if depth else Stored("", ())
             return entry and replace(entry, output=record.output)
 
-        if not (found := await self._run("read", _hashed(owner), response_id, depth)):
+        if not (found := await self._run("read", hashed(owner), response_id, depth)):
             return None
         try:
             return await offload(Work.PARSE_REQUEST_BYTES, sum(map(len, found)), lambda: parsed(*found))
@@ -201,17 +200,12 @@ class SharedStore:
     async def _run(self, operation: str, *arguments: str | bytes | int) -> Any:
         """Returns the result of one of the operations in `shelves.lua`."""
         async with self._valkey.connection(_WHAT):
-            return await self._script(args=[PREFIX, operation, *arguments])
+            return await self._script(args=[PREFIX, _MEMORY_PARTS, operation, *arguments])
 
 
 def record_key(owner: str, response_id: str) -> str:
     """Returns the key of an entry's record in Valkey."""
-    return f"{PREFIX}:response:{_hashed(owner)}:{response_id}"
-
-
-def _hashed(owner: str) -> str:
-    """Returns what Valkey knows an owner by. `owner` also salts the prefix cache, so the server gets only its hash."""
-    return hashlib.sha256(owner.encode()).hexdigest()
+    return f"{PREFIX}:response:{hashed(owner)}:{response_id}"
 
 
 def _bounds(limits: Limits) -> Bounds:
@@ -258,7 +252,7 @@ async def _rows(nodes: Sequence[Node[Stored]]) -> list[tuple[str, bytes, int]]:
 
     def written() -> list[tuple[str, bytes, int]]:
         texts = [_PART.dump_json(replace(node.data, output="")) for node in nodes]
-        sizes = [len(text) + len(node.data.output) + _OVERHEAD for node, text in zip(nodes, texts, strict=True)]
+        sizes = [len(text) + len(node.data.output) + OVERHEAD for node, text in zip(nodes, texts, strict=True)]
         return list(zip((node.name for node in nodes), texts, sizes, strict=True))
 
     return await offload(Work.PARSE_REQUEST_BYTES, sum(node.size for node in nodes), written)

@@ -1,4 +1,5 @@
--- Stored responses in Valkey. `shelves.py` explains nodes, and how owners share the room.
+-- Stored responses in Valkey. `shelves.py` explains nodes, and how owners share the room. Kept reasoning has shelves
+-- under another PREFIX, on which a thought takes the place of a history, and each of its names that of a response.
 --
 --   PREFIX:response:OWNER:ID   a response's record, which expires with it
 --   PREFIX:shelf:OWNER         a hash: `size`, and `data:NAME` and `link:NAME` for each node
@@ -8,7 +9,7 @@
 --
 -- A server that is set to evict may lose any of these, so nothing here relies on one because another exists.
 
-local prefix, operation = ARGV[1], ARGV[2]
+local prefix, memory_parts, operation = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local sizes, ends = prefix .. ':shelves:sizes', prefix .. ':shelves:ends'
 local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
@@ -75,6 +76,13 @@ local function trim(room)
   end
 end
 
+-- Has all that a new or renewed response relies on last as long as it does.
+local function prolong(owner, milliseconds)
+  for _, key in ipairs({shelf(owner), used(owner), sizes, ends}) do
+    if redis.call('PTTL', key) < tonumber(milliseconds) then redis.pcall('PEXPIRE', key, milliseconds) end
+  end
+end
+
 local memory_report
 -- Returns a field of the server's report on its memory, or nil if the gateway's user may not read that.
 local function memory(field)
@@ -86,7 +94,7 @@ end
 -- each record on its way in or out. If it ran out, it might evict a quota.
 local function room_within(limit)
   local most = tonumber(memory('maxmemory') or 0)
-  return math.min(tonumber(limit), most > 0 and math.floor(most / 3) or math.huge)
+  return math.min(tonumber(limit), most > 0 and math.floor(most / memory_parts) or math.huge)
 end
 
 local operations = {}
@@ -146,9 +154,7 @@ function operations.put(owner, id, content, limit, milliseconds, parent, ...)
   end
   redis.call('ZADD', used(owner), now, id)
   redis.call('ZADD', ends, now + milliseconds, owner .. ':' .. id)
-  for _, key in ipairs({shelf(owner), used(owner), sizes, ends}) do
-    if redis.call('PTTL', key) < tonumber(milliseconds) then redis.call('PEXPIRE', key, milliseconds) end
-  end
+  prolong(owner, milliseconds)
   trim(room)
   return 'stored'
 end
@@ -169,4 +175,37 @@ function operations.read(owner, id, depth)
   return found
 end
 
-return operations[operation](unpack(ARGV, 3))
+-- Keeps a thought under each of the names, which are separated by spaces. A name's record names the thought's node.
+function operations.keep(owner, listed, milliseconds, limit, thought, text, overhead)
+  for name in string.gmatch(listed, '%S+') do
+    -- A full server refuses a script only at its first write, and only if that could take memory.
+    redis.call('SET', record(owner, name), thought, 'PX', milliseconds)
+    drop(owner, name)
+    local size = #text + overhead
+    operations.put(owner, name, thought, limit, milliseconds, '', thought, text, size, 'response:' .. name, '', overhead)
+  end
+end
+
+-- Returns a row for each thought that any of the names stands for: its text, and then those names. It renews them.
+function operations.recall(owner, listed, milliseconds)
+  local rows, by_thought = {}, {}
+  for name in string.gmatch(listed, '%S+') do
+    local thought = redis.call('GET', record(owner, name))
+    local text = thought and not by_thought[thought] and redis.call('HGET', shelf(owner), 'data:' .. thought)
+    if text then
+      by_thought[thought] = {text}
+      rows[#rows + 1] = by_thought[thought]
+    end
+    if by_thought[thought] then
+      table.insert(by_thought[thought], name)
+      -- A server that is read-only refuses these, and can still be read.
+      redis.pcall('PEXPIRE', record(owner, name), milliseconds)
+      redis.pcall('ZADD', used(owner), 'XX', now, name)
+      redis.pcall('ZADD', ends, 'XX', now + milliseconds, owner .. ':' .. name)
+    end
+  end
+  if #rows > 0 then prolong(owner, milliseconds) end
+  return rows
+end
+
+return operations[operation](unpack(ARGV, 4))

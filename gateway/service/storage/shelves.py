@@ -12,13 +12,19 @@ the owner who holds the most loses the response that it used longest ago. So an 
 share loses nothing to the others.
 """
 
+import hashlib
 import time
 from collections import OrderedDict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+OVERHEAD = 400
+"""The bytes that a node or a message takes beside its text."""
+SCRIPT = Path(__file__).with_name("shelves.lua").read_text()
 
 
 @dataclass
@@ -98,6 +104,11 @@ class Shelves(Generic[T]):
         shelf.responses.move_to_end(response)
         return (node.data for node in shelf.chain(response))
 
+    def renew(self, owner: str, response: str) -> None:
+        """Starts a response's time anew, if it is there."""
+        if self._made.pop((owner, response), None) is not None:
+            self._made[owner, response] = time.monotonic()
+
     def drop(self, owner: str, response: str) -> None:
         """Removes a response, and the history on which nothing else rests."""
         if self._made.pop((owner, response), None) is None:
@@ -122,3 +133,8 @@ class Shelves(Generic[T]):
         while self._size > self.bounds.room:
             owner = max(self._shelves, key=lambda owner: self._shelves[owner].size)
             self.drop(owner, next(iter(self._shelves[owner].responses)))
+
+
+def hashed(owner: str) -> str:
+    """Returns what Valkey knows an owner by. `owner` also salts the prefix cache, so the server gets only its hash."""
+    return hashlib.sha256(owner.encode()).hexdigest()

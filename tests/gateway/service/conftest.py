@@ -1,4 +1,7 @@
-"""One gateway with two scripted chat models and two copies of an embedder, an audit log and a recording."""
+"""One gateway with two scripted chat models and two copies of an embedder, an audit log and a recording.
+
+Beside it is a real Valkey, for the tests that ask for one.
+"""
 
 import json
 from contextlib import ExitStack, asynccontextmanager
@@ -6,12 +9,14 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+import redis
 
 from gateway.config import Config
 from tests.support import wire
 from tests.support.faults import keys
 from tests.support.models import EMBEDDER
-from tests.support.processes import GRANITE
+from tests.support.processes import GRANITE, Process, free_port, wait_until
+from tests.support.programs import program
 from tests.support.scripted import Scripted, running
 
 
@@ -83,3 +88,13 @@ def pair(shared_pair):
     shared_pair.audit.write_text("")
     shared_pair.cases.write_text("")
     return shared_pair
+
+
+@pytest.fixture(scope="module")
+def valkey(tmp_path_factory):
+    port = free_port()
+    command = [program("valkey-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with Process(command, tmp_path_factory.mktemp("valkey"), port) as server, redis.Redis("127.0.0.1", port) as client:
+        wait_until(lambda: "Ready to accept" in server.log)
+        server.redis, server.state_url = client, f"valkey://127.0.0.1:{port}"
+        yield server

@@ -1,12 +1,12 @@
 """Anthropic's Messages API."""
 
-import re
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from gateway import exact_json, types
+from gateway import types
 from gateway.api import wire
+from gateway.api.anthropic.recognition import recognises
 from gateway.api.anthropic.reply_types import InputTokens
 from gateway.api.anthropic.request import MessagesRequest
 from gateway.api.anthropic.response import MessagesEncoder, error_body, model_card
@@ -34,11 +34,6 @@ async def count_tokens(http: Request) -> Response:
     return wire.json_response(InputTokens(input_tokens=count))
 
 
-def _recognises(data: dict[str, Any]) -> bool:
-    own_field = "system" in data or re.search(r'"(input_schema|tool_use_id)"', exact_json.dumps(data))
-    return "messages" in data and bool(own_field)
-
-
 def _translate(data: Any) -> tuple[str, types.Request]:
     body = wire.validate(MessagesRequest, data)
     return body.model, body.to_request()
@@ -52,6 +47,6 @@ API = Api(
     key_header=KeyHeader("x-api-key"),
     error_body=error_body,
     model_card=model_card,
-    recognises=_recognises,
+    recognises=recognises,
     translate=_translate,
 )

@@ -131,6 +131,12 @@ async def _output_with(context: RequestContext, item_id: str) -> Any:
     return exact_json.loads(output)["output"]
 
 
+async def translate_with_store(context: RequestContext) -> tuple[str, types.Request]:
+    """Returns the model's name and the neutral request of `context`, with all that it refers to in the store."""
+    body, _, request = await _read(context)
+    return body.model, compaction.summary_request(request) if body.compacts else request
+
+
 def _recognises(data: dict[str, Any]) -> bool:
     return "messages" not in data
 

@@ -154,7 +154,7 @@ class Message:
     reasoning: str = ""
     omitted: tuple[Omission, ...] = ()
     pictures: tuple[ImageRef, ...] = ()
-    is_restored: bool = False
+    is_restored: Annotated[bool, Field(exclude=True)] = False  # it is no part of a stored response
     """Whether the gateway put `reasoning` back. The client did not send it, so it may be left out in silence."""
 
 

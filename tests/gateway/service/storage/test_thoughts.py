@@ -78,7 +78,7 @@ def test_in_valkey_it_expires_and_leaves_nothing(shared, valkey, run):
     shared.resize(Limits(reasoning_seconds=0.05))
     before = valkey.redis.info("stats")["expired_keys"]
     run(shared.keep("key", ["name"], "Text."))
-    wait_until(lambda: not valkey.redis.keys())
+    wait_until(lambda: not valkey.redis.dbsize())
     assert valkey.redis.info("stats")["expired_keys"] > before
 
 
@@ -87,13 +87,16 @@ def test_in_valkey_a_use_renews_all_that_it_needs(shared, valkey, run):
     run(shared.keep("key", ["used", "idle"], "Text."))
     shared.resize(Limits(reasoning_seconds=1000))
     run(shared.recall("key", ["used"]))
-    (ending,) = (key for key in valkey.redis.keys() if valkey.redis.ttl(key) <= 100)
+    (ending,) = (key for key in valkey.redis.scan_iter() if valkey.redis.ttl(key) <= 100)
     assert ending.endswith(b":idle")
     (_, idle), (_, used) = valkey.redis.zrange("surecall:reasoning:1:shelves:ends", 0, -1, withscores=True)
     assert used - idle >= 900_000
 
 
-@pytest.mark.parametrize(("call_id", "name"), [("call_" + "a" * 24, "0475ecae2ab9a82923e88bed79277cc8"), ("", "de32d52ee609e3bb01635e5a6e7d01e4")])
+@pytest.mark.parametrize(
+    ("call_id", "name"),
+    [("call_" + "a" * 24, "0475ecae2ab9a82923e88bed79277cc8"), ("", "de32d52ee609e3bb01635e5a6e7d01e4")],
+)
 def test_version_1_is_read(shared, valkey, run, call_id, name):
     """Processes of two releases share a server during an upgrade. Another way to make names needs another version."""
     owner = shelves.hashed("key")

@@ -235,6 +235,7 @@ class Limits(_Section):
     request_seconds: float = Field(default=1800, gt=0, le=_MOST_SECONDS)
     client_seconds: float = Field(default=30, gt=0, le=_MOST_SECONDS)
     engine_stall_seconds: float = Field(default=600, gt=0, le=_MOST_SECONDS)
+    session_wait_seconds: float = Field(default=120, ge=0, le=_MOST_SECONDS)
     drain_seconds: int = Field(default=30, ge=0, le=_MOST_SECONDS)
     store_mb: int = Field(default=256, ge=0, le=10**9)
     store_seconds: float = Field(default=86400, gt=0, le=_MOST_SECONDS)

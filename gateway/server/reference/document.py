@@ -21,7 +21,7 @@ _ERROR_TYPES = {api.name: get_type_hints(api.error_body)["return"] for api in AP
 _IN_PATH = {"in": "path", "required": True, "schema": {"type": "string"}}
 _ABOUT = """
 
-Every route takes the key in any of the ways under **Authorize**. A gateway that has no keys needs none.
+Every route takes the key as a bearer token, or in the way of any of the APIs. A gateway that has no keys needs none.
 
 In a request, `null` means the same as leaving a field out. Many fields of other servers are read too, though \
 they are not listed. One that would change the output, and that Surecall cannot honour, is refused by name.
@@ -56,12 +56,13 @@ def describe(routers: Sequence[APIRouter]) -> Json:
 
 def _operation(route: APIRoute, method: str, by_type: Mapping[Any, Json]) -> Json:
     operation = OPERATIONS[route.endpoint]
-    in_path = [{"name": name, **_IN_PATH} for name in route.param_convertors]
+    in_path = [{"name": name, **_IN_PATH, **examples.IN_PATH[name]} for name in route.param_convertors]
     described: Json = {
         "operationId": "_".join([method.lower(), *re.findall(r"\w+", route.path_format)]),
         "tags": [operation.tag],
         "summary": operation.summary,
         "description": operation.about,
+        "x-surecall-task": operation.task,
         "parameters": [*in_path, *operation.parameters],
         "responses": _replies(operation, by_type),
     }

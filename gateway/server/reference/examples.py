@@ -31,3 +31,7 @@ BY_MODEL = {
     },
 }
 """The example of a body, by the name of the pydantic model that parses it."""
+
+_MODEL = {"description": "A model's name, its source or an alias.", "example": "gpt-4o"}
+IN_PATH = {"model": _MODEL, "name": _MODEL, "response_id": {"description": "The `id` of a stored response."}}
+"""The description and the example of each parameter in a path."""

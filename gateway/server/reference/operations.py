@@ -26,6 +26,7 @@ from gateway.api.replying.reply_types import OpenAIModel, OpenAIModels
 from gateway.server import playground, status
 from gateway.server.playground.pasted import Reading
 from gateway.server.reference import examples, headers
+from gateway.types import Task
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Operation:
     event: Any = None
     """The type of each event's data, if it can stream."""
     about: str = ""
+    task: Task = "chat"
+    """What the model in its example must be able to do."""
     parameters: Sequence[Mapping[str, Any]] = ()
     """The parameters beside those in the path."""
     reply_headers: Mapping[str, Any] = field(default_factory=dict)
@@ -93,10 +96,10 @@ _models = partial(Operation, "Models", about=_BY_CLIENT)
 _pasted = partial(Operation, "Playground", request=Any, reply=Reading)
 
 
-def _pooled(summary: str, task: str, request: Any, reply: Any) -> Operation:
+def _pooled(summary: str, task: Task, request: Any, reply: Any) -> Operation:
     """Returns the operation of a route that needs an embedder or a reranker."""
     about, sent = f"It needs a model with `task: {task}`.", headers.OMITTED | headers.QUOTAS
-    return Operation("Retrieval", summary, request=request, reply=reply, about=about, reply_headers=sent)
+    return Operation("Retrieval", summary, request=request, reply=reply, about=about, task=task, reply_headers=sent)
 
 
 OPERATIONS: dict[Callable[..., Any], Operation] = {
@@ -106,7 +109,7 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
     responses.retrieve: Operation("OpenAI", "Get a stored response", reply=Response),
     responses.delete: Operation("OpenAI", "Delete a stored response", reply=Deleted),
     completions.create: _metered(
-        "OpenAI", "Continue a text", request=CompletionRequest, reply=TextCompletion, event=TextEvent
+        "OpenAI", "Continue a text", request=CompletionRequest, reply=TextCompletion, event=TextEvent, task="complete"
     ),
     anthropic.create: _turn(
         "Anthropic",

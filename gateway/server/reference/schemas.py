@@ -10,6 +10,7 @@ from pydantic_core import core_schema
 from gateway.api.openai.chat.request import ChatRequest
 from gateway.api.openai.responses.request import ResponsesRequest
 from gateway.api.parsing.options import Options
+from gateway.server.reference import fields
 from gateway.types import Sampling
 
 
@@ -27,7 +28,7 @@ _ANSWER_FIELDS: dict[type[Options], dict[str, Any]] = {
 
 
 class _Generator(GenerateJsonSchema):
-    """pydantic's schema generator, with shorter names and with the fields that are read outside a model."""
+    """pydantic's schema generator, with shorter names, each field's meaning, and the fields that no model reads."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -39,14 +40,17 @@ class _Generator(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         described, model = super().model_schema(schema), schema["cls"]
         properties = described["properties"]
+        if issubclass(model, Options):
+            properties |= _sampling() | _ANSWER_FIELDS.get(model, {})
+        for name, field_schema in properties.items():
+            if about := fields.meaning(model, name):
+                properties[name] = field_schema | {"description": about}
         for field in model.model_fields.values():
             if isinstance(field.validation_alias, AliasChoices):
                 first, *others = dict.fromkeys(map(str, field.validation_alias.choices))
                 if others:
                     also = f"Also read as {' or '.join(f'`{name}`' for name in others)}."
-                    properties[first]["description"] = f"{field.description or ''} {also}".lstrip()
-        if issubclass(model, Options):
-            properties |= _sampling() | _ANSWER_FIELDS.get(model, {})
+                    properties[first]["description"] = f"{fields.meaning(model, first)} {also}"
         return described
 
 

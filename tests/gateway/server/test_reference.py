@@ -6,7 +6,8 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from unittest.mock import patch
+from unittest.mock import ANY, patch
+from urllib.parse import urljoin
 
 import jsonschema_rs
 import numpy as np
@@ -18,6 +19,7 @@ from gateway.api import wire as reading
 from gateway.errors import EngineError, ToolCallFailed
 from gateway.server import reference
 from gateway.server.app import create_app
+from gateway.server.reference import schemas
 from gateway.server.reference.operations import OPERATIONS
 from gateway.service.access.keys import digest
 from gateway.turn.loop import Turn
@@ -135,9 +137,24 @@ def test_each_example_is_valid_and_is_answered_by_the_model_that_is_described(mo
 
 def test_fields_that_are_read_beside_the_models_own_are_described(description):
     chat = description["components"]["schemas"]["ChatRequest"]["properties"]
-    assert chat["temperature"] == {"type": "number", "minimum": 0, "maximum": 2}
+    assert chat["temperature"] == {"type": "number", "minimum": 0, "maximum": 2, "description": ANY}
     assert "`n_predict`" in chat["max_tokens"]["description"]
     assert "json_schema" in chat["response_format"]["description"]
+
+
+def test_every_field_of_a_request_says_what_it_means():
+    _, components = schemas.of_types(operation.request for operation in POSTS)
+    fields = {(name, key): one for name, part in components.items() for key, one in part["properties"].items()}
+    assert "`required`" in fields["ChatRequest", "tool_choice"]["description"]
+    assert [
+        key for key, one in fields.items() if not one.get("description", "").partition("Also read")[0].strip()
+    ] == []
+
+
+def test_the_page_is_found_with_a_slash_behind_any_prefix(server):
+    moved = server.http.get("/docs/", headers={"x-api-key": ""})
+    assert urljoin("https://example.com/llm/docs/", moved.headers["location"]) == "https://example.com/llm/docs"
+    assert server.http.head("/docs/", follow_redirects=True).status_code == 200
 
 
 SCRIPTS = {

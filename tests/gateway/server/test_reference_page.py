@@ -95,7 +95,7 @@ def test_a_key_goes_in_a_header_and_the_examples_get_its_model_with_what_was_typ
         assert "Be typed." in model.prompt()
         executed(gemini)
         executed(trying(page, "v1_messages"))
-        assert urls and not [url for url in urls if "secret" in url]
+        assert {"secret" in url for url in urls} == {False}
         assert not overflows(page)
 
 

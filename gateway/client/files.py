@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TextIO
 
 from gateway import exact_json
 from gateway.client.errors import CommandError
+from grammars.schema.validator import unique_keys
 
 MAX_LINE = 2**27
 """The most characters in a line, which is four times what a gateway takes by default."""
@@ -55,16 +56,6 @@ def parse_json(text: str) -> Any:
         raise ValueError(f"it is not JSON ({error.msg}: {line}column {error.colno})") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-
-
-def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Returns the object of `pairs`. Raises `ValueError` if a key comes twice."""
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} is given twice")
-        found[key] = value
-    return found
 
 
 def _no_constant(name: str) -> NoReturn:

@@ -103,7 +103,7 @@ def _validator(schema: str) -> jsonschema_rs.Validator:
 
 
 def _parse(text: str) -> Any:
-    value = json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
+    value = json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=unique_keys)
     json.dumps(value, ensure_ascii=False, default=str).encode()  # refuses a lone surrogate
     return value
 
@@ -115,10 +115,11 @@ def _finite(text: str) -> float | Decimal:
     return number if repr(number) == text or abs(Decimal(text).adjusted()) > MAX_NUMBER else Decimal(text)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Returns the object of `pairs`. Raises `ValueError` if a key comes twice."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise ValueError(f"the key {json.dumps(key, ensure_ascii=False)} is given twice")
+            raise ValueError(f"the key {key!r} is given twice")
         found[key] = value
     return found

@@ -8,6 +8,7 @@ import yaml
 
 from gateway import exact_json
 from gateway.client import files
+from grammars.schema.validator import unique_keys
 
 _MAX_VALUES = 20_000_000
 """The most values in a file once its aliases are written out."""
@@ -30,7 +31,7 @@ class _Loader(yaml.SafeLoader):
             raise ValueError(f"line {node.start_mark.line + 1}: a key must be text")
         own = [(key.value, value) for key, value in node.value if key.tag != _TAG + "merge"]
         try:
-            members = files.unique_keys(own)
+            members = unique_keys(own)
         except ValueError as error:
             raise ValueError(f"line {node.start_mark.line + 1}: {error}") from None
         merged: dict[str, Any] = {}

@@ -68,6 +68,11 @@ def repair(tool: str | None) -> AbstractContextManager[Span]:
     return _span("repair", SpanKind.INTERNAL, {"gen_ai.tool.name": tool} if tool else None) if _tracer else _OFF
 
 
+def cache_wait() -> AbstractContextManager[Span]:
+    """Returns the span of a turn's wait for room in the engine's cache."""
+    return _span("wait for the cache", SpanKind.INTERNAL, None) if _tracer else _OFF
+
+
 def record_usage(span: Span, read: int, written: int, finish: str | None = None) -> None:
     if span.is_recording():
         reasons = {"gen_ai.response.finish_reasons": [finish]} if finish else {}

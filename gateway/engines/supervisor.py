@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from gateway.engines.base import Batch, Engine, Job
 from gateway.engines.drafting import DraftingStatus
 from gateway.engines.fair_queue import FairQueue, Ticket
+from gateway.engines.sessions.admission import Admission
 from gateway.errors import EngineAbsent, EngineUnavailable, GatewayError, StartupError
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,8 @@ class Supervisor(Generic[J, S]):
         self.supports_images = False
         self.drafting: DraftingStatus | None = None
         """What the engine tells of its drafting. A pooling model has none."""
+        self.sessions = Admission()
+        """Where a turn waits for room in the engine's cache, before its first job. Few engines tell its size."""
         self._name = name
         self._start = start
         self._on_restart = on_restart
@@ -101,6 +104,7 @@ class Supervisor(Generic[J, S]):
     def interrupt(self, reason: str) -> None:
         """Marks the engine as down, and fails its jobs. `reason` completes "The model's engine ..."."""
         self._engine = None
+        self.sessions.resize(0)
         for waiting in self._jobs:
             waiting.fail(reason)
 
@@ -182,6 +186,7 @@ class Supervisor(Generic[J, S]):
         """Waits until the engine dies or hangs, and returns which."""
         failed = 0
         while failed < _FAILED_CHECKS:
+            self.sessions.resize(getattr(self._engine, "cache_tokens", 0))
             await asyncio.sleep(_CHECK_SECONDS / (1 + 4 * failed))
             failed = 0 if await engine.healthy() else failed + 1
             long_ago = time.monotonic() - self.stall

@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from gateway.engines.drafting import DraftingStatus
+from gateway.engines.sessions.admission import Admission
 from gateway.types import Usage
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -45,6 +46,25 @@ class _Drafting(Collector):
         yield from (state, steps, seconds)
 
 
+class _Sessions(Collector):
+    """The metrics of the turns that wait for room in each engine's cache."""
+
+    def __init__(self) -> None:
+        self.by_model: Mapping[str, Admission] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        size = GaugeMetricFamily("surecall_cache_tokens", "The size of the engine's cache, or 0.", labels=["model"])
+        waiting = GaugeMetricFamily("surecall_sessions_waiting", "Turns that wait for the cache.", labels=["model"])
+        waits = CounterMetricFamily("surecall_session_waits", "Turns that waited for the cache.", labels=["model"])
+        seconds = CounterMetricFamily("surecall_session_wait_seconds", "Time that they waited.", labels=["model"])
+        for model, sessions in self.by_model.items():
+            size.add_metric([model], sessions.policy.capacity)
+            waiting.add_metric([model], sessions.policy.waiting)
+            waits.add_metric([model], sessions.waits)
+            seconds.add_metric([model], sessions.waited_seconds)
+        yield from (size, waiting, waits, seconds)
+
+
 class Metrics:
     """All the gateway's metrics, in a registry of their own."""
 
@@ -53,6 +73,8 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.drafting = _Drafting()
         registry.register(self.drafting)
+        self.sessions = _Sessions()
+        registry.register(self.sessions)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"surecall_{name}", meaning, labels, registry=registry)

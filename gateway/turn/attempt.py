@@ -1,5 +1,6 @@
 """One job on the engine, read as it arrives. It ends for a named reason."""
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Container, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -42,6 +43,7 @@ class Attempt:
         self.loops = LoopDetector(plan, self.reader, streamed)
         self.spent = self.cached = self.drafted = 0
         self.finish: Finish | None = None
+        self.first_token_seconds = 0.0
         self._plan = plan
         self._head = grammar.head if len(grammar.head) < budget else []
         self._early_stops = grammar.next_to_last if plan.stops_early and not plan.eager else frozenset()
@@ -63,11 +65,12 @@ class Attempt:
 
     async def run(self, engine: Supervisor[Job, Step]) -> AsyncGenerator[Output | Ending | Stray]:
         """Yields what the model writes, and last of all how it ended: an `Ending`, or the `Stray` that it ended in."""
-        reader = self.reader
+        reader, began = self.reader, time.monotonic()
         try:
             async with aclosing(engine.generate(self.job)) as steps:
                 async for step in steps:
                     if not self.spent:
+                        self.first_token_seconds = time.monotonic() - began
                         yield Started()
                     tokens = self._take(step)
                     if step.finish and self._early_stops.intersection(tokens[-1:]):

@@ -6,6 +6,8 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
 from gateway import spans
+from gateway.engines.sessions.policy import SHORT, Seat
+from gateway.engines.sessions.prefix import blocks_of
 from gateway.turn.attempt import Attempt, Output
 from gateway.turn.model import ChatModel
 from gateway.turn.plan import Plan
@@ -23,6 +25,9 @@ class OutOfTokens:
     """The last item of a run that reached the token limit, or that a loop would have taken there."""
 
 
+_Items = AsyncGenerator[Output | Repair | OutOfTokens]
+
+
 class Generation:
     """The attempts of one turn, its repairs included. They share a token budget, and `usage` counts them all."""
 
@@ -31,18 +36,40 @@ class Generation:
         self._planner = model.planner
         self._client = client
         self._budget = budget
+        self._sessions = model.engine.sessions
+        self._has_begun = False
         self.usage = Usage()
 
-    async def run(
-        self, plan: Plan, sampling: Sampling, streamed: Container[str | None] = ()
-    ) -> AsyncGenerator[Output | Repair | OutOfTokens]:
+    def run(self, plan: Plan, sampling: Sampling, streamed: Container[str | None] = ()) -> _Items:
         """Yields what the model writes, and then `OutOfTokens` if it reached the token limit.
 
         One attempt is the rule. Another follows a thought that had to be closed, a turn that lacks its reply, or a
         value that loops. `streamed` holds the tools, and None for the answer, whose JSON the client gets as it is
         written, and which therefore cannot be written again.
+
+        Only a turn's first run may have to wait for room in the engine's cache.
         """
-        calls = _Calls()
+        calls, is_first, self._has_begun = _Calls(), not self._has_begun, True
+        attempts = self._attempts(plan, sampling, streamed, calls)
+        if is_first and self._sessions.policy.is_on and len(plan.prompt) >= SHORT:
+            return self._seated(plan, attempts, calls)
+        return attempts
+
+    async def _seated(self, plan: Plan, attempts: _Items, calls: "_Calls") -> _Items:
+        """Yields the items of `attempts` once the turn's session has room in the cache."""
+        blocks = blocks_of(plan.prompt, (self._client, self._model.adapter))
+        seat = Seat(self._client, blocks, plan.length, len(plan.messages), may_call=bool(plan.grammar.spec.tools))
+        try:
+            await self._sessions.enter(seat)
+            async with aclosing(attempts):
+                async for item in attempts:
+                    yield item
+        finally:
+            self._sessions.leave(seat, any(sent.tool for sent in calls.sent), self.usage.completion)
+
+    async def _attempts(
+        self, plan: Plan, sampling: Sampling, streamed: Container[str | None], calls: "_Calls"
+    ) -> _Items:
         settings, retries = sampling, 0
         if self.usage.completion < self._budget:
             self.usage.prompt += plan.length
@@ -102,6 +129,8 @@ class Generation:
     def _count(self, attempt: Attempt) -> None:
         if not self.usage.completion:
             self.usage.cached = attempt.cached
+        if attempt.finish:  # only the last step tells what was cached
+            self._sessions.policy.observe(len(attempt.job.prompt) - attempt.cached, attempt.first_token_seconds)
         self.usage.completion += attempt.spent
         self.usage.drafted += attempt.drafted
         self.usage.reasoning += len(attempt.reader.thought or ())

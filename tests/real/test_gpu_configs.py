@@ -94,3 +94,9 @@ def test_only_the_operators_head_makes_drafts_on_the_workers(configs):
 
 def test_the_operator_can_turn_overlap_off(configs):
     assert (configs[SERIAL]["scheduler"], configs[SERIAL]["limits"]["overlaps"]) == ("Serial", False)
+
+
+def test_a_long_prompt_leaves_half_of_a_step_to_others(configs):
+    tiny_steps = ("A100", "dense", "--enable-lora", "--max-num-batched-tokens", "512")
+    cases = [("H100", "dense"), ("A100", "dense"), ("H100", "mamba"), tiny_steps]
+    assert [configs[case]["long prefill"] for case in cases] == [4096, 1024, 4096, 0]

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from gateway.engines.base import Job, Step
 from gateway.engines.drafting import DraftingStatus
+from gateway.engines.vllm.cache_size import CacheSize
 from gateway.engines.vllm.connection import Connection, refusal
 from gateway.engines.vllm.tally import add_sent
 from gateway.errors import EngineError
@@ -32,7 +33,12 @@ class VllmEngine:
         self.context_length = connection.context_length
         self.drafts = self.supports_images = False
         self.drafting = DraftingStatus()
+        self.cache_size = CacheSize(connection)
         self._ends = ends
+
+    @property
+    def cache_tokens(self) -> int:
+        return self.cache_size.tokens
 
     async def generate(self, job: Job) -> AsyncGenerator[Step]:
         async with self.connection.post(*self._request(job)) as response:
@@ -44,6 +50,7 @@ class VllmEngine:
                 step = _read(data, job)
                 if step.finish:  # the usage follows; reading to the end also keeps the connection
                     rest = data + await response.content.read()
+                    self.cache_size.jobs += 1
                     add_sent(self.drafting.tally, rest)
                     yield replace(step, cached=_number(_CACHED, rest), drafted=_number(_DRAFTED, rest) or 0)
                 elif step.tokens:
@@ -78,6 +85,7 @@ class VllmEngine:
         return "v1/completions", body | sampling | own | {"return_tokens_as_token_ids": True}
 
     async def healthy(self) -> bool:
+        await self.cache_size.check()
         return await self.connection.healthy("v1/completions", {"prompt": "a", "max_tokens": 1})
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from gateway.engines.vllm.plugin.surecall_vllm import DRAFT_VARIABLE
+from gateway.engines.vllm.plugin.surecall_vllm import DRAFT_VARIABLE, PREFILL_VARIABLE
 from gateway.types import KEY_VARIABLE
 
 STRUCTURED_OUTPUTS = json.dumps({"backend": "guidance", "enable_in_reasoning": True})
@@ -132,6 +132,7 @@ def environment(launch: Launch) -> dict[str, str]:
     plugin = {"PYTHONPATH": os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(_PLUGIN))))}
     plugin["VLLM_USE_RUST_FRONTEND"] = "0"  # the plug-in shows itself in the replies of the Python server
     plugin[DRAFT_VARIABLE] = str(int(launch.speculate and not launch.pools))
+    plugin[PREFILL_VARIABLE] = str(int(not launch.pools and launch.option("--long-prefill-token-threshold") is None))
     if (allowed := os.environ.get("VLLM_PLUGINS")) is not None:
         plugin["VLLM_PLUGINS"] = f"{allowed},surecall"
     return (_LOOPBACK if one_machine else {}) | inherited | gpus | private | plugin

@@ -53,6 +53,7 @@ async def checked_engine(connection: Connection, spec: ModelSpec, sample: Sample
     engine.drafts = engine.drafting.state == ON
     await _check_grammar(engine, spec.vocabulary, sample)
     engine.supports_images = await _supports_images(engine, spec, sample)
+    await engine.cache_size.read()
     return engine
 
 

@@ -94,8 +94,14 @@ class ModelRegistry:
                 self._loads.pop(model.name).cancel()
         self._config, self._is_shared = config, is_shared
         for engine in self._users:
-            engine.stall, engine.is_shared = config.limits.engine_stall_seconds, is_shared
+            self._configure(engine)
         self._reconcile()
+
+    def _configure(self, engine: AnyEngine) -> None:
+        """Gives an engine the settings that it follows without a restart."""
+        limits = self._config.limits
+        engine.stall, engine.is_shared = limits.engine_stall_seconds, self._is_shared
+        engine.sessions.policy.longest_wait = min(limits.session_wait_seconds, limits.request_seconds / 2)
 
     def _reconcile(self) -> None:
         """Begins whatever brings the running models in line with the configuration, unless it is under way."""
@@ -219,7 +225,7 @@ class ModelRegistry:
         share = gpu_memory.WHOLE if model_config.url else await self._make_room(model_config)
         limited = gpu_memory.limited_to(share, model_config)
         engine = loading.start_engine(limited, config, files, partial(self._on_restart, "engine"))
-        engine.stall, engine.is_shared = self._config.limits.engine_stall_seconds, self._is_shared
+        self._configure(engine)
         self._users[engine] = 0
         if not model_config.url:
             self._own[engine] = Holding(model_config, share)

@@ -24,6 +24,13 @@ def test_the_plug_in_is_told_whether_to_draft(monkeypatch, keys, drafts):
     assert environment(launch(**keys))["SURECALL_DRAFTS"] == drafts
 
 
+@pytest.mark.parametrize(
+    ("keys", "shares"), [({}, "1"), ({"args": ["--long_prefill_token_threshold=0"]}, "0"), ({"task": "embed"}, "0")]
+)
+def test_the_plug_in_cuts_long_prompts_unless_the_operator_has_chosen(keys, shares):
+    assert environment(launch(**keys))["SURECALL_SHARES_STEPS"] == shares
+
+
 def test_a_model_sees_only_its_own_gpus():
     assert environment(launch(gpus=[1]))["CUDA_VISIBLE_DEVICES"] == "1"
 

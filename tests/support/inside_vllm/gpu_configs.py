@@ -92,6 +92,7 @@ def main(folder, cases):
         speculation = config.speculative_config
         result = config.additional_config.get("surecall", {}) | {
             "overlaps": config.scheduler_config.async_scheduling,
+            "long prefill": config.scheduler_config.long_prefill_token_threshold,
             "sequences": config.scheduler_config.max_num_seqs,
             "scheduler": config.scheduler_config.get_scheduler_cls().__name__,
             "speculator": speculation and speculation.speculator_config.speculator_class.rpartition(".")[2],

@@ -7,6 +7,8 @@ from typing import Any
 from llguidance import LLTokenizer
 
 CPU_BLOCK_SIZE = 32
+_LEAST_CHUNK = 512
+"""The fewest tokens to which a step of a long prompt is cut. Fewer would leave a GPU waiting for its weights."""
 
 
 def restore_matcher_after_drafts(fill_masks: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,6 +70,24 @@ def with_small_blocks(configure: Callable[[Any], None]) -> Callable[[Any], None]
             cache.block_size = CPU_BLOCK_SIZE
 
     return configure_with_small_blocks
+
+
+def with_shared_steps(create: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `EngineArgs.create_engine_config`, so that a long prompt leaves half of each step to other requests.
+
+    A flag cannot say that, since vLLM chooses a step's size by the GPU. A lone request still gets whole steps. A
+    smaller part would serve more requests at once, but those that share an uncached prefix would each compute it.
+    """
+
+    def create_with_shared_steps(*args: Any, **kwargs: Any) -> Any:
+        config = create(*args, **kwargs)
+        scheduler = config.scheduler_config
+        half = scheduler.max_num_batched_tokens // 2
+        if scheduler.enable_chunked_prefill and _LEAST_CHUNK <= half < config.model_config.max_model_len:
+            scheduler.long_prefill_token_threshold = half
+        return config
+
+    return create_with_shared_steps
 
 
 def within_vocabulary(tokenizer: Any, size: int) -> Any:

@@ -10,6 +10,8 @@ from typing import Any
 
 DRAFT_VARIABLE = "SURECALL_DRAFTS"
 """The environment variable that, set to 1, asks the plug-in to draft wherever that is safe."""
+PREFILL_VARIABLE = "SURECALL_SHARES_STEPS"
+"""The environment variable that, set to 1, asks the plug-in to choose `--long-prefill-token-threshold`."""
 PATCHED, DRAFTING = "+surecall", "+surecall-drafts"
 """The suffixes of a reply's `system_fingerprint` that show the plug-in. Unlike a new route, they pass any router."""
 OBSTACLE = "+no-drafts-"
@@ -37,6 +39,8 @@ def register() -> None:
 
     if os.environ.get(DRAFT_VARIABLE) == "1":
         EngineArgs.create_engine_config = setup.with_drafting(EngineArgs.create_engine_config)
+    if os.environ.get(PREFILL_VARIABLE) == "1":
+        EngineArgs.create_engine_config = patches.with_shared_steps(EngineArgs.create_engine_config)
     setup.register_method()
     init_device = WorkerWrapperBase.init_device
 

@@ -1,0 +1,1 @@
+"""Lets in as many agent sessions as an engine's prefix cache holds, and has the others wait."""

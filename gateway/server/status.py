@@ -66,5 +66,6 @@ async def metrics(http: Request) -> Response:
         service.metrics.queue.labels(name).set(service.in_flight["model", name])
     bases = {name: served for name, served in service.models.loaded.items() if not served.model_config.base}
     service.metrics.drafting.by_model = {name: it for name, served in bases.items() if (it := served.engine.drafting)}
+    service.metrics.sessions.by_model = {name: served.engine.sessions for name, served in bases.items()}
     key = context_of(http).caller.key
     return Response(service.metrics.text(None if key.operator else key.name), media_type=CONTENT_TYPE_LATEST)

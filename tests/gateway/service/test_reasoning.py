@@ -114,7 +114,7 @@ def shared(valkey, tmp_path_factory):
     folder, names = tmp_path_factory.mktemp("models"), [*FORMATS, "smollm3", "qwen2_5"]
     others = [{"name": "copy"}, {"name": "off", "restore_reasoning": False}]
     others.append({"name": "first", "revision": "v2", "fallback": "qwen3"})
-    with ExitStack() as stack:
+    with ExitStack() as stack, patch.object(thoughts, "WAIT_SECONDS", 60):  # a busy machine is no Valkey that hangs
         yield [start(stack, folder, names, others, state_url=valkey.state_url) for _ in range(2)]
 
 

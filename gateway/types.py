@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -37,6 +38,7 @@ OmissionKind = Literal[
     "truncated",
     "calls",
     "unsure_calls",
+    "disallowed_calls",
 ]
 """docs/input.md says what each kind means."""
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
@@ -86,6 +88,8 @@ class Tool:
     grammar: tuple[str, str] | None = None
     deferred: bool = False
     """Whether the tool stays hidden until a search finds it."""
+    is_found: Annotated[bool, Field(exclude=True)] = False  # it is no part of a stored response
+    """Whether only the conversation brings it in, by a message that has it among its `found_tools`."""
     eager: bool | None = None
     """Whether its arguments are sent as they are written. None leaves it to the model's configuration."""
 
@@ -154,6 +158,8 @@ class Message:
     reasoning: str = ""
     omitted: tuple[Omission, ...] = ()
     pictures: tuple[ImageRef, ...] = ()
+    found_tools: Annotated[tuple[str, ...], Field(exclude_if=lambda names: not names)] = ()
+    """The tools that it brings in, as the result of a search does. A stored response has this field only if any are."""
     is_restored: Annotated[bool, Field(exclude=True)] = False  # it is no part of a stored response
     """Whether the gateway put `reasoning` back. The client did not send it, so it may be left out in silence."""
 
@@ -169,6 +175,8 @@ class AnswerFormat:
     """With a syntax and a definition, the answer is text that matches them, and there is no schema."""
     name: str | None = None
     """The client's name for the schema."""
+    is_in_messages: bool = False
+    """Whether a message describes it, so that the system prompt need not."""
 
 
 @dataclass(frozen=True)
@@ -200,6 +208,8 @@ class Request:
     store: bool = True
     """Whether the gateway may keep this turn's reasoning, and restore that of earlier turns."""
     template_variables: dict[str, Any] = field(default_factory=dict)
+    now: datetime | None = None
+    """The time that the template is told, if not the present."""
     prefill: str = ""
     fit: bool = False
     """Shorten a history that does not fit, even if the model's configuration does not say so."""

@@ -36,9 +36,9 @@ class PromptEncoder:
 
     def encode(self, request: Request, tools: Sequence[Tool]) -> Encoded:
         """Returns the request's prompt, shortened if `request.fit` allows, or raises `ContextLengthExceeded`."""
-        if encoded := self.with_restored(request, tools):
+        if _has_restored(request) and (encoded := self._if_roomy(request, tools)):
             return encoded
-        request, room = without_restored(request), self._room(request)
+        request, room = _without_restored(request), self._room(request)
         prompt = self._prompter.render(request, tools)
         ids, count = self._tokens(prompt.rendered)
         count += prompt.image_tokens
@@ -48,15 +48,15 @@ class PromptEncoder:
             raise self._too_long(request, tools, count, prompt.image_tokens, exact=bool(ids))
         return Encoded(prompt, ids)
 
-    def with_restored(self, request: Request, tools: Sequence[Tool]) -> Encoded | None:
-        """Returns the prompt with its restored reasoning, or None if there is none or it leaves too little room."""
-        if not (restored := [message for message in request.messages if message.is_restored]):
-            return None
-        prompt = self._prompter.render(request, tools)
-        ids, count = self._tokens(prompt.rendered)
-        if count + prompt.image_tokens > self._room(request):
-            return None
-        return Encoded(prompt, ids, restored=len(restored) - self._prompter.count_dropped_reasoning(restored, prompt))
+    def encode_if_roomy(self, request: Request, tools: Sequence[Tool]) -> Encoded | None:
+        """Returns the prompt of all the request's messages, or None if that leaves too little room for a reply."""
+        encoded = self._if_roomy(request, tools)
+        return encoded or (self._if_roomy(_without_restored(request), tools) if _has_restored(request) else None)
+
+    def unfitted(self, request: Request, tools: Sequence[Tool]) -> Prompt:
+        """Returns the prompt that `encode` would give if it neither shortened nor refused a long one."""
+        encoded = self._if_roomy(request, tools) if _has_restored(request) else None
+        return encoded.prompt if encoded else self._prompter.render(_without_restored(request), tools)
 
     def counts(self, text: str) -> Iterator[int]:
         """Yields numbers that add up to the tokens of a rendered prompt, however long it is."""
@@ -64,6 +64,14 @@ class PromptEncoder:
             yield from self._tokenizer.counts(text)
         else:
             yield len(self._tokenizer.encode(text, self._client))
+
+    def _if_roomy(self, request: Request, tools: Sequence[Tool]) -> Encoded | None:
+        prompt = self._prompter.render(request, tools)
+        ids, count = self._tokens(prompt.rendered)
+        if count + prompt.image_tokens > self._room(request):
+            return None
+        restored = [message for message in request.messages if message.is_restored]
+        return Encoded(prompt, ids, restored=len(restored) - self._prompter.count_dropped_reasoning(restored, prompt))
 
     def _room(self, request: Request) -> int:
         """Returns the most tokens that a prompt may take and still leave enough for the reply."""
@@ -119,9 +127,13 @@ class PromptEncoder:
         )
 
 
-def without_restored(request: Request) -> Request:
+def _has_restored(request: Request) -> bool:
+    return any(message.is_restored for message in request.messages)
+
+
+def _without_restored(request: Request) -> Request:
     """Returns the request with only the reasoning that its client sent."""
-    if not any(message.is_restored for message in request.messages):
+    if not _has_restored(request):
         return request
     messages = (replace(m, reasoning="", is_restored=False) if m.is_restored else m for m in request.messages)
     return replace(request, messages=tuple(messages))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from gateway.prompt import decimals
 from gateway.prompt.images import MARK
+from gateway.prompt.layout import hidden_turns
 from gateway.prompt.pairing import pair_results
 from gateway.prompt.template import Entry, Template, TemplateRefusal
 from gateway.prompt.tools import function, tool_prompt
@@ -48,6 +49,8 @@ class TemplateQuirks:
     written_results: bool = False
     no_system: bool = False
     no_late_system: bool = False
+    hidden_turn: hidden_turns.TurnMarkup | None = None
+    """The markup for a system message after a result, if a user's message there would change the history."""
     alternating: bool = False
 
     def plainest(self) -> "TemplateQuirks":
@@ -74,9 +77,13 @@ class Arranged:
     format: CallFormat
     images: list[ImageRef]
     """The images, in the order of the prompt."""
+    hidden: list[str]
+    hidden_turn: hidden_turns.TurnMarkup | None
 
     def render(self, template: Template, generate: bool = True, /, **variables: Any) -> str:
         rendered = template.render(self.chat, self.tools, generate, **variables)
+        if self.hidden and self.hidden_turn:
+            rendered = hidden_turns.reveal(rendered, self.hidden, self.hidden_turn)
         return self._with_asides(rendered) if any(_ASIDE in entry for entry in self.chat) else rendered
 
     def _with_asides(self, rendered: str) -> str:
@@ -114,7 +121,9 @@ def arrange(
     if offer and quirks.tools == "system field":
         system["tools"] = json.dumps(offer, ensure_ascii=False)
     late = "user" if quirks.no_system or quirks.no_late_system else "system"
-    chat = [entry | {"role": late} if entry["role"] == "system" else entry for entry in chat[leading:]]
+    chat = [entry for entry in chat[leading:] if entry["role"] != "system" or entry["content"]]
+    chat, hidden = hidden_turns.hide(chat) if quirks.hidden_turn else (chat, [])
+    chat = [entry | {"role": late} if entry["role"] == "system" else entry for entry in chat]
     opens_with_user = bool(chat) and chat[0]["role"] == "user"
     if quirks.alternating and not quirks.no_system and not opens_with_user:
         chat.insert(0, {"role": "user", "content": ""})
@@ -129,7 +138,7 @@ def arrange(
     if images or quirks.content_parts:
         shown = [images[mark] for entry in chat for mark in MARK.findall(entry["content"] or "") if mark in images]
         chat = [_with_parts(entry, images, quirks) for entry in chat]
-    return Arranged(chat=chat, tools=offer, format=format_, images=shown)
+    return Arranged(chat=chat, tools=offer, format=format_, images=shown, hidden=hidden, hidden_turn=quirks.hidden_turn)
 
 
 def _with_parts(entry: Entry, marks: Container[str], quirks: TemplateQuirks) -> Entry:

@@ -1,6 +1,5 @@
 """Renders a request through the model's own chat template."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,13 +9,14 @@ from gateway.engines.base import VisionSpec
 from gateway.errors import InvalidRequest
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.history import arrange
+from gateway.prompt.layout import notes
 from gateway.prompt.probing.formats import probe
 from gateway.prompt.probing.probes import ASK, OFFER, calling
 from gateway.prompt.probing.round_trip import ThinkingState, thinking_state
 from gateway.prompt.template import RESERVED, Template, TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.prompt.vision import ImageTokens, image_markup
-from gateway.types import ANY_OBJECT, EFFORTS, AnswerFormat, DecodedImage, ImageRef, Message, Request, Tool
+from gateway.types import EFFORTS, AnswerFormat, DecodedImage, ImageRef, Message, Request, Tool
 from grammars.formats.learning import THOUGHT
 
 
@@ -43,6 +43,7 @@ class Prompter:
         hf, added = checkpoint.tokenizer, checkpoint.added_tokens
         self._template = Template(hf, template)
         self.template_source = self._template.source
+        self.shows_date = self._template.shows_date
         self.vocabulary_size = checkpoint.vocabulary_size
         findings = probe(self._template, checkpoint.vocabulary(), format_name)
         self.syntax, self.vocabulary = findings.syntax, findings.syntax.vocabulary
@@ -124,9 +125,9 @@ class Prompter:
     def _variables(self, request: Request) -> dict[str, Any]:
         if reserved := RESERVED & request.template_variables.keys():
             raise InvalidRequest(f"chat_template_kwargs cannot set {min(reserved)}.", "chat_template_kwargs")
-        variables: dict[str, Any] = {}
+        variables = self._template.clock(request.now) if request.now else {}
         if effort := request.effort:
-            variables = dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
+            variables |= dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
             alike = [level for level in self._efforts if (level == "none") == (effort == "none")]
             if alike:
                 asked = EFFORTS.index(effort)
@@ -135,13 +136,4 @@ class Prompter:
 
 
 def _answer_instruction(answer: AnswerFormat | None, with_tools: bool) -> list[Message]:
-    if answer is None:
-        return []
-    if answer.grammar:
-        return [Message("system", answer.description or "")]
-    lead = "When you need no more tools, give your final answer" if with_tools else "Give your answer"
-    form = f"JSON only, matching this JSON Schema:\n{json.dumps(answer.schema, ensure_ascii=False)}"
-    if answer.schema == ANY_OBJECT:  # shown that schema, a small model answers with it
-        form = "one JSON object only."
-    text = f"{lead} as {form}\n{answer.description or ''}"
-    return [Message("system", text.rstrip())]
+    return [Message("system", notes.answer_format(answer, with_tools))] if answer and not answer.is_in_messages else []

@@ -82,9 +82,10 @@ class Selector:
     def __init__(self, config: SelectionConfig, encode: Embed) -> None:
         self._encode = encode
         self._config = config
+        self.keep = config.keep
 
     async def choose(self, request: Request, tools: Sequence[Tool]) -> list[Tool]:
-        """Returns the best `keep` of `tools`, with any that is forced or was called, in the client's order.
+        """Returns the best `keep` of `tools`, with any that is forced, found or called, in the client's order.
 
         Only users' messages decide, so the choice holds through all the rounds of a turn.
         """
@@ -97,6 +98,7 @@ class Selector:
             scores = np.maximum(scores, weight * await self._scores(text, documents, request.client))
         kept = {tools[index].name for index in np.argsort(-scores, kind="stable")[: self._config.keep]}
         kept |= {call.name for message in request.messages for call in message.calls}
+        kept |= {tool.name for tool in tools if tool.is_found}
         kept |= set(request.choice.names or ()) if request.choice.mode == "named" else set()
         return [tool for tool in tools if tool.name in kept]
 

@@ -1,7 +1,7 @@
 """A model's chat template."""
 
 import json
-from datetime import date
+from datetime import datetime
 from typing import Any
 
 from gateway.errors import StartupError
@@ -37,6 +37,11 @@ class Template:
         if not self._renders(self._for_tools):  # some loop over their tools, or count them, even where there are none
             self._no_tools = []
         self._older_variables = not self._renders(self._for_tools)
+        self.shows_date = "strftime_now" in self.source or (self._older_variables and "datetime" in self.source)
+
+    def clock(self, now: datetime) -> dict[str, Any]:
+        """Returns the variables that tell the template that it is `now`."""
+        return {"strftime_now": now.strftime} | ({"datetime": f"{now:%b %d %Y}"} if self._older_variables else {})
 
     def takes_effort(self, effort: str) -> bool:
         """Returns whether the template renders with this `reasoning_effort`. Templates raise on unknown levels."""
@@ -63,7 +68,7 @@ class Template:
         given: dict[str, Any] = {"messages": chat, "tools": offer, "documents": None, "add_generation_prompt": generate}
         if self._older_variables:  # from before templates had `tools` and `strftime_now`
             functions = json.dumps([tool.get("function", tool) for tool in tools], ensure_ascii=False)
-            given |= {"functions": functions, "datetime": f"{date.today():%b %d %Y}"}
+            given["functions"], variables = functions, self.clock(datetime.now()) | variables
         try:
             return decimals.restored(_compile_jinja_template(source).render(self._special_tokens | variables | given))
         except Exception as error:

@@ -14,6 +14,7 @@ from gateway.turn.stages import Stream, answer, calls, confidence, logprobs, rep
 from gateway.turn.stages.eager import eager_tools
 from gateway.turn.stages.stops import StoppedAt, TooManyCalls, Withheld
 from gateway.turn.validation import Written
+from gateway.turn.withholding import Disallowed, generate
 from gateway.types import Call, End, Event, Omission, Request
 
 
@@ -37,7 +38,8 @@ class Turn:
         validate = partial(validate_first_try, model, request, plan.grammar)
 
         streamed = {*eager, None} if request.streamed else ()
-        stream: Stream = self._generation.run(replace(plan, eager=True) if eager else plan, request.sampling, streamed)
+        first = replace(plan, eager=True) if eager else plan
+        stream: Stream = generate(self._generation, first, request.sampling, streamed)
         stream = text.send_text(stream, request, shows_prose=not json_answer)
         if spec.text:
             stream = text.check_grammar(stream, schemas, spec.text)
@@ -70,11 +72,13 @@ class Turn:
                         end = End("stop_string", self.usage, stop_string)
                     case Withheld(tools):
                         end = replace(end, omitted=(*end.omitted, *(Omission("unsure_calls", t) for t in tools)))
+                    case Disallowed(tool):
+                        end = replace(end, omitted=(*end.omitted, Omission("disallowed_calls", tool)))
                     case Written():
                         pass
                     case _:
                         assert isinstance(item, Event), "no stage took it"
                         if isinstance(item, Call) and end.reason == "stop":
-                            end = End("tool_calls", self.usage)
+                            end = replace(end, reason="tool_calls")
                         yield item
         yield end

@@ -3,26 +3,22 @@
 import asyncio
 import json
 import logging
-import marshal
-import math
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from cachetools import LRUCache
 
 from gateway.config import ModelConfig
 from gateway.errors import InvalidRequest, InvalidSchema
-from gateway.offload import Work, offload, offload_slow
-from gateway.prompt.encoder import Encoded, PromptEncoder, without_restored
-from gateway.prompt.prompter import Prompt, Prompter
+from gateway.prompt.layout.composer import Composed, Composer
+from gateway.prompt.prompter import Prompter
 from gateway.prompt.selection import Selector
 from gateway.schemas.checker import COMPILE_SECONDS, SchemaChecker
 from gateway.schemas.pool import WorkerLimitExceeded
 from gateway.schemas.worker import CompileJob
 from gateway.turn.draft_context import draft_context
 from gateway.turn.repair.policy import without_policies
-from gateway.types import AnswerFormat, DecodedImage, Message, Omission, Request, Tool
+from gateway.types import AnswerFormat, DecodedImage, Message, Omission, Request
 from grammars import CompiledSchema, SchemaError
 from grammars.drafting.hints import DraftContext
 from grammars.schema.fields import POLICY
@@ -31,8 +27,6 @@ from grammars.turn.spec import TurnSpec
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 THINKING_BUDGETS = {"minimal": 256, "low": 1024, "medium": 8192}
 REPLY_RESERVE = 1024
 """Tokens that thinking must leave for the reply, or half of them all if that is less."""
@@ -40,9 +34,16 @@ REPLY_RESERVE = 1024
 _CACHE_CHARACTERS = 4 * 2**20
 _MATCHER_CHARACTERS = 30_000
 """What a matcher's fixed memory counts for, beside its grammar's length."""
-_HUGE_CHARACTERS = 2**20
-_MANY_ENTRIES = 100
-"""Messages and tools. Past this a prompt is slow to render, however short they are."""
+
+
+@dataclass(frozen=True)
+class Withholding:
+    """What a plan needs whose prompt shows tools that may not be called. `gateway.turn.withholding` runs it."""
+
+    grammar: TurnGrammar
+    """The plan's grammar with those tools too."""
+    plan_without: Callable[[], Awaitable["Plan"]]
+    """Returns the plan whose prompt lacks them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +61,7 @@ class Plan:
     """What the request holds and the model does not get."""
     restored: int = 0
     """The number of messages whose restored reasoning the prompt shows."""
+    withholding: Withholding | None = None
     eager: bool = False
     """Whether a call's arguments are read while they are written."""
     stops_early: bool = True
@@ -93,21 +95,38 @@ class Planner:
         self._context_length = context_length
         self._config = config
         self._max_tools = max_tools
-        self._selector = selector
+        self._composer = Composer(prompter, context_length, selector)
         self._grammars: LRUCache[TurnSpec, TurnGrammar] = LRUCache(_CACHE_CHARACTERS, _size)
 
     async def plan(self, request: Request) -> Plan:
         """Returns the plan, or raises if the request can be refused."""
         check_ids(request.sampling.logit_bias, self.prompter.vocabulary_size, "logit_bias")
         request, spec, broken = await self._without_unusable_tools(request)
-        offer = _offer(request, dict(spec.tools))
-        shown = await self._select(request, offer)
-        spec, encoded = await _render(request, _prompt_bytes(request), lambda: self._encode(request, spec, shown))
+        if self._config.fit_context:
+            request = replace(request, fit=True)
+        composed = await self._composer.compose(request, dict(spec.tools))
+        plan = await self._plan(request, spec, composed, broken)
+        spec = plan.grammar.spec
+        withheld = [name for name in composed.tools if name not in plan.grammar.tools]
+        if not (withheld and _may_begin_other_calls(spec)):
+            return plan
+
+        async def plan_without() -> Plan:
+            return await self._plan(request, spec, await self._composer.plainly(request, plan.grammar.tools), broken)
+
+        anything = self.prompter.syntax.any_arguments
+        shown = replace(spec, tools=(*spec.tools, *((name, anything) for name in withheld)))
+        return replace(plan, withholding=Withholding(await self.grammar(shown), plan_without))
+
+    async def _plan(self, request: Request, spec: TurnSpec, composed: Composed, broken: Sequence[str]) -> Plan:
+        encoded, schemas = composed.encoded, dict(spec.tools)
+        tools = tuple((name, schemas[name]) for name in composed.tools if name in schemas)
+        spec = replace(spec, tools=tools, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill))
         room = self._context_length() - len(encoded.ids) - encoded.prompt.image_tokens
         reply_budget = min(request.max_tokens or room, room)  # the context bounds it, whatever the request asks for
         wanted = request.thinking_budget or THINKING_BUDGETS.get(request.effort or "", reply_budget)
         thinking_budget = min(wanted, reply_budget - min(REPLY_RESERVE, reply_budget // 2))
-        omissions = [Omission("tools")] * (len(offer) - len(shown))
+        omissions = [Omission("tools")] * composed.unselected
         omissions += (*encoded.omissions, *request.omissions)
         omissions += (Omission("invalid_tools", name) for name in broken)
         sent = [message for message in request.messages if not message.is_restored]
@@ -130,20 +149,7 @@ class Planner:
     async def count(self, request: Request) -> int:
         """Returns the prompt's length before any fitting, however long."""
         request, spec, _ = await self._without_unusable_tools(request)
-        shown = await self._select(request, _offer(request, dict(spec.tools)))
-        encoder = PromptEncoder(self.prompter, self._context_length(), request.client)
-
-        def render() -> Prompt:
-            encoded = encoder.with_restored(request, shown)
-            return encoded.prompt if encoded else self.prompter.render(without_restored(request), shown)
-
-        prompt = await _render(request, math.inf, render)
-        counts = encoder.counts(prompt.rendered)
-        total = prompt.image_tokens
-        # A piece at a time, so that the work ends when the client leaves.
-        while (count := await offload_slow(lambda: next(counts, None))) is not None:
-            total += count
-        return total
+        return await self._composer.count(request, dict(spec.tools))
 
     async def grammar(self, spec: TurnSpec) -> TurnGrammar:
         if (grammar := self._grammars.get(spec)) is None:
@@ -213,17 +219,6 @@ class Planner:
         spec = TurnSpec(tuple(tools.items()), required, max_calls)
         return _with_answer(spec, form, outcomes[-1]) if form else spec, list(refusals)
 
-    def _encode(self, request: Request, spec: TurnSpec, shown: Sequence[Tool]) -> tuple[TurnSpec, Encoded]:
-        """Returns `spec` as the prompt leaves it, and the prompt."""
-        names = dict(spec.tools)
-        request = replace(request, fit=request.fit or self._config.fit_context)
-        encoded = PromptEncoder(self.prompter, self._context_length(), request.client).encode(request, shown)
-        tools = tuple((tool.name, names[tool.name]) for tool in shown if tool.name in names)
-        return replace(spec, tools=tools, thinking=encoded.prompt.thinking, prefilled=bool(request.prefill)), encoded
-
-    async def _select(self, request: Request, offer: Sequence[Tool]) -> Sequence[Tool]:
-        return await self._selector.choose(request, offer) if self._selector else offer
-
     def _build_grammar(self, spec: TurnSpec) -> TurnGrammar:
         try:
             return TurnGrammar(spec, self.prompter.syntax)
@@ -249,27 +244,9 @@ def _size(grammar: TurnGrammar) -> int:
     return len(grammar.lark) + len(grammar.schema_summary) + _MATCHER_CHARACTERS
 
 
-async def _render(request: Request, size: float, work: Callable[[], T]) -> T:
-    """Returns what `work` makes of a request of `size` bytes. Images or a huge text can take it seconds."""
-    if any(m.pictures for m in request.messages) or sum(len(m.text) for m in request.messages) > _HUGE_CHARACTERS:
-        return await offload_slow(work)
-    return await offload(Work.RENDER_PROMPT_BYTES, size, work)
-
-
-def _prompt_bytes(request: Request) -> float:
-    """Returns about how much there is to render, and infinity for a request that is slow for another reason."""
-    if len(request.messages) + len(request.tools) > _MANY_ENTRIES or any(m.pictures for m in request.messages):
-        return math.inf
-    tools = [(tool.description, tool.parameters) for tool in request.tools]
-    texts = [(m.text, m.reasoning, [call.arguments for call in m.calls]) for m in request.messages]
-    others = request.answer.schema if request.answer else None, request.prefill, request.template_variables
-    return len(marshal.dumps((tools, texts, others)))
-
-
-def _offer(request: Request, callable_: Container[str]) -> list[Tool]:
-    # A model that sees a tool it cannot call is pushed into calling another. A named call
-    # leaves it no choice, so there the whole offer stays, and with it the cached prefix.
-    return [tool for tool in request.tools if tool.name in callable_ or request.choice.mode == "named"]
+def _may_begin_other_calls(spec: TurnSpec) -> bool:
+    """Returns whether the model chooses whether to call, or which tool. Otherwise the client has chosen."""
+    return spec.allows_prose or len(spec.tools) > 1
 
 
 def _callable(request: Request) -> set[str]:

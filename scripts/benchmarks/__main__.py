@@ -15,6 +15,7 @@ from scripts.benchmarks import (
     confidence,
     drafts,
     embedded,
+    late_changes,
     many_tools,
     overhead,
     repairs,
@@ -34,7 +35,7 @@ def main() -> None:
         "runs",
         nargs="*",
         default=["speed", "accuracy", "overhead"],
-        help="also: confidence, drafts, values, answers, repairs, embedded, tools, tasks, sharing, batch",
+        help="also: changes, confidence, drafts, values, answers, repairs, embedded, tools, tasks, sharing, batch",
     )
     option("--model", default=overhead.MODEL, help="a hub id or a folder")
     option("--parser", default="hermes", help="the tool parser that vLLM alone needs for this model")
@@ -57,6 +58,7 @@ def main() -> None:
     runs: dict[str, Callable[[], report.Table]] = {
         "speed": lambda: speed.run(sides, args.concurrency, args.repeats),
         "accuracy": lambda: accuracy.run(sides, args.cases),
+        "changes": lambda: late_changes.run(sides, min(args.cases, 30)),
         "confidence": lambda: confidence.run(sides, args.cases),
         "drafts": lambda: drafts.run(sides, min(args.cases, 100)),
         "values": lambda: values.run(sides),

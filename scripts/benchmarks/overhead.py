@@ -1,9 +1,11 @@
 """The gateway's own CPU time and memory, against an engine that takes no time."""
 
+import json
 import sys
 import time
 from collections.abc import Sequence
 from itertools import count, product
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -20,6 +22,7 @@ from scripts.benchmarks.timing import send
 
 MODEL = "ibm-granite/granite-4.0-350m"
 _WHOLE, _BESIDES = "CPU ms a request, 10 tools", "CPU ms a request, 10 tools, besides tokenizing"
+_LONG_TURN = "CPU ms for an agent's turn of 100,000 tokens"
 _STREAMED = "streamed tokens a CPU second"
 _PACED = f"{_STREAMED}, each token arriving alone"
 
@@ -39,6 +42,18 @@ def _body(tools: int = 10, turns: int = 0, reply: str = "CALL 10", variant: int 
     history = [{"role": role, "content": "Some earlier words. " * 10} for role in ("user", "assistant") * turns]
     question = {"role": "user", "content": f"Question {next(_serials)} is new. {reply}"}
     return {"messages": [*history, question], "tools": [tool(n) for n in range(tools)]}
+
+
+def agent_turns(number: int, calls: int = 120) -> list[Body]:
+    """Returns turns of one agent, each a call and a result longer. With 120 calls, they have about 100,000 tokens."""
+    source = "".join(path.read_text("utf-8") for path in sorted(Path(json.__file__).parents[1].glob("[a-h]*.py")))
+    body, turns = _body(tools=20), []
+    for at in range(calls + number // 2):
+        function = {"name": "tool_1", "arguments": json.dumps({"text": f"part_{at}.py"})}
+        call = {"role": "assistant", "tool_calls": [{"id": f"call_{at}", "type": "function", "function": function}]}
+        result = {"role": "tool", "tool_call_id": f"call_{at}", "content": f"{source[3400 * at :][:3400]} CALL 10"}
+        turns.append(body := body | {"messages": [*body["messages"], call, result]})
+    return turns[-number:]
 
 
 def _used(server: Server) -> float:
@@ -111,6 +126,7 @@ def run(schemas: int, repeats: int) -> Table:
         for _ in range(repeats):
             table.add(_WHOLE, GATEWAY, whole := cpu_ms(server, requests(1000), "10 tools"))
             table.add(_BESIDES, GATEWAY, whole - _tokenizing(prompter, requests(200)))
+            table.add(_LONG_TURN, GATEWAY, cpu_ms(server, agent_turns(40), "an agent", 1))
             at_once = cpu_ms(server, requests(64, tools=0, reply="TEXT 5000"), "streaming")
             table.add(_STREAMED, GATEWAY, 1000 * 5000 / at_once)
             paced = cpu_ms(server, requests(64, tools=0, reply="PACED 300"), "streaming, paced", 64)
@@ -120,6 +136,7 @@ def run(schemas: int, repeats: int) -> Table:
                 times = cpu_ms(server, requests(20, **large), what, 1) / cpu_ms(server, requests(100, **small), what, 1)
                 table.add(what, GATEWAY, times)
         table.target(_BESIDES, table.rows[_BESIDES][GATEWAY], most=2)
+        table.target(_LONG_TURN, table.rows[_LONG_TURN][GATEWAY], most=15)
         table.target(_STREAMED, table.rows[_STREAMED][GATEWAY], least=10_000)
         table.target(_PACED, table.rows[_PACED][GATEWAY], least=15_000)
         for what in growths:

@@ -50,7 +50,7 @@ class Replay:
         if not wanted:
             return web.Response(body=self._reply(self.forced(body["structured_outputs"]["grammar"])))
         if wanted[1] != "PACED":
-            return web.Response(body=self._recorded(*wanted.groups()))
+            return web.Response(body=_with_prompt(self._recorded(*wanted.groups()), body["prompt"]))
         await (response := web.StreamResponse()).prepare(request)
         async with self._batch:
             for event in self._recorded(*wanted.groups()).split(b"\n\n"):
@@ -74,6 +74,12 @@ class Replay:
         app.add_routes([web.post("/v1/completions", self.completions), web.get("/{path:.*}", self.status)])
         app.add_routes([web.post("/v1/traces", _discard)])
         web.run_app(app, handler_cancellation=True, shutdown_timeout=0.1, backlog=1024, **where)
+
+
+def _with_prompt(reply: bytes, prompt: list[int]) -> bytes:
+    """Returns a reply whose first chunk repeats the prompt's token ids, as vLLM's does."""
+    ids = json.dumps(prompt, separators=(",", ":"))
+    return reply.replace(b'"token_ids"', f'"prompt_token_ids":{ids},"token_ids"'.encode(), 1)
 
 
 async def _discard(request: web.Request) -> web.Response:

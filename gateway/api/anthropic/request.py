@@ -1,7 +1,7 @@
 """A Messages request, and its translation to the neutral one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -43,9 +43,10 @@ class Message(WireModel):
     role: Literal["user", "assistant", "system"]
     content: str | list[dict[str, Any] | str] = ""
 
-    def to_messages(self, param: str, offer: Offer) -> Iterator[types.Message]:
-        """Yields the results, then a message for the rest. A block that finds or changes tools edits `offer`."""
-        content, calls, has_results = Content(), [], False
+    def to_messages(self, param: str, offer: Offer) -> list[types.Message]:
+        """Returns the results, then a message for the rest. A block that finds or changes tools edits `offer`."""
+        content, calls, messages = Content(), [], []
+        found: list[str] = []
         for index, block in enumerate([self.content] if isinstance(self.content, str) else self.content):
             where = f"{param}.content[{index}]"
             match block:
@@ -53,23 +54,29 @@ class Message(WireModel):
                     use = wire.validate(ToolUse, block, where)
                     calls.append(types.Call(use.id, use.name, exact_json.for_model(use.input or {})))
                 case {"type": "tool_result"}:
-                    has_results = True
-                    yield _result(wire.validate(ToolResult, block, where), where, offer)
-                case {"type": "tool_search_tool_result", "content": {"tool_references": list(found)}}:
-                    offer.reveal(Content().add(found, where).found_tools)
+                    messages.append(_result(wire.validate(ToolResult, block, where), where, offer))
+                case {"type": "tool_search_tool_result", "content": {"tool_references": list(references)}}:
+                    offer.reveal(Content().add(references, where).found_tools)
                 case {"type": "tool_addition", "tool": {"definition": dict(definition)}}:
                     entry = exact_json.rounded(definition)
-                    offer.load(_add_tool(Offer(hosted=offer.hosted), entry, f"{where}.tool.definition").tools)
+                    added = _add_tool(Offer(hosted=offer.hosted), entry, f"{where}.tool.definition").tools
+                    offer.load(added)
+                    found += (tool.name for tool in added)
                 case {"type": "tool_addition", "tool": {"type": "tool_reference", "name": str(name)}}:
                     offer.reveal([name])
+                    found.append(name)
                 case {"type": "tool_removal", "tool": {"type": "tool_reference", "name": str(name)}}:
-                    offer.tools = [tool for tool in offer.tools if tool.name != name]
+                    offer.removed.add(name)
                 case _:
                     content.add(block, where)
         if calls and self.role != "assistant":
             raise InvalidRequest(f"{param}: only an assistant's message can hold calls.", f"{param}.content")
-        if calls or content != Content() or not has_results:
-            yield content.to_message(self.role, tuple(calls))
+        if calls or content != Content() or not messages:
+            messages.append(content.to_message(self.role, tuple(calls)))
+        if found:
+            offer.removed.difference_update(found)
+            messages[-1] = replace(messages[-1], found_tools=(*messages[-1].found_tools, *found))
+        return messages
 
 
 def _result(block: ToolResult, param: str, offer: Offer) -> types.Message:
@@ -78,6 +85,14 @@ def _result(block: ToolResult, param: str, offer: Offer) -> types.Message:
     if block.is_error:
         content.texts = [f"Error: {content.text}"]
     return content.to_message("tool", call_id=block.tool_use_id)
+
+
+def _without(request: types.Request, removed: Container[str]) -> types.Request:
+    """Returns the request in which these tools cannot be called. Unless one is forced, a prompt may still show them."""
+    left = tuple(tool for tool in request.tools if tool.name not in removed)
+    if any(name in removed for name in request.choice.names or ()):
+        return replace(request, tools=left)
+    return replace(request, choice=replace(request.choice, names=request.choice.names or tuple(t.name for t in left)))
 
 
 def _add_tool(offer: Offer, entry: dict[str, Any], param: str) -> Offer:
@@ -133,6 +148,7 @@ class MessagesRequest(ChatBody):
         for index, message in enumerate(self.messages):
             messages += message.to_messages(f"messages[{index}]", offer)
         request = build_request(self, messages, offer, self._choice(offer), prefilled=can_continue(messages[-1]))
+        request = _without(request, offer.removed) if offer.removed else request
         parallel = request.parallel and not self.tool_choice.disable_parallel_tool_use
         return replace(request, parallel=parallel, effort=request.effort or self._effort(request))
 

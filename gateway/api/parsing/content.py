@@ -40,8 +40,10 @@ class Content:
         self, role: Role, calls: tuple[Call, ...] = (), call_id: str | None = None, name: str | None = None
     ) -> Message:
         reasoning = "\n".join(dict.fromkeys(filter(None, self.thoughts)))  # some clients send it under two names
-        omitted, images = tuple(self.omitted), tuple(self.images)
-        return Message(role, self.text, calls, call_id, name, reasoning=reasoning, omitted=omitted, pictures=images)
+        omitted, images, found = tuple(self.omitted), tuple(self.images), tuple(self.found_tools)
+        return Message(
+            role, self.text, calls, call_id, name, reasoning, omitted=omitted, pictures=images, found_tools=found
+        )
 
     def add(self, content: Any, param: str) -> "Content":
         """Adds a string, a part or a list of them, and returns itself. `param` is where the request holds it."""

@@ -69,16 +69,22 @@ class Offer:
     tools: list[Tool] = field(default_factory=list)
     hosted: list[str] = field(default_factory=list)
     """The kinds of the tools that only a vendor's servers can run."""
+    removed: set[str] = field(default_factory=set)
+    """The names of the tools that the conversation has taken back."""
 
     def load(self, tools: Iterable[Tool]) -> None:
         """Adds tools that the conversation brings in. A later definition replaces an earlier one."""
-        loaded = {tool.name: replace(tool, deferred=False) for tool in tools}
+        known = {tool.name for tool in self.tools if not (tool.deferred or tool.is_found)}
+        loaded = {tool.name: replace(tool, deferred=False, is_found=tool.name not in known) for tool in tools}
         self.tools = [tool for tool in self.tools if tool.name not in loaded] + list(loaded.values())
 
     def reveal(self, names: Sequence[str]) -> None:
         """Stops deferring the tools that a search has found."""
         if found := set(names):
-            self.tools = [replace(t, deferred=False) if t.deferred and t.name in found else t for t in self.tools]
+            self.tools = [
+                replace(tool, deferred=False, is_found=True) if tool.deferred and tool.name in found else tool
+                for tool in self.tools
+            ]
 
     def resolve(self, choice: ToolChoice, messages: Sequence[Message]) -> tuple[tuple[Tool, ...], list[Omission]]:
         """Returns the tools that the model may know of, and an omission for each of the others."""

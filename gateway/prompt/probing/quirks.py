@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gateway.errors import StartupError
+from gateway.prompt.layout import hidden_turns
 from gateway.prompt.probing.probes import AGAIN, ASK, OFFER, Probes
 from gateway.prompt.tools import KEYWORD_PROBES, probe_schema
 from gateway.types import Call, Message, Tool
@@ -50,6 +51,29 @@ def learn_history(probes: Probes) -> None:
     for messages in ([_RULE, ASK, *_exchange("1st", "2nd"), _LATE], [ASK, *_exchange("1st"), AGAIN]):
         if probes.render(messages, OFFER, True):
             _choose_workaround(probes, messages, OFFER, _NO_LATE_SYSTEM, _WRITTEN)
+    _keep_history_before_system(probes)
+
+
+def _keep_history_before_system(probes: Probes) -> None:
+    """Learns how a system message can follow a result and leave the text before it as it was."""
+    history = [_RULE, ASK, *_exchange("1st")]
+    result = history[-1].text
+    before, _, after = probes.render(history, OFFER, False).partition(result)
+    turn = _next_user_turn(probes, history[1:]) or _next_user_turn(probes, [ASK, _REPLY])
+    hidden = {"hidden_turn": hidden_turns.learn(after, turn, AGAIN.text)}
+    ways: list[dict[str, Any]] = [{}, _NO_LATE_SYSTEM, _NO_LATE_SYSTEM | hidden]
+    for quirks in (replace(probes.quirks, **way) for way in ways):
+        rendered = probes.render([*history, _LATE], OFFER, True, quirks)
+        if rendered.startswith(before + result) and _LATE.text in rendered:
+            probes.quirks = quirks
+            return
+
+
+def _next_user_turn(probes: Probes, messages: list[Message]) -> str:
+    """Returns the text that a user's message adds after `messages`, or "" if the template refuses one there."""
+    last = messages[-1].text
+    without, with_turn = (probes.render(m, (), False).partition(last)[2] for m in (messages, [*messages, AGAIN]))
+    return with_turn.removeprefix(without) if with_turn.startswith(without) else ""
 
 
 def _choose_workaround(probes: Probes, messages: list[Message], tools: list[Tool], *ways: dict[str, Any]) -> None:

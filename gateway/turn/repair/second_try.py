@@ -14,6 +14,7 @@ from gateway.turn.model import ChatModel
 from gateway.turn.plan import Plan
 from gateway.turn.repair.splice import members
 from gateway.turn.validation import CheckedJson
+from gateway.turn.withholding import generate
 from gateway.types import Call, Message, Request, ToolChoice
 from grammars import CompiledSchema
 from grammars.schema.errors import describe
@@ -57,7 +58,7 @@ class SecondTries:
         form = ", ".join(f"{json.dumps(key, ensure_ascii=False)}: ..." for key in keys)
         plan = await self._plan(invalid, others, f" Write only the corrected values, as JSON: {{{form}}}")
         spec = TurnSpec(answer=compiled, thinking=plan.grammar.spec.thinking)
-        written = await self._run(replace(plan, grammar=await self._planner.grammar(spec)))
+        written = await self._run(replace(plan, grammar=await self._planner.grammar(spec), withholding=None))
         if isinstance(written, RawJson):
             return {keys[key].pointer: value for key, value in members(written.json).items()}
         return written if isinstance(written, OutOfTokens) else {}
@@ -91,7 +92,7 @@ class SecondTries:
 
     async def _run(self, plan: Plan) -> RawJson | OutOfTokens | str:
         self.count += 1
-        async with aclosing(self._generation.run(plan, self._request.sampling)) as run:
+        async with aclosing(generate(self._generation, plan, self._request.sampling)) as run:
             pieces = [piece async for piece in run]
         text = "".join(piece.text for piece in pieces if isinstance(piece, Prose)).strip()
         return next((piece for piece in pieces if isinstance(piece, RawJson | OutOfTokens)), text)

@@ -10,8 +10,10 @@ from gateway.turn.generation import OutOfTokens
 from gateway.turn.logprobs import LogprobBatch
 from gateway.turn.stages.stops import StoppedAt, TooManyCalls, Withheld
 from gateway.turn.validation import CheckedJson, Written
+from gateway.turn.withholding import Disallowed
 from gateway.types import Event
 from grammars.turn.pieces import Piece
 
-Item = Event | Piece | LogprobBatch | CheckedJson | Written | OutOfTokens | StoppedAt | TooManyCalls | Withheld
+Stop = OutOfTokens | StoppedAt | TooManyCalls | Withheld | Disallowed
+Item = Event | Piece | LogprobBatch | CheckedJson | Written | Stop
 Stream = AsyncGenerator[Item]

@@ -10,7 +10,7 @@ from gateway.api.openai.responses.request import ResponsesRequest
 from gateway.api.openai.responses.response import CUT_SHORT, ResponsesEncoder
 from gateway.errors import AnswerFailed
 from gateway.prompt.images import MARK
-from gateway.types import End, Event, Message, Request, Text, ToolOmissionKind
+from gateway.types import End, Event, Message, Request, Text, ToolChoice, ToolOmissionKind
 
 _ASK = (
     "Stop working, and write a summary from which you could go on if all of the above were lost. Give what was asked "
@@ -27,8 +27,20 @@ def summary_request(request: Request) -> Request:
     # As a user's message it would be the latest turn, and fitting could drop all the work before it.
     messages = (*request.messages, Message("system", _ASK))
     omitted = tuple(omission for omission in request.omitted if omission.kind not in get_args(ToolOmissionKind))
-    asked = Request(messages, max_tokens=request.max_tokens, sampling=request.sampling, store=request.store)
-    return replace(asked, effort="none", fit=True, omitted=omitted)
+    # With its tools and its effort, the prompt starts as the conversation's last one did, which the engine has cached.
+    return Request(
+        messages,
+        request.tools,
+        ToolChoice("none"),
+        max_tokens=request.max_tokens,
+        sampling=request.sampling,
+        effort=request.effort,
+        thinking_budget=0,
+        template_variables=request.template_variables,
+        store=request.store,
+        fit=True,
+        omitted=omitted,
+    )
 
 
 def kept_messages(messages: list[Message]) -> list[Message]:

@@ -97,7 +97,8 @@ class Conversation:
             case kind if kind in _RESULTS:
                 return self._result(item, param)
             case "additional_tools":
-                self._load(item, param)
+                names = tuple(tool.name for tool in self._load(item, param).tools)
+                self.messages[-1:] = [replace(m, found_tools=m.found_tools + names) for m in self.messages[-1:]]
             case "configuration_update":
                 if "tools" in fields or "text" in fields:
                     raise Unsupported(f"{param}: this server takes tools and text only in the request itself.", param)
@@ -113,7 +114,8 @@ class Conversation:
     def _result(self, item: Item, param: str) -> Message:
         called, content = wire.validate(_Called, item.extra, param), Content()
         if item.kind == "tool_search_output":
-            found = ", ".join(tool.name for tool in self._load(item, param).tools)
+            content.found_tools = [tool.name for tool in self._load(item, param).tools]
+            found = ", ".join(content.found_tools)
             content.texts.append(f"These tools can now be called: {found}" if found else "No tool was found.")
         elif item.kind == "apply_patch_call_output":
             content.texts.append(f"The patch has {item.extra.get('status', 'completed')}.")
@@ -159,6 +161,7 @@ def _joined(first: Message, second: Message) -> Message:
         reasoning="\n".join(filter(None, (first.reasoning, second.reasoning))),
         omitted=first.omitted + second.omitted,
         pictures=first.pictures + second.pictures,
+        found_tools=first.found_tools + second.found_tools,
     )
 
 

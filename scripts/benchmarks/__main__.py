@@ -10,6 +10,7 @@ from pathlib import Path
 
 from scripts.benchmarks import (
     accuracy,
+    agents,
     answers,
     batch,
     confidence,
@@ -35,7 +36,8 @@ def main() -> None:
         "runs",
         nargs="*",
         default=["speed", "accuracy", "overhead"],
-        help="also: changes, confidence, drafts, values, answers, repairs, embedded, tools, tasks, sharing, batch",
+        help="also: agents, changes, confidence, drafts, values, answers, repairs, embedded, tools, tasks, sharing, "
+        "batch",
     )
     option("--model", default=overhead.MODEL, help="a hub id or a folder")
     option("--parser", default="hermes", help="the tool parser that vLLM alone needs for this model")
@@ -52,6 +54,8 @@ def main() -> None:
     option("--schemas", type=int, default=20_000, help="distinct schemas in the overhead run")
     option("--asked", type=int, default=50, help="questions that the tools run asks of the model")
     option("--pairs", type=Path, default=repairs.PAIRS, help="first and second tries for the repairs run")
+    option("--parts", nargs="+", choices=agents.PARTS, default=agents.PARTS, help="parts of the agents run")
+    option("--scale", type=int, default=1, help="multiplies the histories and the cache of the agents run, for a GPU")
     option("--out", type=Path, default=Path("bench-results"), help="folder for the JSON, Markdown and plot")
     args = parser.parse_args()
     sides: Sides
@@ -59,6 +63,7 @@ def main() -> None:
         "speed": lambda: speed.run(sides, args.concurrency, args.repeats),
         "accuracy": lambda: accuracy.run(sides, args.cases),
         "changes": lambda: late_changes.run(sides, min(args.cases, 30)),
+        "agents": lambda: agents.run(sides, args.parts, args.scale),
         "confidence": lambda: confidence.run(sides, args.cases),
         "drafts": lambda: drafts.run(sides, min(args.cases, 100)),
         "values": lambda: values.run(sides),

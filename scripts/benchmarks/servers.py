@@ -143,7 +143,7 @@ class Sides:
         self.head = head
         """The `--speculative-config` of the model's draft head."""
         self._parser = parser
-        self._args = args
+        self.args = args
         self.together = together or bool(urls)
         self._kept: dict[str, Server] = {}
         self._stack = ExitStack()
@@ -196,7 +196,7 @@ class Sides:
                 flags += ["--speculative-config", lookup(has_nvidia_gpu())]
         if self.head and name in (WITH_HEAD, GATEWAY_WITH_HEAD):
             flags += ["--speculative-config", self.head]
-        with program([*command, *flags, *local, *self._args], self.model, env) as engine:
+        with program([*command, *flags, *local, *self.args], self.model, env) as engine:
             if not ours:
                 yield engine
                 return

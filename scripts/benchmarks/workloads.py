@@ -69,12 +69,13 @@ _TURNS = {
 }
 
 
+def function_tool(name: str, description: str, *keys: str) -> Body:
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": _object([*keys])}}
+
+
 def agent_turns(mark: str) -> list[Body]:
     """The history holds fixed calls, not the model's own, so that every side is asked the same."""
-    tools = [
-        {"type": "function", "function": {"name": name, "description": text, "parameters": _object(keys)}}
-        for name, (text, *keys) in _TOOLS.items()
-    ]
+    tools = [function_tool(name, *described) for name, described in _TOOLS.items()]
     history: list[Body] = []
     bodies = []
     for number, (asked, (name, values, result)) in enumerate(_TURNS.items()):

@@ -55,6 +55,7 @@ def main() -> None:
     option("--asked", type=int, default=50, help="questions that the tools run asks of the model")
     option("--pairs", type=Path, default=repairs.PAIRS, help="first and second tries for the repairs run")
     option("--parts", nargs="+", choices=agents.PARTS, default=agents.PARTS, help="parts of the agents run")
+    option("--peer", choices=agents.PEERS, default="B", help="vLLM alone in the agents run: B speculates, A does not")
     option("--scale", type=int, default=1, help="multiplies the histories and the cache of the agents run, for a GPU")
     option("--out", type=Path, default=Path("bench-results"), help="folder for the JSON, Markdown and plot")
     args = parser.parse_args()
@@ -63,7 +64,7 @@ def main() -> None:
         "speed": lambda: speed.run(sides, args.concurrency, args.repeats),
         "accuracy": lambda: accuracy.run(sides, args.cases),
         "changes": lambda: late_changes.run(sides, min(args.cases, 30)),
-        "agents": lambda: agents.run(sides, args.parts, args.scale),
+        "agents": lambda: agents.run(sides, args.parts, args.peer, args.scale),
         "confidence": lambda: confidence.run(sides, args.cases),
         "drafts": lambda: drafts.run(sides, min(args.cases, 100)),
         "values": lambda: values.run(sides),

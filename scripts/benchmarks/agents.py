@@ -14,36 +14,34 @@ from scripts.benchmarks.report import Table
 from scripts.benchmarks.servers import GATEWAY, SPECULATING, STRICT, Server, Sides, gateway
 
 PARTS = ("pressure", "room", "lone", "short")
+PEERS = {"A": STRICT, "B": SPECULATING}
 _NO_ADMISSION = "Surecall, no session waits"
-_CACHE_TOKENS, _BLOCK, _CONTEXT = 5376, 32, 5312
-_FIRST_LINES, _LINES = 42, 4
+_CACHE_TOKENS, _BLOCK, _CONTEXT = 7040, 32, 6144
+_FIRST_LINES, _LINES = 56, 4
 """The lines of a session's first result, and of each later one. Four sessions end up filling the cache."""
 _PAUSE = 0.5
 """The mean seconds that a tool takes."""
+_HEAD_START = 1.0
+"""The seconds by which the long prompt precedes the short one."""
 _PRESSURE, _ROOM, _LONE = "half a cache", "room for all", "lone session"
 _SCHEMA = {"type": "object", "properties": {"is_found": {"type": "boolean"}}, "required": ["is_found"]}
 _FORMAT = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": _SCHEMA}}
 
 
-def run(sides: Sides, parts: Sequence[str], scale: int) -> Table:
+def run(sides: Sides, parts: Sequence[str], peer: str, scale: int) -> Table:
     """Runs each part once on each side. `scale` multiplies the tools' results, the context and the cache."""
     table = Table("Agents")
     sides.context = _CONTEXT * scale
     blocks = _CACHE_TOKENS * scale // _BLOCK
     sides.args = [*sides.args, "--block-size", str(_BLOCK), "--num-gpu-blocks-override", str(blocks)]
-    # Speculation does not change what a prompt costs, so A runs only where it could be the faster peer.
-    everyone = {GATEWAY: parts, SPECULATING: parts, STRICT: [part for part in parts if part == "pressure"]}
-    for name, own in (dict.fromkeys(sides.given, parts) or everyone).items():
-        if own:
-            with sides.use(name) as server:
-                _Side(table, name, server, scale).measure(own, with_admission_off=name == GATEWAY and not sides.given)
-        sides.close()
-    for peer in (SPECULATING, STRICT):
-        table.target(f"{_PRESSURE}, times {peer[0]}'s turns", table.ratios(f"{_PRESSURE}: turns/s", GATEWAY, peer), 2)
-    table.target(
-        f"{_ROOM}, times the turns with no waiting", table.ratios(f"{_ROOM}: turns/s", GATEWAY, _NO_ADMISSION), 0.97
-    )
-    table.target(f"{_LONE}, times as fast as B", table.ratios(f"{_LONE}, all four: s", SPECULATING, GATEWAY), 2)
+    other = PEERS[peer]
+    for name in sides.given or (GATEWAY, other):
+        with sides.use(name) as server:
+            _Side(table, name, server, scale).measure(parts, with_admission_off=name == GATEWAY and not sides.given)
+    table.target(f"{_PRESSURE}, times {peer}'s turns", table.ratios(f"{_PRESSURE}: turns/s", GATEWAY, other), 2)
+    unhindered = table.ratios(f"{_ROOM}: turns/s", GATEWAY, _NO_ADMISSION)
+    table.target(f"{_ROOM}, times the turns with no waiting", unhindered, 0.97)
+    table.target(f"{_LONE}, times as fast as {peer}", table.ratios(f"{_LONE}, all four: s", other, GATEWAY), 2)
     return table
 
 
@@ -59,7 +57,7 @@ class _Side:
     def measure(self, parts: Sequence[str], with_admission_off: bool) -> None:
         asyncio.run(self._chat(Session("warm").request()))
         if "pressure" in parts:
-            asyncio.run(self._sessions(_PRESSURE, "a", count=8, turns=6))
+            asyncio.run(self._sessions(_PRESSURE, "a", count=8, turns=8))
         if "room" in parts and with_admission_off:
             engine = replace(self.server, url=str(self.server.engine_url))
             with gateway(self.server.model, engine, {"limits": {"session_wait_seconds": 0}}) as server:
@@ -67,7 +65,7 @@ class _Side:
                 asyncio.run(other._chat(Session("warm").request()))
                 for seed, side in zip("bbcc", (self, other, other, self), strict=True):
                     # Each key has its own prefixes and drafts, so the two do the same work on one engine.
-                    keyed = replace(side, server=replace(side.server, key=f"{side.name[-1]}{seed}"))
+                    keyed = replace(side, server=replace(side.server, key=f"{side is self}-{seed}"))
                     asyncio.run(keyed._sessions(_ROOM, seed, count=3, turns=3))
         elif "room" in parts:
             asyncio.run(self._sessions(_ROOM, "b", count=3, turns=3))
@@ -120,8 +118,8 @@ class _Side:
         """Sends a short chat just after the engine has begun a prompt of several steps."""
         print(f"{self.name}: short behind long", file=sys.stderr)
         (session := Session("long")).add_result(290 * self.scale)
-        long = asyncio.create_task(self._chat(session.request(max_tokens=1, tool_choice="auto")))
-        await asyncio.sleep(0.5)
+        long = asyncio.create_task(self._chat(session.request()))
+        await asyncio.sleep(_HEAD_START)
         short = await self._chat({"messages": [{"role": "user", "content": "Say hello."}], "max_tokens": 8})
         self._add("short behind long: first text s", short.first_text)
         self._add("short behind long: whole reply s", short.seconds)

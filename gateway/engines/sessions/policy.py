@@ -18,6 +18,8 @@ from gateway.engines.sessions.prefix import BLOCK
 
 SHORT = 1024
 """The tokens below which a prompt is too cheap to wait."""
+_CHEAP = 512
+"""The new tokens below which a first turn does not wait either, and whose time says little of the engine's speed."""
 _PATIENCE = 2
 """How long a paused session keeps its room, in times that the engine would need to compute that room again.
 
@@ -128,7 +130,7 @@ class Policy:
         needed = self._room.needed(seat)
         if (keeps_room or not self._waiting) and self._excess(needed) <= 0:
             self._seat(seat)
-        elif needed >= SHORT or not seat.is_first:
+        elif needed >= _CHEAP or not seat.is_first:
             seat.stage, seat.since, self._waiting[seat] = Stage.WAITING, self._clock(), None
 
     def leave(self, seat: Seat, has_called: bool, written: int = 0) -> None:
@@ -150,7 +152,7 @@ class Policy:
 
     def observe(self, computed: int, seconds: float) -> None:
         """Notes that the engine took `seconds` to its first token, for a prompt of which it `computed` so much."""
-        if computed >= SHORT // 2:
+        if computed >= _CHEAP:
             self._seconds_a_token.append(seconds / computed)
 
     def admit(self) -> list[Seat]:

@@ -32,6 +32,17 @@ def test_the_readme_program_finishes(server):
     check_readme(server)
 
 
+def test_the_size_of_the_cache_is_known(server, engine):
+    def samples(url):
+        families = text_string_to_metric_families(httpx.get(f"{url}/metrics").text)
+        return {sample.name: sample for family in families for sample in family.samples}
+
+    own = samples(engine.url)
+    cache = own["vllm:cache_config_info"].labels
+    assert samples(server.url)["surecall_cache_tokens"].value == int(cache["num_gpu_blocks"]) * int(cache["block_size"])
+    assert own["vllm:time_to_first_token_seconds_count"].value > 0  # which tells one vLLM from a router
+
+
 def test_every_format_forced_on_a_hot_model_gives_valid_calls(engine):
     check_every_format(engine.model, url=engine.url)
 

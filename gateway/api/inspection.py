@@ -48,11 +48,16 @@ class Inspection:
         return "\n\n".join(f"== {title}\n{text}" for title, text in sections.items())
 
 
+def recognised(data: dict[str, Any]) -> Api:
+    """Returns the API that a body's fields tell of."""
+    return next((api for api in APIS if api.recognises(data)), APIS[-1])
+
+
 def translate(data: Any, api: Api | None = None) -> tuple[str, Request]:
     """Returns the model that a body names, and its request. Without `api`, the body's fields tell which it is."""
     if isinstance(data, dict):
         data.setdefault("model", "gpt-4o")
-        api = api or next((api for api in APIS if api.recognises(data)), None)
+        api = api or recognised(data)
     read = (api or APIS[-1]).translate
     assert read
     return read(data)
@@ -107,7 +112,7 @@ def _inspection(model: str, files: ModelFiles, plan: Plan) -> Inspection:
         format="\n".join([prompter.summary, *(f"Passed over: {failure}" for failure in prompter.failures)]),
         prompt=str(files.checkpoint.tokenizer.decode(plan.prompt, clean_up_tokenization_spaces=False)),
         prompt_tokens=plan.length,
-        grammar=plan.grammar.lark.rstrip(),
+        grammar=(plan.withholding or plan).grammar.lark.rstrip(),
         callable_tools=[name for name, _ in spec.tools],
         left_out=ReplyReport(plan.omissions).texts().get("omitted", ""),
         left_to_validator=validator_only,

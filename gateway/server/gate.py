@@ -186,7 +186,8 @@ class Gate:
         outcome = f"{status} {code}" if error else status
         fields = {"route": route, "status": status, "code": code, "seconds": seconds, "key": key, "model": model}
         shown = scope["method"], route, outcome, seconds, key or "-", model or "-"
-        log.info("%s %s %s in %.2f s, key %s, model %s", *shown, extra={"fields": fields})
+        level = logging.DEBUG if route == playground.POLLED and not error else logging.INFO
+        log.log(level, "%s %s %s in %.2f s, key %s, model %s", *shown, extra={"fields": fields})
         metrics.requests.labels(route, model, key, status).inc()
         metrics.latency.labels(route, model).observe(seconds)
         if error:

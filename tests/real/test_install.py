@@ -48,8 +48,8 @@ def test_an_installed_copy_answers_a_call_and_shows_its_pages(tmp_path, source):
 
 def assert_pages_work(url):
     """A file that the wheel lacks is a 404, which fails the visit."""
-    for file in (ROOT / "gateway/server/playground/static").iterdir():
-        assert httpx.get(f"{url}/playground/static/{file.name}").status_code == 200, file.name
+    for file in (ROOT / "gateway/server/playground/static").rglob("*.*"):
+        assert httpx.get(f"{url}/{file.relative_to(ROOT / 'gateway/server')}").status_code == 200, file.name
     with chromium() as browser:
         with visiting(browser, url) as page:
             page.locator("option", has_text=GRANITE).wait_for(state="attached")

@@ -9,7 +9,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
 _FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-_REFUSAL = re.compile(r"Failed to load resource: the server responded with a status of (\d+)")
+_REFUSAL = re.compile(r"Failed to load resource: (?:the server responded with a status of (\d+)|net::)")
 
 
 @contextmanager
@@ -28,12 +28,15 @@ def chromium():
 
 @contextmanager
 def visiting(browser, origin, path="/", refusals=(), **options):
-    """A page with storage of its own. Chromium logs every refusal as an error, so name the statuses that are meant."""
+    """A page with storage of its own. Chromium logs every refusal as an error, so name the statuses that are meant.
+
+    The status 0 stands for a connection that fails.
+    """
     problems = []
 
     def logged(message):
         refusal = _REFUSAL.match(message.text)
-        if message.type == "error" and not (refusal and int(refusal[1]) in refusals):
+        if message.type == "error" and not (refusal and int(refusal[1] or 0) in refusals):
             problems.append(f"Console error: {message.text}")
 
     def stray(route):
@@ -42,9 +45,9 @@ def visiting(browser, origin, path="/", refusals=(), **options):
 
     with browser.new_context(**options) as context:
         context.route(re.compile(f"^(?!{re.escape(origin)}/)"), stray)
+        context.on("console", logged)
+        context.on("weberror", lambda failure: problems.append(f"Uncaught: {failure.error}"))
         page = context.new_page()
-        page.on("console", logged)
-        page.on("pageerror", lambda error: problems.append(f"Uncaught: {error}"))
         page.goto(origin + path)
         try:
             yield page

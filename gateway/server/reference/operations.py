@@ -24,6 +24,7 @@ from gateway.api.openai.responses.reply_types import Compacted, Deleted, Respons
 from gateway.api.openai.responses.request import ResponsesRequest
 from gateway.api.replying.reply_types import OpenAIModel, OpenAIModels
 from gateway.server import playground, status
+from gateway.server.playground.overview import Overview
 from gateway.server.playground.pasted import Reading
 from gateway.server.reference import examples, headers
 from gateway.types import Task
@@ -145,14 +146,17 @@ OPERATIONS: dict[Callable[..., Any], Operation] = {
     status.ready: Operation("Operations", "Whether any model is ready", reply=Ready, unready=True),
     status.live: Operation("Operations", "Whether the process can work", reply=Live, unready=True),
     status.metrics: Operation("Operations", "Metrics in Prometheus's format", reply=str),
-    playground.states: Operation("Playground", "The state of each model that this key may use", reply=dict[str, State]),
+    playground.states: Operation("Playground", "The state of each model that this key may use", reply=Overview),
     playground.inspect: _metered(
         "Playground", "Show the prompt and the grammar that a request gives", request=ChatRequest, reply=Inspection
+    ),
+    playground.as_chat_body: Operation(
+        "Playground", "Write a request as Chat Completions, for a case", request=ChatRequest, reply=dict[str, Any]
     ),
     playground.tools: _pasted(
         "Read tools, and locate their problems",
         example=examples.BY_MODEL["ChatRequest"],
-        about="It takes a tool, a list of tools, an MCP `tools/list` result or a whole request, in any API's shape.",
+        about="It takes a request of any chat API, or only its `tools`.",
     ),
     playground.answer_schema: _pasted("Locate the problems of an answer's JSON Schema", example=examples.SCHEMA),
 }

@@ -1,52 +1,50 @@
 // Every request that the page makes. All go to the gateway that served it.
 
-import { parse } from "./json.js";
+import { parse, stringify } from "./json.js";
 
 const KEY = "surecall-key";
-const REPAIR = ": repair ";
-const DATA = "data: ";
 
 export class ApiError extends Error {
-  constructor({ message, code, param }, status) {
+  /** It takes the `error` of any API. Gemini's `code` is the status, and has the gateway's code in `details`. */
+  constructor({ message, code, details }, status) {
     super(message);
-    Object.assign(this, { code, param, status });
+    Object.assign(this, { code: details?.[0]?.reason ?? code, status });
   }
 }
 
-/** It fires `unauthorized`, with the error as its detail, whenever the gateway refuses the key. */
-export const events = new EventTarget();
-
-export const hasKey = () => sessionStorage.getItem(KEY) !== null;
+export const storedKey = () => sessionStorage.getItem(KEY);
 export const setKey = (key) => sessionStorage.setItem(KEY, key);
 export const forgetKey = () => sessionStorage.removeItem(KEY);
 
-export const get = async (path) => (await send(path)).json();
-
-/** `body` is JSON text. */
-export const post = async (path, body, signal) => parse(await (await send(path, { body, signal })).text());
-
-/** Streams a chat. It yields `{requestId}`, then each `{chunk}` and `{repair}`. */
-export async function* chat({ body, headers }, signal) {
-  const response = await send("v1/chat/completions", {
-    body: JSON.stringify({ ...body, stream: true, stream_options: { include_usage: true } }),
-    headers: { ...headers, "x-surecall-explain": "true" },
+/** Gives the response, whatever its status. A request with a `body` is a POST. */
+export function send(path, { body, headers, signal, key = storedKey() }) {
+  return fetch(path, {
+    method: body === undefined ? "GET" : "POST",
+    headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }), ...headers },
+    body: body === undefined ? undefined : stringify(body),
     signal,
-  });
-  yield { requestId: response.headers.get("x-request-id") };
-  for await (const line of lines(response.body)) {
-    if (line === `${DATA}[DONE]`) return;
-    if (line.startsWith(REPAIR)) yield { repair: JSON.parse(line.slice(REPAIR.length)) };
-    if (line.startsWith(DATA)) yield { chunk: JSON.parse(line.slice(DATA.length), withDigits) };
-  }
-  throw unreachable();
+  }).catch(asUnreachable);
 }
 
-/** Where the browser can, a changed number keeps its digits when it is written again. */
-const withDigits = (key, value, context) =>
-  (key === "wrote" || key === "sent") && context?.source ? JSON.rawJSON(context.source) : value;
+/** Gives the JSON of one of the playground's own routes, or throws its error. */
+export async function ask(route, query, options) {
+  const response = await send(`playground/${route}?${new URLSearchParams(query)}`, options);
+  const reply = await jsonOf(response);
+  if (!response.ok) throw new ApiError(reply.error, response.status);
+  return reply;
+}
 
-async function* lines(stream) {
-  const reader = stream.pipeThrough(new TextDecoderStream()).getReader();
+/** Gives the JSON of a reply or an error. It throws for any other response, such as a proxy's error page. */
+export async function jsonOf(response) {
+  const text = await response.text().catch(asUnreachable);
+  const isJson = response.headers.get("content-type")?.includes("json");
+  const reply = isJson ? parse(text) : null;
+  if (reply && (response.ok || reply.error?.message)) return reply;
+  throw new ApiError({ message: `The server answered with status ${response.status}.` }, response.status);
+}
+
+export async function* lines(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (;;) {
     const { done, value } = await reader.read().catch(asUnreachable);
@@ -57,27 +55,10 @@ async function* lines(stream) {
   }
 }
 
-async function send(path, { body, headers, signal } = {}) {
-  const response = await fetch(path, {
-    method: body === undefined ? "GET" : "POST",
-    headers: {
-      "content-type": "application/json",
-      ...(hasKey() && { authorization: `Bearer ${sessionStorage.getItem(KEY)}` }),
-      ...headers,
-    },
-    body,
-    signal,
-  }).catch(asUnreachable);
-  if (response.ok) return response;
-  const told = await response.json().catch(() => null); // a proxy's error page is not JSON
-  const fallback = { message: `The server answered with status ${response.status}.` };
-  const error = new ApiError(told?.error?.message ? told.error : fallback, response.status);
-  if (response.status === 401) events.dispatchEvent(new CustomEvent("unauthorized", { detail: error }));
-  throw error;
-}
-
-const unreachable = () => new ApiError({ code: "unreachable", message: "The connection to the gateway failed." });
+export const unreachable = (message = "The connection to the gateway failed.") =>
+  new ApiError({ code: "unreachable", message });
 
 function asUnreachable(error) {
-  throw error.name === "AbortError" ? error : unreachable();
+  if (error.name === "AbortError") throw error;
+  throw error.name === "TimeoutError" ? unreachable("The gateway does not answer.") : unreachable();
 }

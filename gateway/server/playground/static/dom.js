@@ -25,9 +25,20 @@ export function say(element, text) {
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-/** A key handler that runs `action` on Enter. Shift+Enter adds a line, and an input method keeps its own Enter. */
-export const onEnter = (action) => (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  action();
-};
+/** Whether a key is an input method's own, as while Chinese is typed. Safari tells that only by the key's code. */
+export const isComposing = (event) => event.isComposing || event.keyCode === 229;
+
+/**
+ * Runs `action` when `key` is pressed in `element`, and returns `element`. Shift+Enter still adds a line. It adds a
+ * listener, since a handler in `onkeydown` cancels the key whenever it happens to return false.
+ */
+export function onKey(element, key, action) {
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== key || event.shiftKey || isComposing(event)) return;
+    event.preventDefault();
+    action();
+  });
+  return element;
+}
+
+export const holdsSelection = (element) => !getSelection().isCollapsed && getSelection().containsNode(element, true);

@@ -1,8 +1,15 @@
-// JSON with positions, so that a problem can be shown at its place. `JSON.parse` gives none for a value.
+// JSON as it was written. `JSON.parse` gives no positions, turns 1000.0 into 1000, rounds a long seed, and moves a key
+// such as "2" to the front. Each of the last three changes what the model does.
 
 const SPACE = /[ \t\r\n]*/y;
-const STRING = /"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"/y;
+const PLAIN = /[^"\\\x00-\x1f]*/y;
+const ESCAPE = /\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}/y;
 const LITERAL = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/y;
+
+/** `parse` reads `{"2": 1.0}` as `{MARK2: {MARK: "1.0"}}`. Stored conversations hold this mark, so it must stay. */
+const MARK = "exact-7f3a9c1e5b20:";
+const MARKED = new RegExp(`\\{\\s*"${MARK}":\\s*"([^"]*)"\\s*\\}|"${MARK}`, "g");
+const KEY_OR_SCALAR = /("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|-?\d[\d.eE+-]*/g;
 
 export class JsonError extends Error {
   constructor(message, position) {
@@ -33,10 +40,21 @@ export function outline(text) {
     throw new JsonError(`Expected ${what}.`, at);
   }
 
+  function string() {
+    const start = at;
+    if (!skip('"')) return null;
+    do take(PLAIN);
+    while (take(ESCAPE));
+    if (text[at] === "\\") throw new JsonError("In JSON a backslash is written twice, as in \\\\d.", at);
+    if (text[at] === "\t") throw new JsonError("In a JSON string a tab is written \\t.", at);
+    if (text[at] !== '"') throw new JsonError("This string is not closed on its line.", start);
+    return text.slice(start, ++at);
+  }
+
   function member() {
     take(SPACE);
     const start = at;
-    const key = take(STRING) ?? expected("a name in double quotes");
+    const key = string() ?? expected("a name in double quotes");
     if (!skip(":")) expected("a colon");
     return [JSON.parse(key), { ...value(), start }];
   }
@@ -47,7 +65,7 @@ export function outline(text) {
     const members = new Map();
     const closer = skip("{") ? "}" : skip("[") ? "]" : null;
     if (!closer) {
-      if (!take(STRING) && !take(LITERAL)) expected(text[at] === '"' ? "a whole string on one line" : "a value");
+      if (!string() && !take(LITERAL)) expected("a value");
     } else if (!skip(closer)) {
       do members.set(...(closer === "}" ? member() : [String(members.size), value()]));
       while (skip(","));
@@ -62,36 +80,40 @@ export function outline(text) {
   return root;
 }
 
+/** Gemini takes each name in snake case too. */
+export const snakeCase = (name) => name.replace(/[A-Z]/g, "_$&").toLowerCase();
+
 /** The span at `path`, or of the deepest part of it that exists. */
 export function locate(span, [step, ...rest]) {
-  // Gemini takes each name in snake case too, and its errors use camel case.
-  const inner = span.members.get(step) ?? span.members.get(step?.replace(/[A-Z]/g, "_$&").toLowerCase());
+  const inner = span.members.get(step) ?? span.members.get(step && snakeCase(step));
   return inner ? locate(inner, rest) : span;
 }
 
-/** As `JSON.parse`, but where the browser can, an integer past 2^53 keeps its digits when it is written again. */
+/** As `JSON.parse`, but `stringify` gives back each number as it was written, and each key in its place. */
 export function parse(text) {
-  return JSON.parse(text, (_, value, context) =>
-    Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value,
+  JSON.parse(text); // the marks could make a mistake well-formed
+  return JSON.parse(
+    text.replace(KEY_OR_SCALAR, (token, string, colon) => {
+      if (string) return colon && /^"\d+"$/.test(string) ? `"${MARK}${token.slice(1)}` : token;
+      return JSON.stringify(Number(token)) === token ? token : `{"${MARK}": "${token}"}`;
+    }),
   );
 }
 
-export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+export const stringify = (value, indent) => JSON.stringify(value, null, indent).replace(MARKED, (_, n) => n ?? '"');
 
-export const pretty = (value) => JSON.stringify(value, null, 2);
+export const pretty = (value) => stringify(value, 2);
 
-/** `text` indented if it is JSON, and else as it is. Only spaces change, so each value stays as it was written. */
-export function indented(text) {
+/** The value of `text` if it is JSON, and else `text` itself. */
+export function valueOrText(text) {
   try {
-    JSON.parse(text);
+    return parse(text);
   } catch {
     return text;
   }
-  let depth = 0;
-  const line = () => "\n" + "  ".repeat(depth);
-  return text.replace(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
-    if (token === "{" || token === "[") return (depth++, token + line());
-    if (token === "}" || token === "]") return (depth--, line() + token);
-    return token === "," ? token + line() : token === ":" ? ": " : token.trim();
-  });
 }
+
+export const isObject = (value) => value instanceof Object && !Array.isArray(value) && !(MARK in value);
+
+/** `text` indented if it is a JSON object, and else as it is. */
+export const indented = (text) => (isObject(valueOrText(text)) ? pretty(parse(text)) : text);

@@ -1,65 +1,78 @@
-// Starts the page, and joins its parts.
+// Starts the page, and joins its parts. `state.js` holds the conversation, and `request/request.js` makes its request.
 
-import * as appearance from "./appearance.js";
-import * as code from "./code.js";
-import * as composer from "./composer.js";
-import * as conversation from "./conversation.js";
+import * as composer from "./chat/composer.js";
+import * as conversation from "./chat/conversation.js";
 import { byId, say } from "./dom.js";
-import * as key from "./key.js";
-import * as models from "./models.js";
-import { requestOf } from "./request.js";
-import * as setup from "./setup.js";
-import { restore, save, state } from "./state.js";
+import * as appearance from "./frame/appearance.js";
+import * as code from "./frame/code.js";
+import * as history from "./frame/history.js";
+import * as key from "./frame/key.js";
+import * as models from "./frame/models.js";
+import { requestOf, setupOf } from "./request/request.js";
+import * as setup from "./setup/setup.js";
+import { state } from "./state.js";
+import * as storage from "./storage.js";
 
-const complain = (text) => say(byId("composer-problem"), text);
+/** The name of the key whose conversations these are. */
+let owner;
+let wasRefused = false;
 
-async function connect() {
-  if (await models.load()) await setup.check();
+/** Opens a stored conversation, or a new one, which has no `id`. The one that is left stays in the history. */
+function open(next = setup.example(0)) {
+  conversation.stop();
+  storage.open({ ...next, model: next.model || state.model || models.firstName() });
+  if (!next.id) storage.keep();
+  conversation.complain("");
+  setup.show();
+  conversation.show();
+  models.poll();
 }
 
-/** Puts an example, a pasted request or nothing in the conversation's place. It can be undone until the next turn. */
-function replace({ model, ...changes }) {
-  conversation.stop();
-  const before = { ...state };
-  byId("undo").hidden = false;
-  byId("undo").onclick = () => replace(before);
-  Object.assign(state, { attachments: [] }, changes, models.has(model) && { model });
-  save();
-  complain("");
-  setup.refresh();
-  models.show();
-  conversation.show();
-  setup.check();
+async function connected(keyName) {
+  const [before, isReplacement] = [owner, wasRefused];
+  [owner, wasRefused] = [keyName, false];
+  if (before === undefined) {
+    const failed = () => say(byId("storage-problem"), "This browser will not store your work, so a reload loses it.");
+    open(await storage.start(keyName, failed));
+    byId("columns").inert = false;
+  } else if (before === keyName) {
+    setup.check();
+  } else if (isReplacement) {
+    storage.changeOwner(keyName); // the old key can never open this conversation again
+  } else {
+    location.reload();
+  }
 }
 
 /** The request that Send would make, or else the one behind the last reply, with the settings as they now are. */
-async function showCode() {
+function showCode() {
   const messages = composer.next() ?? state.messages.slice(0, -1);
   try {
-    if (!messages.length) throw new Error("Write a message first.");
-    code.show(requestOf(await setup.current(), messages));
+    if (!messages.length && !state.isPasted) throw new Error("Write a message first.");
+    code.show(requestOf(setupOf(state), messages));
   } catch (error) {
-    complain(error.message);
+    conversation.complain(error.message);
   }
 }
 
 appearance.start();
-const isRestored = await restore(() => complain("This browser will not store the conversation, so a reload loses it."));
-if (!isRestored) Object.assign(state, setup.fromExample());
-
-key.start(connect);
-models.start(composer.show);
-setup.start(replace);
+key.start(models.poll);
+history.start(open);
+setup.start(open, () => conversation.complain(""));
 conversation.start(composer.show);
 composer.start();
+models.start({
+  changed: composer.show,
+  connected,
+  refused(error) {
+    wasRefused = true;
+    key.open(error);
+  },
+});
 byId("code-open").onclick = showCode;
 byId("clear").onclick = () => {
-  replace({ messages: [] });
+  const { id, isTouched, isPasted, messages, undo, redo, draft, attachments, ...settings } = state;
+  open(settings);
   byId("draft").focus();
 };
 for (const close of document.querySelectorAll("[data-close]")) close.onclick = () => close.closest("dialog").close();
-
-setup.refresh();
-conversation.show();
-byId("columns").inert = false;
-await connect();

@@ -1,67 +1,83 @@
 // The message box, with its images and its Send and Stop buttons.
 
+import { button, byId, fill, h, isComposing, onKey } from "../dom.js";
+import * as models from "../frame/models.js";
+import { message, state } from "../state.js";
+import { save } from "../storage.js";
 import * as conversation from "./conversation.js";
-import { button, byId, fill, h, onEnter, say } from "./dom.js";
 import { dataUrl, imageView } from "./images.js";
-import * as models from "./models.js";
-import { message, save, state } from "./state.js";
 
 const draft = byId("draft");
+let drawn;
+
+/** Send and Stop take each other's place, so the second click of a double click would hit the other. */
+const once = (action) => (event) => {
+  if (event.detail < 2) action();
+};
 
 export function start() {
   draft.oninput = () => {
     state.draft = draft.value;
     save();
+    conversation.complain("");
     show();
   };
-  draft.onkeydown = onEnter(send);
-  draft.onpaste = (event) => models.canSee() && attach(event.clipboardData.files);
-  byId("send").onclick = send;
-  byId("stop").onclick = conversation.stop;
+  onKey(draft, "Enter", send);
+  draft.addEventListener("paste", (event) => {
+    const { files, types } = event.clipboardData;
+    const isCells = types.includes("text/plain") && types.includes("text/html"); // they come with a picture of them
+    if (!files.length || isCells) return;
+    event.preventDefault();
+    attach(files);
+  });
+  byId("send").onclick = once(send);
+  byId("stop").onclick = once(conversation.stop);
   byId("attach").onclick = () => byId("files").click();
   byId("files").onchange = async ({ target }) => {
     await attach(target.files);
     target.value = "";
   };
   addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && !document.querySelector("dialog[open]")) conversation.stop();
+    if (event.key === "Escape" && !isComposing(event) && !document.querySelector("dialog[open]")) conversation.stop();
   });
 }
 
 export function show() {
   if (draft.value !== state.draft) draft.value = state.draft;
   byId("send").hidden = conversation.isRunning();
-  byId("send").disabled = !models.isReady() || !next();
+  byId("send").disabled = !models.mayAnswer() || !next();
   byId("send").textContent = !drafted().length && next() ? "Run" : "Send";
   byId("stop").hidden = !conversation.isRunning();
   byId("attach").hidden = !models.canSee();
-  fill(byId("attachments"), state.attachments.map(attachmentView));
+  if (drawn !== state.attachments) fill(byId("attachments"), (drawn = state.attachments).map(attachmentView));
 }
 
 /** The message that is being written, in a list, or an empty list. */
-export function drafted() {
+function drafted() {
   const { draft: text, attachments: images } = state;
   return text.trim() || images.length ? [message("user", { text, images })] : [];
 }
 
-/** The conversation that would be sent now. A pasted one may await a reply as it is. */
+/** The conversation that would be sent now, if any. A pasted one may be sent as it is. */
 export function next() {
   const last = state.messages.at(-1);
-  const isAnswered = last?.calls.some((call) => call.result !== null);
-  const awaitsReply = last && (last.role !== "assistant" || last.others?.prefix || isAnswered);
+  const isOwnReply = last?.role === "assistant" && !last.entries && !last.others?.prefix;
+  const awaitsReply = isOwnReply ? last.calls.some((call) => call.result !== null) : last || state.isPasted;
   return drafted().length || awaitsReply ? [...state.messages, ...drafted()] : null;
 }
 
 function send() {
-  if (next()) conversation.continueFrom(next(), () => Object.assign(state, { draft: "", attachments: [] }));
+  if (byId("send").disabled) return;
+  conversation.continueFrom(next(), () => Object.assign(state, { draft: "", attachments: [] }));
 }
 
 async function attach(files) {
+  if (!models.canSee()) return conversation.complain("This model cannot see images.");
   try {
     const urls = await Promise.all([...files].filter((file) => file.type.startsWith("image/")).map(dataUrl));
     setAttachments([...state.attachments, ...urls]);
   } catch (error) {
-    say(byId("composer-problem"), error.message);
+    conversation.complain(error.message);
   }
 }
 

@@ -1,6 +1,6 @@
 // Reads image files, and shows a message's images.
 
-import { h } from "./dom.js";
+import { h } from "../dom.js";
 
 export function dataUrl(file) {
   return new Promise((resolve, reject) => {

@@ -1,10 +1,11 @@
 // Shows a turn's error: what happened, the gateway's own words, and what to try.
 
-import { h } from "./dom.js";
+import { h } from "../dom.js";
 
 const KNOWN = {
   tool_call_failed: ["The call was refused", "Describe the tool more clearly, or let the model decide to call."],
   response_format_failed: ["The answer was refused", "Describe the schema's fields, or loosen the rule that failed."],
+  low_confidence: ["The model was too unsure", "Give the missing value in a message, or lower `min_confidence`."],
   context_length_exceeded: ["The conversation is too long", "Shorten a message, or start a new conversation."],
   invalid_schema: ["A schema is not usable", "Correct it under the tools and settings."],
   invalid_value: ["The request is not valid"],
@@ -20,12 +21,12 @@ const KNOWN = {
   unreachable: ["The gateway cannot be reached", "Check that it is running, then run this again."],
 };
 
-export function errorView({ code, message }) {
+export function errorView({ code, message, status }) {
   const [title, advice] = KNOWN[code] ?? ["The turn failed"];
   return h(
     "div.notice.bad",
     {},
-    h("p", {}, h("strong", {}, title), " ", code && h("code", {}, code)),
+    h("p", {}, h("strong", {}, title), " ", h("code", {}, [status, code].filter(Boolean).join(" "))),
     h("p", {}, message),
     advice && h("p", {}, advice),
   );

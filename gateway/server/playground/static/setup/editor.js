@@ -1,8 +1,8 @@
 // A JSON editor that marks problems at their place. The marks are drawn on a copy of the text, behind the textarea.
 
-import { button, byId, fill, h } from "./dom.js";
-import { JsonError, locate, outline } from "./json.js";
-import { save, state } from "./state.js";
+import { button, byId, fill, h } from "../dom.js";
+import { JsonError, locate, outline, parse } from "../json.js";
+import { state } from "../state.js";
 
 const PAUSE_MS = 250;
 
@@ -17,8 +17,8 @@ export class Editor {
   #outcome = null;
 
   /**
-   * It edits the setting `name`. `read(text, signal)` gets well-formed JSON, and gives a reading with `problems`, each
-   * a `{path, message}`. `summary(reading)` describes one that has none. `onRead(reading)` gets null for no text.
+   * It edits `state[name]`, and calls `onInput()` for each change. `read(value, signal)` gives a reading with
+   * `problems`, each a `{path, message}`, and a `summary` for when it has none. `onRead(reading)` then gets it.
    */
   constructor(name, options) {
     this.#name = name;
@@ -27,26 +27,25 @@ export class Editor {
     this.#backdrop = this.#input.previousElementSibling;
     this.#status = byId(`${name}-status`);
     this.#input.oninput = () => {
-      state.settings[name] = this.#input.value;
-      save();
+      state[name] = this.#input.value;
       this.#changed();
+      options.onInput();
       this.#timer = setTimeout(() => this.check(), PAUSE_MS);
     };
   }
 
-  /** Shows the setting as it now is. */
+  /** Shows the text as it now is, and has it checked anew by the next `check`. */
   refresh() {
-    this.#input.value = state.settings[this.#name];
+    if (this.#input.value !== state[this.#name]) this.#input.value = state[this.#name];
     this.#changed();
   }
 
-  /** Gives `{reading}`, `{problem}` for the text's first problem, or `{error}` if it could not be checked. */
+  /** Ends once the text has been checked, or could not be. */
   async check() {
     const asked = (this.#outcome ??= this.#read(this.#checking.signal));
     const outcome = await asked;
-    if (outcome.error?.name === "AbortError") return this.check(); // the text has changed meanwhile
-    if (outcome.error && this.#outcome === asked) this.#outcome = null; // so that the next check tries again
-    return outcome;
+    if (outcome === "outdated") return this.check();
+    if (outcome === "unchecked" && this.#outcome === asked) this.#outcome = null; // so that the next check tries again
   }
 
   #changed() {
@@ -58,24 +57,26 @@ export class Editor {
   }
 
   async #read(signal) {
-    const { read, summary, onRead } = this.#options;
+    const { read, onRead } = this.#options;
     const text = this.#input.value;
     try {
       const root = text.trim() ? outline(text) : null;
-      const reading = root && (await read(text, signal));
-      const problems = (reading?.problems ?? []).map(({ path, message }) => ({ ...locate(root, path), message }));
-      this.#show(problems, reading && !problems.length && summary?.(reading));
+      const reading = root ? await read(parse(text), signal) : { problems: [] };
+      signal.throwIfAborted();
+      const problems = reading.problems.map(({ path, message }) => ({ ...locate(root, path), message }));
+      this.#show(problems, !problems.length && reading.summary);
       onRead?.(reading);
-      return problems.length ? { problem: problems[0].message } : { reading };
     } catch (error) {
-      if (error instanceof JsonError) {
-        const start = Math.min(error.position, text.trimEnd().length - 1);
-        this.#show([{ start, end: start + 1, message: error.message }]);
-        return { problem: error.message };
+      if (signal.aborted) return "outdated";
+      if (!(error instanceof JsonError)) {
+        this.#show([]);
+        fill(this.#status, h("p.muted", {}, `Not checked. ${error.message}`));
+        return "unchecked";
       }
-      if (!signal.aborted) fill(this.#status, h("p.muted", {}, `Not checked. ${error.message}`));
-      return { error };
+      const start = Math.min(error.position, text.trimEnd().length - 1);
+      this.#show([{ start, end: start + 1, message: error.message }]);
     }
+    return "checked";
   }
 
   #show(problems, summary) {

@@ -1,6 +1,6 @@
 // The theme, and which pane a narrow screen shows.
 
-import { byId } from "./dom.js";
+import { byId } from "../dom.js";
 
 const THEMES = ["system", "light", "dark"];
 const THEME = "surecall-theme";

@@ -1,6 +1,6 @@
 // Starting points. Between them they show the tool shapes that can be pasted.
 
-import { pretty } from "./json.js";
+import { pretty } from "../json.js";
 
 const object = (properties, required = Object.keys(properties)) => ({ type: "object", properties, required });
 
@@ -41,17 +41,19 @@ const meeting = {
 const person = object({ name: { type: "string" }, born: { type: "integer" }, city: { type: "string" } });
 
 export const EXAMPLES = [
-  { title: "Weather (OpenAI)", draft: "What is the weather in Paris?", settings: { tools: pretty([weather]) } },
-  { title: "A value out of bounds (Anthropic)", draft: "Set the fan to speed 9.", settings: { tools: pretty([fan]) } },
+  { title: "Weather (OpenAI)", draft: "What is the weather in Paris?", tools: pretty([weather]) },
+  { title: "A value out of bounds (Anthropic)", draft: "Set the fan to speed 9.", tools: pretty([fan]) },
   {
     title: "A meeting (Gemini)",
     draft: "Schedule a meeting about the budget with Ana and Bo.",
-    settings: { tools: pretty([{ functionDeclarations: [meeting] }]) },
+    tools: pretty([{ functionDeclarations: [meeting] }]),
   },
-  { title: "Files (MCP)", draft: "Which files are in /srv/app?", settings: { tools: pretty({ tools: files }) } },
+  { title: "Files (MCP)", draft: "Which files are in /srv/app?", tools: pretty({ tools: files }) },
   {
     title: "A JSON answer",
     draft: "Ada Lovelace was born in London in 1815.",
-    settings: { answerMode: "schema", answer: pretty(person) },
+    hasSchema: true,
+    schema: pretty(person),
+    fields: pretty({ response_format: { type: "json_schema", json_schema: { name: "answer" } } }),
   },
 ];

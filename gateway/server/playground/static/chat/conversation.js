@@ -35,10 +35,14 @@ export function start(changed) {
 }
 
 export function show() {
+  draw();
+  scroller.scrollTop = scroller.scrollHeight;
+}
+
+function draw() {
   const last = state.messages.at(-1);
   if (!running && last?.turn?.status === "running") abandon(last, "stopped"); // it was stored while it ran
   fill(list, state.messages.length ? state.messages.map((shown) => viewOf(shown).element) : welcome());
-  scroller.scrollTop = scroller.scrollHeight;
   showRunning();
 }
 
@@ -54,7 +58,7 @@ function setMessages(messages) {
   }
   state.messages = messages;
   save();
-  show();
+  draw();
 }
 
 function travel(from, to) {
@@ -78,6 +82,7 @@ export function continueFrom(messages, accepted) {
   running = { reply, controller: new AbortController() };
   accepted?.();
   setMessages([...messages, reply]);
+  scroller.scrollTop = scroller.scrollHeight;
   generate(messages, reply, running.controller.signal);
 }
 

@@ -118,7 +118,9 @@ class _Side:
         """Sends a short chat just after the engine has begun a prompt of several steps."""
         print(f"{self.name}: short behind long", file=sys.stderr)
         (session := Session("long")).add_result(290 * self.scale)
-        long = asyncio.create_task(self._chat(session.request()))
+        # A request without tools never waits in the gateway, so it is in the engine when the short one comes.
+        document = {"messages": [{"role": "user", "content": session.messages[-1]["content"]}], "max_tokens": 1}
+        long = asyncio.create_task(self._chat(document))
         await asyncio.sleep(_HEAD_START)
         short = await self._chat({"messages": [{"role": "user", "content": "Say hello."}], "max_tokens": 8})
         self._add("short behind long: first text s", short.first_text)

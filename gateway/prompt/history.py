@@ -22,6 +22,7 @@ Protect = Callable[[Any], Any]
 """A function that keeps a client's text from being read as control tokens, as `PromptTokenizer.protect` does."""
 
 _ASIDE = "surecall_aside"
+_read_arguments = json.JSONDecoder(parse_float=decimals.carried).decode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,8 +225,9 @@ def _alternate(chat: list[Entry]) -> list[Entry]:
 def _arguments(call: Call) -> dict[str, Any]:
     """Returns a call's arguments as the object that templates need. Anything else is shown inside one."""
     try:
-        value = json.loads(call.arguments.strip() or "{}", parse_float=decimals.carried)
-        json.dumps(value, ensure_ascii=False).encode()  # refuses half a surrogate pair
+        value = _read_arguments(call.arguments.strip() or "{}")
+        if "\\u" in call.arguments:
+            json.dumps(value, ensure_ascii=False).encode()  # refuses half a surrogate pair
     except (ValueError, RecursionError):
         value = None
     return value if isinstance(value, dict) else {"invalid_arguments": call.arguments}

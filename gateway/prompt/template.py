@@ -2,7 +2,12 @@
 
 import json
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
+
+import jinja2
+from jinja2.runtime import LoopContext
+from jinja2.utils import Namespace
 
 from gateway.errors import StartupError
 from gateway.prompt import decimals
@@ -14,6 +19,7 @@ RESERVED = frozenset(
     | {"documents", "return_assistant_tokens_mask", "bos_token", "eos_token"}
 )
 """The variables that a client's `chat_template_kwargs` may not set."""
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 class TemplateRefusal(Exception):
@@ -61,15 +67,37 @@ class Template:
         return self._render(self._for_tools if uses_tools else self._plain, chat, tools, generate, **variables)
 
     def _render(self, source: str, chat: list[Entry], tools: list[Entry], generate: bool, /, **variables: Any) -> str:
-        # The public function first copies all its data into plain JSON types. Ours are, and that doubles its time.
-        from transformers.utils.chat_template_utils import _compile_jinja_template
-
         offer = tools or self._no_tools
         given: dict[str, Any] = {"messages": chat, "tools": offer, "documents": None, "add_generation_prompt": generate}
         if self._older_variables:  # from before templates had `tools` and `strftime_now`
             functions = json.dumps([tool.get("function", tool) for tool in tools], ensure_ascii=False)
             given["functions"], variables = functions, self.clock(datetime.now()) | variables
         try:
-            return decimals.restored(_compile_jinja_template(source).render(self._special_tokens | variables | given))
+            return decimals.restored(_compiled(source).render(self._special_tokens | variables | given))
         except Exception as error:
             raise TemplateRefusal(str(error) or type(error).__name__) from None
+
+
+@lru_cache
+def _compiled(source: str) -> jinja2.Template:
+    """Returns the template in transformers' sandbox, with a short cut for the look-ups that the sandbox always allows.
+
+    Those are a message's keys, and the public fields of a loop or a namespace. Its checks of them take half the time.
+    """
+    # The public function first copies all its data into plain JSON types. Ours are, and that doubles its time.
+    from transformers.utils.chat_template_utils import _compile_jinja_template
+
+    template: jinja2.Template = _compile_jinja_template(source)
+    sandbox = template.environment
+    checked = sandbox.getattr
+
+    def look_up(obj: Any, attribute: str) -> Any:
+        kind = type(obj)
+        if kind is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else sandbox.undefined(obj=obj, name=attribute)
+        is_public = issubclass(kind, (LoopContext, Namespace)) and not attribute.startswith("_")
+        value = getattr(obj, attribute, None) if is_public else None
+        return checked(obj, attribute) if value is None else value
+
+    vars(sandbox)["getattr"] = look_up
+    return template

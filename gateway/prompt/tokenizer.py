@@ -6,7 +6,6 @@ import marshal
 import re
 import secrets
 import threading
-from array import array
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,14 +43,17 @@ class PromptTokenizer:
             token["content"] = self._names.get(token["content"], token["content"])
             ids[token["content"]] = token["id"]
         self._tokenizer = Tokenizer.from_str(json.dumps(state))
-        self._original_id = {self._tokenizer.token_to_id(name): id_ for name, id_ in ids.items()}
+        renamed = {self._tokenizer.token_to_id(name): id_ for name, id_ in ids.items()}
+        # All prompts share these `int` objects. To make and free one for each token is a fifth of a long turn's time.
+        last = max(self._tokenizer.get_vocab().values())
+        self._original_ids = [renamed.get(id_, id_) for id_ in range(last + 1)]
         # These flags make a token reach into the text before it, or depend on that text.
         flags = ["lstrip", "single_word"]
         if state["normalizer"] not in _NO_NORMALIZER:
             flags.append("normalized")
         firm = {token["content"] for token in state["added_tokens"] if not any(map(token.get, flags))}
         self._firm = {text for text, name in self._names.items() if name in firm}
-        cache: LRUCache[bytes, array[int]] = LRUCache(_CACHE_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
+        cache: LRUCache[bytes, tuple[int, ...]] = LRUCache(_CACHE_TOKENS, lambda ids: len(ids) + _ENTRY_TOKENS)
         self._cached = cached(cache, _digest, threading.Lock())(lambda part, client: self._tokenize(part))
 
     def protect(self, value: Any) -> Any:
@@ -75,10 +77,10 @@ class PromptTokenizer:
 
         Parts that `client` has sent before come from a cache. A shared one would tell what others sent.
         """
-        ids = array("I")
+        ids: list[int] = []
         for part in self._parts(rendered):
             ids += self._cached(part, client)
-        return ids.tolist()
+        return ids
 
     def counts(self, rendered: str) -> Iterator[int]:
         """Yields numbers that add up to the tokens of a rendered prompt, with memory for only a piece of it.
@@ -100,11 +102,11 @@ class PromptTokenizer:
                 start = found.start()
         yield rendered[start:]
 
-    def _tokenize(self, rendered: str) -> "array[int]":
+    def _tokenize(self, rendered: str) -> tuple[int, ...]:
         text = self.plain(self._control.sub(lambda found: self._names[found[0]], rendered))
         # Unlike `encode`, the batch method releases the GIL.
         (encoding,) = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
-        return array("I", [self._original_id.get(id_, id_) for id_ in encoding.ids])
+        return tuple(map(self._original_ids.__getitem__, encoding.ids))
 
 
 def _digest(part: str, client: str) -> bytes:

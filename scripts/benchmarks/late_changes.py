@@ -1,6 +1,7 @@
 """Right replies where a request changes its tools or its answer's format after a long history.
 
-The history and the orders are model-written, and the other questions are BFCL's.
+The history and the orders are model-written, and the other questions are BFCL's. The notes' wording was chosen on other
+orders and questions.
 """
 
 import json
@@ -27,10 +28,10 @@ _ANSWER = {
 @dataclass(frozen=True)
 class Case:
     kind: str
-    before: Body
-    """The conversation's previous request."""
     body: Body
     is_right: Callable[[Completion], bool]
+    before: Body | None = None
+    """The conversation's previous request, if only that tells what has changed."""
 
 
 def _tool(name: str, description: str, key: str) -> Body:
@@ -66,15 +67,14 @@ def _history() -> list[Body]:
     return messages
 
 
-def _final_answers(count: int, seed: int) -> Iterator[Case]:
+def _final_answers(count: int) -> Iterator[Case]:
     """Every other question leaves work undone, which tempts the model to call again."""
-    random = Random(seed)
+    random = Random(2)
     for number in range(count):
         order, exchange = _order(random)
         question = f"Where is order {order['order_id']} going, and what is its total?"
         question += f" Then cancel order B{random.randrange(1000, 9999)}." if number % 2 else ""
-        before = {"messages": [*_history(), {"role": "user", "content": question}], "tools": _TOOLS}
-        body = before | {"messages": [*before["messages"], *exchange]}
+        body = {"messages": [*_history(), {"role": "user", "content": question}, *exchange], "tools": _TOOLS}
 
         def says_it(reply: Completion, order: Body = order) -> bool:
             return order["city"] in reply.text and str(order["total"]) in reply.text and "{" not in reply.text
@@ -85,41 +85,39 @@ def _final_answers(count: int, seed: int) -> Iterator[Case]:
             return bool(json.loads(reply.text or "{}") == {key: order[key] for key in ("city", "total")})
 
         form = {"type": "json_schema", "json_schema": {"name": "order", "schema": _ANSWER}}
-        yield Case("tool_choice none", before, body | {"tool_choice": "none"}, says_it)
-        yield Case("a late schema", before, body | {"response_format": form}, holds_it)
+        yield Case("tool_choice none", body | {"tool_choice": "none"}, says_it)
+        yield Case("a late schema", body | {"response_format": form}, holds_it)
 
 
-def _other_tools(count: int, held_out: bool) -> Iterator[Case]:
+def _other_tools(count: int) -> Iterator[Case]:
     def allowed(tools: list[Body]) -> Body:
         names = [{"type": "function", "function": {"name": tool["function"]["name"]}} for tool in tools]
         return {"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": names}}}
 
-    for case in bfcl.cases(["multiple"], held_out)[:count]:
+    for case in bfcl.cases(["multiple"], held_out=True)[:count]:
 
         def calls_it(reply: Completion, case: bfcl.Case = case) -> bool:
             return case.right(reply.calls)
 
         needed = [tool for tool in case.tools if tool["function"]["name"] in case.needed]
-        before = {"messages": _history()[:-1], "tools": [*_TOOLS, *case.tools]}
-        body = before | {"messages": [*_history(), *case.messages]}
-        yield Case("allowed_tools with the tool that suits", before, body | allowed(needed), calls_it)
-        yield Case("allowed_tools without it", before, body | allowed(_TOOLS[:2]), lambda reply: not reply.calls)
+        body = {"messages": [*_history(), *case.messages], "tools": [*_TOOLS, *case.tools]}
+        yield Case("allowed_tools with the tool that suits", body | allowed(needed), calls_it)
+        yield Case("allowed_tools without it", body | allowed(_TOOLS[:2]), lambda reply: not reply.calls)
         found = f"These tools can now be called: {', '.join(tool['function']['name'] for tool in case.tools)}"
         search = _exchange("find_tools", {"task": case.messages[-1]["content"][:60]}, found, "search")
-        yield Case("a found tool", body | {"tools": _TOOLS}, body | {"messages": body["messages"] + search}, calls_it)
+        yield Case("a found tool", body | {"messages": body["messages"] + search}, calls_it, body | {"tools": _TOOLS})
 
 
-def run(sides: Sides, count: int, held_out: bool = True) -> Table:
-    cases = [*_final_answers(count, seed=1 + held_out), *_other_tools(count, held_out)]
+def run(sides: Sides, count: int) -> Table:
+    cases = [*_final_answers(count), *_other_tools(count)]
     table = Table(f"Changes after a long history, {count} cases of each kind")
     for name in [*sides.given] or [GATEWAY]:
         with sides.use(name) as server:
             for kind in dict.fromkeys(case.kind for case in cases):
                 own = [case for case in cases if case.kind == kind]
-                replies = []
-                for case in own:  # one at a time, since the conversations all begin alike
-                    pair = [case.before | {"max_tokens": 1}, case.body | {"max_tokens": 200}]
-                    replies.append(send(server, pair, 1, f"{name}: {kind}")[0][-1])
+                if earlier := [case.before | {"max_tokens": 1} for case in own if case.before]:
+                    send(server, earlier, 16, f"{name}: before {kind}")
+                replies, _ = send(server, [case.body | {"max_tokens": 200} for case in own], 16, f"{name}: {kind}")
                 right = (not (r.error or r.broken) and c.is_right(r) for c, r in zip(own, replies, strict=True))
                 table.add(f"right, {kind}", name, sum(right))
     return table

@@ -9,6 +9,7 @@ from llguidance import LLMatcher
 
 from gateway.config import ModelConfig
 from gateway.engines.base import Step
+from gateway.engines.sessions.admission import Admission
 from gateway.errors import Rejected
 from gateway.schemas.checker import SchemaChecker
 from gateway.schemas.pool import Workers
@@ -30,7 +31,7 @@ class Masked:
 
     def __init__(self, syntax, scripts, explains=True):
         """One that `explains` says `WORDS` whenever it can neither call nor answer."""
-        self.explains, self.prompts = explains, []
+        self.explains, self.prompts, self.sessions = explains, [], Admission()
         self.syntax, self.scripts, self.steered = syntax, list(scripts), False
         self.first_was_steered = None
 

@@ -21,6 +21,7 @@ from grammars.drafting import hints
 _STEP_BYTES = 2**16
 _CACHED = re.compile(rb'"cached_tokens": ?(\d+)')
 _DRAFTED = re.compile(rb'"num_accepted_draft_tokens": ?(\d+)')
+_PROMPT_IDS = b'"prompt_token_ids":['
 _MASKED = -9999
 """The logprob that vLLM gives a token that cannot come."""
 
@@ -99,7 +100,7 @@ def _read(data: bytes, job: Job) -> Step:
     logprobs: list[TokenLogprobs] = []
     finish = None
     try:
-        for line in data.splitlines():
+        for line in _without_prompt(data).splitlines():
             if line.startswith(b"data: {"):
                 if "error" in (chunk := from_json(line[6:])):
                     raise refusal(chunk["error"].get("code") or 500, line[6:].decode())
@@ -116,6 +117,12 @@ def _read(data: bytes, job: Job) -> Step:
         return Step(tokens, finish)
     echoed = len(logprobs) - len(tokens)
     return Step(tokens, finish, logprobs=logprobs[echoed:], prompt_logprobs=logprobs[:echoed])
+
+
+def _without_prompt(data: bytes) -> bytes:
+    """Returns chunks without the prompt's token ids, which the first repeats. An agent's take milliseconds to parse."""
+    before, found, rest = data.partition(_PROMPT_IDS)
+    return before + found + rest[rest.find(b"]") :] if found else data
 
 
 def _read_logprobs(logprobs: dict[str, Any], count: int) -> list[TokenLogprobs]:

@@ -63,8 +63,7 @@ def guessed(request: Request, tools: Sequence[Tool]) -> Layout:
     found_at: dict[str, int] = {}
     for index, message in reversed(list(enumerate(request.messages, 1))):
         found_at |= dict.fromkeys(message.found_tools, index)
-    # The request that brought a tool ended before the model's next message.
-    arose = {tool.name: _next_reply(request.messages, found_at.get(tool.name, 0)) for tool in tools if tool.is_found}
+    arose = {t.name: _place_of_tools(request.messages, found_at.get(t.name, 0)) for t in tools if t.is_found}
     late = {name: at for name, at in arose.items() if has_long_history(request.messages[:at])}
     first = tuple(tool.name for tool in tools if tool.name not in late)
     return Layout(first=first, late=tuple(late.items()), now=datetime.now())
@@ -73,7 +72,8 @@ def guessed(request: Request, tools: Sequence[Tool]) -> Layout:
 def continued(earlier: Layout, request: Request, shown: Sequence[Tool]) -> Layout:
     """Returns `earlier` with the tools of `shown` that it lacks, and without what the request no longer holds."""
     offered, known = {tool.name for tool in request.tools}, set(earlier.tools)
-    new = ((tool.name, len(request.messages)) for tool in shown if tool.name not in known)
+    end = _place_of_tools(request.messages, len(request.messages))
+    new = ((tool.name, end) for tool in shown if tool.name not in known)
     return Layout(
         first=tuple(name for name in earlier.first if name in offered),
         late=(*(entry for entry in earlier.late if entry[0] in offered), *new),
@@ -92,7 +92,7 @@ def laid_out(
         brought.setdefault(at, []).append(tools[name])
     messages, answer = list(request.messages), request.answer
     for at in sorted(brought, reverse=True):
-        messages.insert(at, Message("system", notes.new_tools(brought[at])))
+        messages.insert(at, Message("system", notes.new_tools(brought[at], not _is_user_at(request.messages, at))))
 
     last = []
     allowed = [name for name in layout.tools if name in callable_]
@@ -101,16 +101,31 @@ def laid_out(
     if len(allowed) < len(layout.tools) and request.choice.mode != "named":
         last.append(notes.only_tools(allowed))
     if answer and layout.answer is None:
-        last.append(notes.answer_format(answer, bool(allowed)))
+        last.append(notes.answer_format(answer, bool(allowed), is_late=True))
         answer = replace(answer, is_in_messages=True)
     if text := "\n".join(filter(None, last)):
-        messages.append(Message("system", text))
+        messages[-1:] = _with_last_note(messages[-1], text)
     request = replace(request, messages=tuple(messages), answer=answer, now=layout.now)
     return request, [tools[name] for name in layout.first]
 
 
-def _next_reply(messages: Sequence[Message], start: int) -> int:
-    return next((at for at in range(start, len(messages)) if messages[at].role == "assistant"), len(messages))
+def _with_last_note(message: Message, text: str) -> list[Message]:
+    """Returns the last message with a note. A small model would take a message of its own for the one to answer."""
+    if message.role == "assistant":
+        return [message, Message("system", text)]
+    return [replace(message, text=f"{message.text}\n\n{text}")]
+
+
+def _place_of_tools(messages: Sequence[Message], start: int) -> int:
+    """Returns the place for tools that arose at `start`: before the model's next message, and any question for it."""
+    at = next((at for at in range(start, len(messages)) if messages[at].role == "assistant"), len(messages))
+    while at and messages[at - 1].role in ("user", "system"):
+        at -= 1
+    return at
+
+
+def _is_user_at(messages: Sequence[Message], at: int) -> bool:
+    return at < len(messages) and messages[at].role == "user"
 
 
 def _answer_hash(request: Request) -> int | None:

@@ -51,7 +51,7 @@ class Composer:
         def encode() -> tuple[Layout, Encoded]:
             if kept:
                 noted, first = layouts.laid_out(kept, request, callable_, self._prompter.shows_date)
-                if len(noted.messages) == len(request.messages):
+                if noted.messages == request.messages:
                     return kept, encoder.encode(noted, first)
                 # No message is left out, and no request refused, for the sake of the cache.
                 if encoded := encoder.encode_if_roomy(noted, first):

@@ -10,7 +10,7 @@ from gateway.engines.base import ModelSource
 from gateway.prompt.checkpoint import Checkpoint
 from gateway.prompt.probing.probes import Probes
 from gateway.prompt.prompter import Prompter
-from gateway.prompt.template import TemplateRefusal
+from gateway.prompt.template import Template, TemplateRefusal
 from gateway.prompt.tokenizer import PromptTokenizer
 from gateway.types import Call, Message, Request, Tool
 from grammars import compile_arguments
@@ -300,3 +300,19 @@ def test_a_mistral_repository_keeps_its_fast_tokenizer(tmp_path):
         json.dumps(json.loads(settings.read_text()) | {"tokenizer_class": "MistralCommonBackend"})
     )
     assert Prompter(Checkpoint.load(ModelSource(str(tmp_path)))).syntax.format.name == "mistral-nemo"
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "messages[0].__class__.__name__",
+        "messages[0].clear()",
+        "messages.pop()",
+        "namespace(a=1).__class__.__name__",
+        "loop._iterator + 1",
+    ],
+)
+def test_a_template_stays_in_its_sandbox(expression):
+    source = "{% for message in messages %}{{ " + expression + " }}{% endfor %}"
+    with pytest.raises(TemplateRefusal, match="unsafe"):
+        Template(checkpoint("qwen3").tokenizer, source).render([{"role": "user", "content": "Hi"}], [])

@@ -6,6 +6,7 @@ import shutil
 import socketserver
 import subprocess
 import threading
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -76,7 +77,16 @@ def script(model, *calls):
     model.say(next_step)
 
 
+def check_prefixes(model):
+    """Each prompt of the tool loop starts with the one before, so an engine computes no history twice."""
+    loop = [prompt for prompt in map(model.prompt, range(len(model.jobs))) if "<tools>" in prompt]
+    assert len(loop) > 1
+    for before, after in pairwise(loop):
+        assert after[: len(before)] == before
+
+
 def check(model, run, printed):
+    check_prefixes(model)
     prompt = max(map(model.prompt, range(len(model.jobs))), key=len)
     read, _, ran = re.findall(r"(?s)<tool_response>(.*?)</tool_response>", prompt)
     assert ("hello world" in read, "GOODBYE WORLD" in ran) == (True, True), prompt[-3000:]
@@ -84,14 +94,26 @@ def check(model, run, printed):
     assert DONE in printed
 
 
+def claude_code(model, run):
+    settings = re.search(r"```sh\n(export ANTHROPIC.*?)\nclaude", (ROOT / "docs/clients.md").read_text(), re.DOTALL)[1]
+    env = dict(re.findall(r"(\w+)=(\S+)", settings.replace("http://127.0.0.1:8000", model.url)))
+    return run([PACKAGES / ".bin/claude", "-p", TASK, "--allowedTools", "Read,Edit,Bash"], **env)
+
+
 def test_claude_code(model, run, omitted):
     note = str(run.folder / "note.txt")
     edit = call("Edit", file_path=note, old_string="hello", new_string="goodbye")
     script(model, call("Read", file_path=note), edit, call("Bash", command=UPPER))
-    settings = re.search(r"```sh\n(export ANTHROPIC.*?)\nclaude", (ROOT / "docs/clients.md").read_text(), re.DOTALL)[1]
-    env = dict(re.findall(r"(\w+)=(\S+)", settings.replace("http://127.0.0.1:8000", model.url)))
-    check(model, run, run([PACKAGES / ".bin/claude", "-p", TASK, "--allowedTools", "Read,Edit,Bash"], **env))
+    check(model, run, claude_code(model, run))
     assert omitted <= {"deferred_tools=1"}  # a placeholder of its own, which is never to be called
+
+
+def test_claude_code_finds_a_tool_and_keeps_its_prompt(model, run):
+    read = call("Read", file_path=str(run.folder / "note.txt"))
+    script(model, read, call("ToolSearch", query="select:NotebookEdit", max_results=1), read)
+    assert DONE in claude_code(model, run)
+    check_prefixes(model)
+    assert '"name": "NotebookEdit"' in model.prompt().partition("<tool_response>")[2]
 
 
 def codex(model, run, *options, provider="Surecall"):

@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.types import AnswerFormat, ToolChoice
+from tests.support import wire
 from tests.support.processes import gateway
 from tests.support.real import asking, check_every_format, check_readme, drafted_and_plain
 from tests.support.tools import FAN, NOTE, WEATHER, user
@@ -79,6 +80,24 @@ def test_a_seeded_prompt_of_several_steps_is_cached_and_gives_the_same_reply(ser
     first, second = (server.client().chat.completions.create(**options, temperature=1.5) for _ in range(2))
     assert first.choices[0].message == second.choices[0].message
     assert second.usage.prompt_tokens - second.usage.prompt_tokens_details.cached_tokens <= 32
+
+
+def test_a_long_run_stays_cached_through_late_changes(server):
+    def usage(**change):
+        body["input"] += wire.exchange("responses", f"c{len(body['input'])}", "set_fan", {"speed": 1}, "Done. " * 20)
+        return server.client().responses.create(**body | change, max_output_tokens=1).usage
+
+    body = wire.body("responses", "Keep the room cool.", [FAN, WEATHER])
+    for number in range(12):
+        body["input"] += wire.exchange("responses", f"w{number}", "get_weather", {"city": "Oslo"}, "Warm. " * 20)
+    before = usage().input_tokens
+    for change in [
+        {"tool_choice": "none"},
+        {"text": {"format": {"type": "json_schema", "name": "city", "schema": WEATHER["function"]["parameters"]}}},
+        {"tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "set_fan"}]}},
+        {"tools": [wire.offer("responses", NOTE), *body["tools"]]},
+    ]:
+        assert usage(**change).input_tokens_details.cached_tokens > before - 32, change
 
 
 def sample(server, name, **labels):

@@ -210,6 +210,8 @@ class Request:
     template_variables: dict[str, Any] = field(default_factory=dict)
     now: datetime | None = None
     """The time that the template is told, if not the present."""
+    note: str = ""
+    """The gateway's own words to end the conversation with, for this reply alone."""
     prefill: str = ""
     fit: bool = False
     """Shorten a history that does not fit, even if the model's configuration does not say so."""

@@ -38,11 +38,10 @@ class PromptEncoder:
         """Returns the request's prompt, shortened if `request.fit` allows, or raises `ContextLengthExceeded`."""
         if _has_restored(request) and (encoded := self._if_roomy(request, tools)):
             return encoded
-        request, room = _without_restored(request), self._room(request)
-        prompt = self._prompter.render(request, tools)
+        prompt = self._prompter.render(_without_restored(request), tools)
         ids, count = self._tokens(prompt.rendered)
         count += prompt.image_tokens
-        if request.fit and count > room and (fitted := self._fitted(request, tools, room)):
+        if request.fit and count > self._room(request) and (fitted := self.fitted(request, tools)):
             return fitted
         if count >= self._length:
             raise self._too_long(request, tools, count, prompt.image_tokens, exact=bool(ids))
@@ -52,6 +51,26 @@ class PromptEncoder:
         """Returns the prompt of all the request's messages, or None if that leaves too little room for a reply."""
         encoded = self._if_roomy(request, tools)
         return encoded or (self._if_roomy(_without_restored(request), tools) if _has_restored(request) else None)
+
+    def fitted(self, request: Request, tools: Sequence[Tool]) -> Encoded | None:
+        """Returns the prompt of as much of the history as leaves room for a reply, or None if too little does."""
+        room = self._room(request)
+
+        @cache
+        def attempt(messages: tuple[Message, ...]) -> tuple[Prompt, list[int]]:
+            prompt = self._prompter.render(_without_restored(replace(request, messages=messages)), tools)
+            return prompt, self._tokens(prompt.rendered)[0]
+
+        def fits(messages: tuple[Message, ...]) -> bool:
+            prompt, ids = attempt(messages)
+            return 0 < len(ids) <= room - prompt.image_tokens
+
+        if not (fitted := fit(request.messages, fits, room)):
+            return None
+        rest = replace(request, messages=fitted.messages)
+        encoded = self._if_roomy(rest, tools) if _has_restored(rest) else None
+        omissions = [Omission("results")] * fitted.shortened + [Omission("messages")] * fitted.dropped
+        return replace(encoded or Encoded(*attempt(fitted.messages)), omissions=omissions)
 
     def unfitted(self, request: Request, tools: Sequence[Tool]) -> Prompt:
         """Returns the prompt that `encode` would give if it neither shortened nor refused a long one."""
@@ -76,21 +95,6 @@ class PromptEncoder:
     def _room(self, request: Request) -> int:
         """Returns the most tokens that a prompt may take and still leave enough for the reply."""
         return self._length - min(request.max_tokens or self._length, self._length // 8)
-
-    def _fitted(self, request: Request, tools: Sequence[Tool], room: int) -> Encoded | None:
-        @cache
-        def attempt(messages: tuple[Message, ...]) -> tuple[Prompt, list[int]]:
-            prompt = self._prompter.render(replace(request, messages=messages), tools)
-            return prompt, self._tokens(prompt.rendered)[0]
-
-        def fits(messages: tuple[Message, ...]) -> bool:
-            prompt, ids = attempt(messages)
-            return 0 < len(ids) <= room - prompt.image_tokens
-
-        if fitted := fit(request.messages, fits, room):
-            omissions = [Omission("results")] * fitted.shortened + [Omission("messages")] * fitted.dropped
-            return Encoded(*attempt(fitted.messages), omissions)
-        return None
 
     def _tokens(self, text: str) -> tuple[list[int], int]:
         """Returns the ids and their number. A hopelessly long text gets no ids, and an estimate."""

@@ -50,6 +50,8 @@ class TemplateQuirks:
     written_results: bool = False
     no_system: bool = False
     no_late_system: bool = False
+    rewrites_for_user: bool = False
+    """Whether a reply and a user's next message make the template write the history otherwise."""
     hidden_turn: hidden_turns.TurnMarkup | None = None
     """The markup for a system message after a result, if a user's message there would change the history."""
     alternating: bool = False
@@ -100,9 +102,14 @@ class Arranged:
 
 
 def arrange(
-    messages: Sequence[Message], tools: Sequence[Tool], quirks: TemplateQuirks, format_: CallFormat, protect: Protect
+    messages: Sequence[Message],
+    tools: Sequence[Tool],
+    quirks: TemplateQuirks,
+    format_: CallFormat,
+    protect: Protect,
+    note: str = "",
 ) -> Arranged:
-    """Returns the conversation in the form that a template with these quirks takes.
+    """Returns the conversation, ended with any `note`, in the form that a template with these quirks takes.
 
     All client text passes `protect`. The markup that is written here does not.
     """
@@ -111,7 +118,10 @@ def arrange(
     offer = protect([function(tool, None if quirks.tools == "written" else quirks.shown_keywords) for tool in tools])
     chat: list[Entry] = []
     earlier = 0
-    for message in _in_call_order(messages, quirks):
+    ordered = [*_in_call_order(messages, quirks)]
+    if note:
+        ordered[-1:] = _with_note(ordered[-1], note)
+    for message in ordered:
         chat += _entries(message, quirks, format_, protect, earlier)
         earlier += len(message.calls)
     leading = next((index for index, entry in enumerate(chat) if entry["role"] != "system"), len(chat))
@@ -140,6 +150,13 @@ def arrange(
         shown = [images[mark] for entry in chat for mark in MARK.findall(entry["content"] or "") if mark in images]
         chat = [_with_parts(entry, images, quirks) for entry in chat]
     return Arranged(chat=chat, tools=offer, format=format_, images=shown, hidden=hidden, hidden_turn=quirks.hidden_turn)
+
+
+def _with_note(last: Message, note: str) -> list[Message]:
+    """Returns the last message with a note. A small model would take a message of its own for the one to answer."""
+    if last.role == "assistant":
+        return [last, Message("system", note)]
+    return [replace(last, text=f"{last.text}\n\n{note}")]
 
 
 def _with_parts(entry: Entry, marks: Container[str], quirks: TemplateQuirks) -> Entry:

@@ -51,6 +51,7 @@ class Prompter:
         self.vision = VisionSpec(checkpoint.processor, image) if image else None
         self._image_tokens = self.vision and ImageTokens(self.vision, self.vocabulary)
         self._quirks = replace(findings.quirks, image=image)
+        self.rewrites_for_user = self._quirks.rewrites_for_user
         self.summary = f"{self.syntax.format.name} ({findings.reason})"
         self.failures = findings.failures
         markup = "".join(self.syntax.format.markup)
@@ -67,7 +68,7 @@ class Prompter:
         # What the template refuses of a real conversation, it still takes as plain turns.
         for quirks in (self._quirks, self._quirks.plainest()):
             try:
-                arranged = arrange(messages, tools, quirks, self.syntax.format, self.tokenizer.protect)
+                arranged = arrange(messages, tools, quirks, self.syntax.format, self.tokenizer.protect, request.note)
                 prompt = self._with_thinking(arranged.render(self._template, True, **variables), request)
                 prompt = self._prefilled(prompt, request) if request.prefill else prompt
                 return self._with_images(prompt, arranged.images) if arranged.images else prompt

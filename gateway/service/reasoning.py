@@ -5,6 +5,8 @@ name and the arguments, so another model or an edited call finds nothing. They d
 
     the start of the call's id         finds it whatever has become of the conversation before it
     the conversation before the turn   finds it for a client that drops ids, or makes up its own
+
+What is kept starts with a line that names the turn, since two turns may think the same.
 """
 
 import hashlib
@@ -49,11 +51,13 @@ class Recall:
         if not found:
             return self._request
         # A client may spread a turn over several messages, or move its reasoning into the text.
-        shown, restored = {message.reasoning.strip() for message in messages}, list(messages)
+        sent = {_words(message.reasoning) for message in messages if message.reasoning}
+        turns, restored = set(), list(messages)
         for index, calls in names.items():
-            text = _common_text(calls, found)
-            if text and text.strip() not in shown and text.strip() not in messages[index].text:
-                shown.add(text.strip())
+            turn, _, text = _common_text(calls, found).partition("\n")
+            is_shown = turn in turns or text.strip() in messages[index].text or (sent and _words(text) in sent)
+            if not is_shown:
+                turns.add(turn)
                 restored[index] = replace(messages[index], reasoning=text, is_restored=True)
         return replace(self._request, messages=tuple(restored))
 
@@ -63,7 +67,7 @@ class Recall:
         A call goes on only once the reasoning is kept, since a client may answer it at once and at another process.
         """
         pieces: list[str] = []
-        text = before = ""
+        text = before = turn = ""
         messages = self._request.messages
         async with aclosing(events):
             async for event in events:
@@ -74,7 +78,8 @@ class Recall:
                 elif isinstance(event, Call) and (text := text or "".join(pieces)).strip():
                     size = _size(messages)
                     before = before or await offload(Work.PARSE_REQUEST_BYTES, size, lambda: _contexts(messages)[-1])
-                    await self._thoughts.keep(self._owner, self._names(event, [*_id_start(event), before]), text)
+                    turn, names = turn or event.id, self._names(event, [*_id_start(event), before])
+                    await self._thoughts.keep(self._owner, names, f"{turn}\n{text}")
                 yield event
 
     def _names_in_history(self, indexes: Sequence[int]) -> dict[int, list[list[str]]]:
@@ -112,6 +117,10 @@ def _common_text(calls: Iterable[Sequence[str]], found: Mapping[str, str]) -> st
     return texts.pop() if len(texts) == 1 else ""
 
 
+def _words(text: str) -> str:
+    return " ".join(text.split())
+
+
 def _id_start(call: Call) -> list[str]:
     return _ID_START.findall(call.id)[:1]
 
@@ -138,8 +147,11 @@ def _canonical(arguments: str) -> str:
     def without_nulls(members: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in members.items() if value is not None}
 
+    def number(text: str) -> float:
+        return int(value) if (value := float(text)).is_integer() else value
+
     try:
-        return json.dumps(json.loads(arguments or "{}", parse_int=float, object_hook=without_nulls), sort_keys=True)
+        return json.dumps(json.loads(arguments or "{}", parse_float=number, object_hook=without_nulls), sort_keys=True)
     except (ValueError, RecursionError):
         return arguments
 

@@ -6,8 +6,6 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
 from gateway import spans
-from gateway.engines.sessions.policy import SHORT, Seat
-from gateway.engines.sessions.prefix import blocks_of
 from gateway.turn.attempt import Attempt, Output
 from gateway.turn.model import ChatModel
 from gateway.turn.plan import Plan
@@ -36,41 +34,18 @@ class Generation:
         self._planner = model.planner
         self._client = client
         self._budget = budget
-        self._sessions = model.engine.sessions
-        self._has_begun = False
         self.usage = Usage()
+        self.hidden_tools: Container[str] = ()
+        """The withheld tools, once the model has had to be asked without them. The turn's repairs lack them too."""
 
-    def run(self, plan: Plan, sampling: Sampling, streamed: Container[str | None] = ()) -> _Items:
+    async def run(self, plan: Plan, sampling: Sampling, streamed: Container[str | None] = ()) -> _Items:
         """Yields what the model writes, and then `OutOfTokens` if it reached the token limit.
 
         One attempt is the rule. Another follows a thought that had to be closed, a turn that lacks its reply, or a
         value that loops. `streamed` holds the tools, and None for the answer, whose JSON the client gets as it is
         written, and which therefore cannot be written again.
-
-        Only a turn's first run may have to wait for room in the engine's cache.
         """
-        calls, is_first, self._has_begun = _Calls(), not self._has_begun, True
-        attempts = self._attempts(plan, sampling, streamed, calls)
-        if is_first and self._sessions.policy.is_on and len(plan.prompt) >= SHORT:
-            return self._seated(plan, attempts, calls)
-        return attempts
-
-    async def _seated(self, plan: Plan, attempts: _Items, calls: "_Calls") -> _Items:
-        """Yields the items of `attempts` once the turn's session has room in the cache."""
-        blocks = blocks_of(plan.prompt, (self._client, self._model.adapter))
-        seat = Seat(self._client, blocks, plan.length, len(plan.messages), may_call=bool(plan.grammar.spec.tools))
-        try:
-            await self._sessions.enter(seat)
-            async with aclosing(attempts):
-                async for item in attempts:
-                    yield item
-        finally:
-            self._sessions.leave(seat, any(sent.tool for sent in calls.sent), self.usage.completion)
-
-    async def _attempts(
-        self, plan: Plan, sampling: Sampling, streamed: Container[str | None], calls: "_Calls"
-    ) -> _Items:
-        settings, retries = sampling, 0
+        settings, retries, calls, is_first = sampling, 0, _Calls(), True
         if self.usage.completion < self._budget:
             self.usage.prompt += plan.length
         while (budget := min(plan.max_tokens, self._budget - self.usage.completion)) > 0:
@@ -87,7 +62,8 @@ class Generation:
                             elif not retries:
                                 yield item
                 finally:  # a stop string ends the turn from outside
-                    self._count(attempt)
+                    self._count(attempt, is_first)
+                    is_first = False
                     spans.record_usage(span, plan.length, attempt.spent, attempt.finish)
             spec, reader = plan.grammar.spec, attempt.reader
             match ending:
@@ -126,11 +102,12 @@ class Generation:
             yield calls.runaway.report("cut")
         yield OutOfTokens()
 
-    def _count(self, attempt: Attempt) -> None:
-        if not self.usage.completion:
-            self.usage.cached = attempt.cached
+    def _count(self, attempt: Attempt, is_first: bool) -> None:
+        if is_first:  # a run's prompt counts once
+            self.usage.cached += attempt.cached
         if attempt.finish:  # only the last step tells what was cached
-            self._sessions.policy.observe(len(attempt.job.prompt) - attempt.cached, attempt.first_token_seconds)
+            computed = len(attempt.job.prompt) - attempt.cached
+            self._model.engine.sessions.policy.observe(computed, attempt.first_token_seconds)
         self.usage.completion += attempt.spent
         self.usage.drafted += attempt.drafted
         self.usage.reasoning += len(attempt.reader.thought or ())

@@ -10,6 +10,7 @@ from gateway.turn.model import ChatModel
 from gateway.turn.plan import Plan
 from gateway.turn.repair.first_try import validate_first_try
 from gateway.turn.repair.repairer import Repairer
+from gateway.turn.seating import seated
 from gateway.turn.stages import Stream, answer, calls, confidence, logprobs, repairs, text
 from gateway.turn.stages.eager import eager_tools
 from gateway.turn.stages.stops import StoppedAt, TooManyCalls, Withheld
@@ -58,8 +59,11 @@ class Turn:
                 stream = confidence.score_or_withhold(stream, request, plan.grammar, repairer)
         return stream
 
-    async def events(self) -> AsyncGenerator[Event]:
+    def events(self) -> AsyncGenerator[Event]:
         """Yields `Started`, then text and valid calls, then one `End`. Closing it cancels the generation."""
+        return seated(self._events(), self._model, self._plan, self._request.client)
+
+    async def _events(self) -> AsyncGenerator[Event]:
         end = End("stop", self.usage)
         async with aclosing(self._stages()) as items:
             async for item in items:

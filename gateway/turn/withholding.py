@@ -58,7 +58,10 @@ async def _watched(
     begun = sent & {Prose, Thought}
     if not begun:  # the client does not pay for our guess
         vars(generation.usage).update(vars(before))
-    again = replace(await withholding.plan_without(), eager=plan.eager)
+    generation.hidden_tools = {name for name in shown.tools if name not in plan.grammar.tools}
+    thought = generation.usage.reasoning - before.reasoning
+    again = await withholding.plan_without()
+    again = replace(again, eager=plan.eager, thinking_budget=max(plan.thinking_budget - thought, 0))
     async with aclosing(generation.run(again, sampling, streamed)) as items:
         async for item in items:
             if isinstance(item, Prose | Thought) and type(item) in begun:

@@ -68,8 +68,9 @@ def simulate(load, longest_wait, seed=0, clients=None):
         now = outcome.seconds = outcome.seconds + load.tick
         for it in [it for it in away if it.due <= now]:
             prompt = range(start := (it.number + 1) * 10**7, start + it.length)
-            blocks = blocks_of(range(system * BLOCK + BLOCK - 1), it.client) + blocks_of(prompt, it.client)
-            it.seat, it.asked = Seat(it.client, blocks, load.shared + it.length, it.turn, may_call=True), now
+            blocks = blocks_of(range(system * BLOCK), it.client) + blocks_of(prompt, it.client)
+            history = [hash((it.number, turn)) for turn in range(it.turn + 1)]
+            it.seat, it.asked = Seat(it.client, blocks, load.shared + it.length, history, may_call=True), now
             if it.policy.is_on and it.seat.tokens >= SHORT:
                 it.policy.arrive(it.seat)
             away.remove(it), held.append(it)

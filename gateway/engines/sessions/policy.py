@@ -1,6 +1,6 @@
 """Decides which turns may go to an engine whose cache cannot hold every session.
 
-A session is a run of turns, each of whose prompts starts with the one before. With room for two, A and B are let in
+A session is a run of turns, each of whose histories goes on from the last. With room for two, A and B are let in
 and C waits. A ends its turn with a call, and keeps its room while its tool runs. C gets that room when A gives its
 final answer, or when A is away for longer than the room is worth. Nothing here touches the cache itself: the
 engine evicts what it has not used for longest, and this only decides what it is given to use.
@@ -47,8 +47,8 @@ class Seat:
     client: str
     blocks: list[int]
     tokens: int
-    messages: int
-    """The length of its history, which tells a session's next turn from another question on the same text."""
+    history: list[int]
+    """A hash of each start of its conversation, up to the whole. The session's next turn has the last of them too."""
     may_call: bool
     is_first: bool = True
     """Whether no earlier turn of its session is known."""
@@ -103,7 +103,7 @@ class Policy:
         self._waiting: dict[Seat, None] = {}
         self._paused: dict[Seat, None] = {}
         self._expected: LRUCache[int, Seat] = LRUCache(_REMEMBERED)
-        """The turns that ended with a call, by their last block, whether or not they still have their room."""
+        """The turns that ended with a call, by their history, whether or not they still have their room."""
         self._one_shot: LRUCache[str, None] = LRUCache(_REMEMBERED)
         """The clients whose last new session did not come back. Their first turns neither wait nor take room."""
         self._seconds_a_token: deque[float] = deque(maxlen=32)
@@ -140,9 +140,9 @@ class Policy:
         if not has_called:
             self._unseat(seat)
             return
-        if twin := self._expected.get(seat.blocks[-1]):
+        if twin := self._expected.get(key := seat.history[-1]):
             self._unseat(twin)
-        self._expected[seat.blocks[-1]], seat.since = seat, self._clock()
+        self._expected[key], seat.since, seat.history = seat, self._clock(), []
         if was_running:
             seat.tokens += written
             self._room.by_client[seat.client] += written
@@ -174,10 +174,8 @@ class Policy:
         return admitted
 
     def _previous(self, seat: Seat) -> Seat | None:
-        for block in filter(self._expected.__contains__, reversed(seat.blocks)):
-            if self._expected[block].messages < seat.messages:
-                return self._expected.pop(block)
-        return None
+        key = next(filter(self._expected.__contains__, reversed(seat.history[:-1])), None)
+        return None if key is None else self._expected.pop(key)
 
     def _excess(self, needed: int) -> int:
         """Returns how many tokens too many the cache would hold. A lone turn always fits."""

@@ -6,8 +6,6 @@ from itertools import accumulate
 BLOCK = 256
 """The tokens in a block, which is the unit in which prompts are compared."""
 _STRIDE = 16
-_LOOSE_END = 64
-"""The tokens at a prompt's end that the next prompt may lack, such as the opening of the model's reply."""
 
 
 def blocks_of(prompt: Sequence[int], scope: object) -> list[int]:
@@ -16,6 +14,6 @@ def blocks_of(prompt: Sequence[int], scope: object) -> list[int]:
     Only every 16th token is read. Prompts that differ only between those pass for one, and so take too little room,
     which never makes a turn wait.
     """
-    sample = iter(prompt[_STRIDE - 1 : max(len(prompt) - _LOOSE_END, 0) : _STRIDE])
+    sample = iter(prompt[_STRIDE - 1 :: _STRIDE])
     blocks = map(hash, zip(*[sample] * (BLOCK // _STRIDE), strict=False))
     return [*accumulate(blocks, lambda before, block: hash((before, block)), initial=hash(scope))][1:]

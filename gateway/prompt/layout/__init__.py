@@ -103,17 +103,9 @@ def laid_out(
     if answer and layout.answer is None:
         last.append(notes.answer_format(answer, bool(allowed), is_late=True))
         answer = replace(answer, is_in_messages=True)
-    if text := "\n".join(filter(None, last)):
-        messages[-1:] = _with_last_note(messages[-1], text)
-    request = replace(request, messages=tuple(messages), answer=answer, now=layout.now)
+    note = "\n".join(filter(None, last))
+    request = replace(request, messages=tuple(messages), answer=answer, now=layout.now, note=note)
     return request, [tools[name] for name in layout.first]
-
-
-def _with_last_note(message: Message, text: str) -> list[Message]:
-    """Returns the last message with a note. A small model would take a message of its own for the one to answer."""
-    if message.role == "assistant":
-        return [message, Message("system", text)]
-    return [replace(message, text=f"{message.text}\n\n{text}")]
 
 
 def _place_of_tools(messages: Sequence[Message], start: int) -> int:

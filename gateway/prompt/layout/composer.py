@@ -2,6 +2,7 @@
 
 import marshal
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -49,14 +50,19 @@ class Composer:
         kept = await self._kept_layout(request, shown, callable_)
 
         def encode() -> tuple[Layout, Encoded]:
-            if kept:
-                noted, first = layouts.laid_out(kept, request, callable_, self._prompter.shows_date)
-                if noted.messages == request.messages:
-                    return kept, encoder.encode(noted, first)
-                # No message is left out, and no request refused, for the sake of the cache.
-                if encoded := encoder.encode_if_roomy(noted, first):
-                    return kept, encoded
-            return layouts.plain(request, shown), encoder.encode(request, shown)
+            if not kept:
+                return layouts.plain(request, shown), encoder.encode(request, shown)
+            noted, first = layouts.laid_out(kept, request, callable_, self._prompter.shows_date)
+            if not (noted.note or kept.late):
+                return kept, encoder.encode(noted, first)
+            if encoded := encoder.encode_if_roomy(noted, first):
+                return kept, encoded
+            # No message is left out, and no request refused, for the sake of the cache.
+            plain = encoder.encode(request, shown)
+            fitted = encoder.fitted(noted, first) if plain.omissions else None
+            if fitted and Counter(fitted.omissions) <= Counter(plain.omissions):
+                return kept, fitted
+            return layouts.plain(request, shown), plain
 
         layout, encoded = await _render(request, _prompt_bytes(request), encode)
         self._memory.remember(request, layout)

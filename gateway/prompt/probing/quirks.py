@@ -16,6 +16,8 @@ _RULE, _LATE, _REPLY = Message("system", "proberule"), Message("system", "probel
 _WRITTEN = {"written_calls": True, "written_results": True}
 _NO_LATE_SYSTEM = {"no_late_system": True}
 _NO_SYSTEM = {"no_system": True, "alternating": True}
+_ROLE_CHARACTERS = 40
+"""How much longer a system message's markup can be than a user's, if it only names the role."""
 
 
 def learn_opening(probes: Probes) -> None:
@@ -62,6 +64,11 @@ def _keep_history_before_system(probes: Probes) -> None:
     turn = _next_user_turn(probes, history[1:]) or _next_user_turn(probes, [ASK, _REPLY])
     hidden = {"hidden_turn": hidden_turns.learn(after, turn, AGAIN.text)}
     ways: list[dict[str, Any]] = [{}, _NO_LATE_SYSTEM, _NO_LATE_SYSTEM | hidden]
+    as_system, as_user = (probes.render([*history, m], OFFER, True) for m in (_LATE, replace(_LATE, role="user")))
+    asked_again = probes.render([*history, _REPLY, AGAIN], OFFER, True)
+    probes.quirks = replace(probes.quirks, rewrites_for_user=not asked_again.startswith(before + result))
+    if as_user and len(as_system.partition(result)[2]) > len(as_user.partition(result)[2]) + _ROLE_CHARACTERS:
+        del ways[0]  # it would list the tools again, or say that there are none
     for quirks in (replace(probes.quirks, **way) for way in ways):
         rendered = probes.render([*history, _LATE], OFFER, True, quirks)
         if rendered.startswith(before + result) and _LATE.text in rendered:

@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from gateway.prompt.layout import has_long_history
 from gateway.schemas.pool import WorkerFailed
 from gateway.schemas.worker import CompileJob
 from gateway.turn.generation import Generation, OutOfTokens
@@ -79,7 +80,7 @@ class SecondTries:
         """Returns the plan for the request, followed by what the model wrote and what is wrong with it."""
         request, problems = self._request, describe(invalid.problems)
         if invalid.tool is None:
-            feedback = [Message("assistant", invalid.json), Message("user", f"That is invalid: {problems}.{advice}")]
+            feedback = self._feedback_on_answer(invalid.json, f"That is invalid: {problems}.{advice}")
         else:
             ids = (f"repair{len(request.messages)}x{index}" for index in range(len(others) + 1))
             calls = [Call(next(ids), call.tool or "", call.json) for call in (*others, invalid)]
@@ -87,8 +88,18 @@ class SecondTries:
             results.append(f"Error: the call was not run: {problems}.{advice}")
             feedback = [Message("assistant", "", tuple(calls))]
             feedback += (Message("tool", r, call_id=c.id, name=c.name) for r, c in zip(results, calls, strict=True))
-        request = replace(request, messages=(*request.messages, *feedback), choice=choice or request.choice)
+        tools = tuple(tool for tool in request.tools if tool.name not in self._generation.hidden_tools)
+        request = replace(
+            request, messages=(*request.messages, *feedback), tools=tools, choice=choice or request.choice
+        )
         return await self._planner.plan(replace(request, parallel=False, thinking_budget=0, prefill="", logprobs=None))
+
+    def _feedback_on_answer(self, answer: str, verdict: str) -> list[Message]:
+        """Returns the answer and a user's verdict, or one note with both where that keeps a long prompt cached."""
+        messages = self._request.messages
+        if self._planner.prompter.rewrites_for_user and has_long_history(messages) and messages[-1].role == "tool":
+            return [Message("system", f"Your answer was:\n{answer}\n{verdict}")]
+        return [Message("assistant", answer), Message("user", verdict)]
 
     async def _run(self, plan: Plan) -> RawJson | OutOfTokens | str:
         self.count += 1

@@ -16,7 +16,7 @@ from grammars.formats.rendering import write_calls
 from tests.support import wire
 from tests.support.masked import turns
 from tests.support.scripted import call, serving
-from tests.support.templates import NAMES, prompter, speaking
+from tests.support.templates import NAMES, checkpoint, prompter, speaking
 from tests.support.tools import tool
 
 RESULT = "Line 7 of the file holds the word that was asked for. " * 24
@@ -219,6 +219,29 @@ def test_the_cache_is_given_up_before_any_message(model):
     assert reply.prompts[0].count(RESULT) == 12
 
 
+def test_a_history_that_is_shortened_anyway_keeps_its_start_and_its_whole_note(model):
+    request = go_on("responses", body("responses", calls=40, truncation="auto"), result=RESULT * 20)
+    before = prompt(model, "responses", request)
+    schema = {"type": "object", "description": "Far longer than the end of a shortened result. " * 90}
+    reply = send(model, "responses", request | {"text": {"format": {"type": "json_schema", "schema": schema}}}, "{}")
+    assert json.dumps(schema) in reply.prompts[0]
+    assert kept(before, prompt(model, "responses", request | NONE["responses"])) > 0.99
+
+
+def test_the_note_follows_the_last_result_in_whatever_order_they_came(model):
+    request = body("chat")
+    (calls, one), (other, two) = (wire.exchange("chat", id_, "read", {}, f"Result {id_}.") for id_ in "ab")
+    request["messages"] += [calls | {"tool_calls": calls["tool_calls"] + other["tool_calls"]}, two, one]
+    assert layout.notes.only_tools([]) in prompt(model, "chat", request | NONE["chat"]).partition("Result b.")[2]
+
+
+def test_the_same_messages_with_fewer_tools_do_not_disturb_the_conversation(model):
+    request = body("chat")
+    before = prompt(model, "chat", request)
+    prompt(model, "chat", request | {"tools": [READ]})
+    assert prompt(model, "chat", go_on("chat", request)).startswith(before)
+
+
 @pytest.mark.parametrize("change", [NONE["messages"], ANSWER["messages"]])
 def test_a_count_agrees_with_the_prompt(model, change):
     request = body("messages") | change
@@ -280,6 +303,12 @@ def test_words_before_a_withheld_call_stay_apart_from_the_reply(model):
     assert reply.json()["choices"][0]["message"]["content"] == "One moment.\n\nFine."
 
 
+def test_a_tool_that_had_to_be_hidden_stays_so_in_a_repair(model):
+    write = call("write", path="a")
+    reply = send(model, "chat", body("chat") | allowed("search"), write, write, "I cannot.")
+    assert ["About write." in prompt for prompt in reply.prompts] == [True, False, False]
+
+
 def test_a_withheld_call_after_an_allowed_one_is_left_out_and_reported(model):
     script = "\n".join([call("read", path="a"), call("write", path="b"), call("read", path="c")])
     reply = send(model, "chat", body("chat") | allowed("read"), script).json()
@@ -329,6 +358,29 @@ def test_each_named_format_keeps_its_prompt_and_withholds_a_tool(turn, format_na
     assert ([made.name for made in outcome.calls], outcome.text, outcome.steered) == (["write"], "", False)
 
 
+def test_a_model_that_is_asked_again_thinks_within_the_same_budget(tmp_path):
+    thought = f"<think>\n{'x' * 300}\n</think>\n\n"
+
+    def script(prompt):
+        reply = call("write", path="a") if "About write." in prompt else "The answer."
+        return [reply if prompt.endswith("</think>") else thought + reply]
+
+    checkpoint("qwen3").tokenizer.save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text("{}")
+    with serving(context=30_000, source=str(tmp_path)) as model:
+        reply = send(model, "chat", body("chat", max_tokens=400) | NONE["chat"], script).json()
+    assert reply["choices"][0]["message"]["content"] == "The answer."
+
+
+@pytest.mark.parametrize("name", ["qwen3", "glm5", "gptoss", "mistral_nemo", "qwen2_5"])
+def test_the_repair_of_an_answer_continues_the_prompt(turn, name):
+    tags = {"type": "object", "properties": {"tags": {"type": "array", "items": TEXT, "uniqueItems": True}}}
+    request = replace(neutral(), answer=AnswerFormat(tags, ""))
+    first, second, *_ = turn(prompter(name), request, '{"tags": ["a", "a"]}', '{"tags": ["a"]}').prompts
+    assert kept(first, second) > 0.97
+    assert '["a", "a"]' in second
+
+
 def written_call(model, name):
     return write_calls(model.syntax.format, [(name, {"path": "x"})])
 
@@ -341,6 +393,8 @@ def test_every_template_takes_a_note_and_keeps_all_before_it(name):
     start, _, end = model.render(noted, request.tools).rendered.rpartition(RESULT.strip())
     assert before.startswith(start)
     assert "A late note." in end
+    assert "About read." not in end
+    assert "functions" not in end
 
 
 @pytest.mark.parametrize("name", ["gptoss", "llama3_2", "smollm3"])

@@ -267,6 +267,24 @@ def test_an_edited_call_gets_none_and_a_reused_id_gets_it_once(shared):
     assert chat.answer(call_id).answer(call_id).restored() == 1
 
 
+def test_turns_that_think_the_same_each_get_it(gateways):
+    assert Chat(gateways).called().called().called().restored() == 3
+
+
+def test_a_change_in_the_last_digit_of_a_long_number_is_an_edit(shared):
+    chat = Chat(shared)
+    chat.body["tools"] = [tool("delete", id={"type": "integer"})]
+    (call_id,) = chat.first_ids(chat.thinking(call("delete", id=2**60 + 1)))
+    assert chat.answer(call_id, {"id": 2**60}, "delete").restored() == 0
+
+
+def test_what_is_left_of_a_shortened_history_gets_it(shared):
+    chat = Chat(shared, "responses")
+    chat.history[:0] = [wire.message("responses", role, "Long ago. " * 500) for role in ("user", "assistant")]
+    reply = chat.called(truncation="auto").post(truncation="auto")
+    assert reply.json()["surecall"] == {"omitted": "messages=2", "restored_reasoning": 1}
+
+
 def test_a_call_that_a_client_only_wrote_otherwise_gets_it(shared):
     chat = Chat(shared)
     chat.body["tools"] = [tool("go", to={"type": "string"}, speed={"type": "number"})]

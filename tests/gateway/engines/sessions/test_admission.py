@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from gateway import spans
 from gateway.api.replying import event_response
-from gateway.errors import ShuttingDown
+from gateway.errors import EngineError, ShuttingDown
 from tests.support.processes import GRANITE, wait_until
 from tests.support.replies import BAD_TAGS, GOOD_TAGS
 from tests.support.scripted import call, serving
@@ -96,6 +96,32 @@ def test_a_session_runs_to_its_answer_while_another_waits(server):
         assert other.result().is_success
     assert f'surecall_session_waits_total{{model="{GRANITE}"}} 0.0' not in server.http.get("/metrics").text
     assert [span.name for span in exporter.get_finished_spans()].count("wait for the cache") == 1
+
+
+@pytest.mark.parametrize("change", ["a clock", "a long note"])
+def test_a_session_does_not_wait_behind_its_own_last_turn(server, change):
+    messages, waits = [{"role": "system", "content": "Work."}, *history()], server.supervisor.sessions.waits
+    schema = {"type": "object", "description": "word " * 400}
+    server.say(call("set_tags", tags=["a"]))
+    for turn in range(4):
+        options = {}
+        if change == "a clock":
+            messages[0]["content"] = "Tick. " * turn
+        elif turn:
+            options["response_format"] = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+        message = post(server, messages, tools=[TAGS], **options).json()["choices"][0]["message"]
+        messages += [message, {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "ok"}]
+    server.say("Done.")
+    post(server, messages, tools=[TAGS])
+    post(server, history(), tools=[TAGS])
+    assert server.supervisor.sessions.waits == waits
+
+
+def test_a_turn_that_fails_after_a_call_keeps_no_room(server):
+    waits = server.supervisor.sessions.waits
+    server.say([call("set_tags", tags=["a"]), "\n", EngineError("It broke.")], "Fine.")
+    assert [post(server, history(), tools=[TAGS]).status_code for _ in range(2)] == [502, 200]
+    assert server.supervisor.sessions.waits == waits
 
 
 def test_a_waiting_stream_is_kept_alive_and_can_be_cancelled(server):

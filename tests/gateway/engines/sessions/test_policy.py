@@ -24,7 +24,8 @@ class Sessions:
 
     def ask(self, name, tokens=4000, turn=1, client="key", system=0, may_call=True):
         prompt = [*range(system), *range(ord(name) * 10**6, ord(name) * 10**6 + tokens)]
-        seat = Seat(client, blocks_of(prompt, client), len(prompt), turn, may_call)
+        history = [hash((client, name, number)) for number in range(turn)]
+        seat = Seat(client, blocks_of(prompt, client), len(prompt), history, may_call)
         self.policy.arrive(seat)
         self.policy.admit()
         return seat

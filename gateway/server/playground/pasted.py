@@ -63,6 +63,14 @@ async def read_tools(body: Any, api: Api | None, schemas: SchemaChecker, max_too
         for tool, error in zip(tools, errors, strict=True)
         if error
     ]
+    names = [tool.name for tool in tools]
+    problems += [
+        Problem([*_path(tool.param)[:-1], "name"], f"Two tools are named {tool.name!r}.")
+        for index, tool in enumerate(tools)
+        if tool.name in names[:index]
+    ]
+    if len(request.tools) > max_tools:
+        problems.append(Problem(["tools"], f"This server takes at most {max_tools} tools in a request."))
     left_out = dict.fromkeys(f"{kind.replace('_', ' ')} {name}".strip() for kind, name, _ in request.omissions)
     return Reading(problems, api.name, [tool.name for tool in request.tools], list(left_out))
 

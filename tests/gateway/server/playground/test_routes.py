@@ -64,3 +64,13 @@ def test_polling_does_not_fill_the_log(model, caplog):
         for path in ("/playground/states", "/v1/models"):
             model.http.get(path)
     assert [record.fields["route"] for record in caplog.records if hasattr(record, "fields")] == ["/v1/models"]
+
+
+def test_tools_that_a_request_may_not_have_together_are_a_problem(model):
+    most = model.service.config.limits.tools
+    for tools, path in [
+        ([FAN, FAN], ["tools", "1", "function", "name"]),
+        ([tool(f"f{number}") for number in range(most + 1)], ["tools"]),
+    ]:
+        (problem,) = model.http.post("/playground/tools", json={"tools": tools}).json()["problems"]
+        assert problem["path"] == path

@@ -8,10 +8,12 @@ import * as code from "./frame/code.js";
 import * as history from "./frame/history.js";
 import * as key from "./frame/key.js";
 import * as models from "./frame/models.js";
-import { requestOf, setupOf } from "./request/request.js";
+import { requestOf, setupOf, withoutHistory } from "./request/request.js";
 import * as setup from "./setup/setup.js";
 import { state } from "./state.js";
 import * as storage from "./storage.js";
+
+const UNSTORED = "This browser will not store your work, so a reload loses it.";
 
 /** The name of the key whose conversations these are. */
 let owner;
@@ -32,8 +34,7 @@ async function connected(keyName) {
   const [before, isReplacement] = [owner, wasRefused];
   [owner, wasRefused] = [keyName, false];
   if (before === undefined) {
-    const failed = () => say(byId("storage-problem"), "This browser will not store your work, so a reload loses it.");
-    open(await storage.start(keyName, failed));
+    open(await storage.start(keyName, (isStored) => say(byId("storage-problem"), isStored ? "" : UNSTORED)));
     byId("columns").inert = false;
   } else if (before === keyName) {
     setup.check();
@@ -69,10 +70,11 @@ models.start({
     key.open(error);
   },
 });
+byId("model").addEventListener("change", () => conversation.complain(""));
 byId("code-open").onclick = showCode;
 byId("clear").onclick = () => {
   const { id, isTouched, isPasted, messages, undo, redo, draft, attachments, ...settings } = state;
-  open(settings);
+  open({ ...settings, fields: withoutHistory(settings.fields), coveredTools: "" });
   byId("draft").focus();
 };
 for (const close of document.querySelectorAll("[data-close]")) close.onclick = () => close.closest("dialog").close();

@@ -18,6 +18,8 @@ export const blank = () => ({
   tools: "",
   schema: "",
   fields: "",
+  /** The tools that were last pasted over. If that was with a request, they come back when it is loaded. */
+  coveredTools: "",
   /** Each is made by `message`, or else is a pasted one, as in `request/entries.js`. */
   messages: [],
   /** The lists of messages that Undo and Redo bring back. */

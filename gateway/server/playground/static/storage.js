@@ -13,15 +13,16 @@ const OPEN = "surecall-conversation";
 const channel = new BroadcastChannel("surecall-playground");
 let database = null;
 let owner;
-let onFailure;
+let onWritten;
+let time = 0;
 
 /** `kind` is "conversation", or "title" for its line in the list. */
 const keyOf = (kind, id) => [VERSION, owner, kind, id];
 const reading = () => database.transaction(STORE).objectStore(STORE);
 
-/** Gives this tab's conversation, or else the latest, if any. `failed` is called whenever a write is refused. */
-export async function start(keyName, failed) {
-  [owner, onFailure] = [keyName, failed];
+/** Gives this tab's conversation, or else the latest, if any. `written(isStored)` tells how each write ended. */
+export async function start(keyName, written) {
+  [owner, onWritten] = [keyName, written];
   channel.onmessage = ({ data: id }) => {
     // Another tab has gone on from the conversation that is open here, so this version becomes one of its own.
     if (id !== state.id) return;
@@ -37,7 +38,7 @@ export async function start(keyName, failed) {
     const latest = (await titles())[0];
     return (await read(sessionStorage.getItem(OPEN) ?? "")) ?? (latest && (await read(latest.id)));
   } catch {
-    failed();
+    written(false);
   }
 }
 
@@ -82,17 +83,19 @@ function write(conversation, replacedKey) {
   const { id, messages, draft } = conversation;
   const first = messages.find(({ role }) => role === "user");
   const title = (first ? (viewOf(first).texts[0]?.value ?? "") : draft).trim().slice(0, 100) || "No message yet";
+  time = Math.max(Date.now(), time + 1); // two writes in one millisecond keep their order
   writing((store) => {
     store.put(conversation, keyOf("conversation", id));
-    store.put({ id, title, time: Date.now() }, keyOf("title", id));
+    store.put({ id, title, time }, keyOf("title", id));
     if (replacedKey) store.delete(replacedKey);
+    store.transaction.oncomplete = () => onWritten(true);
   });
 }
 
 function writing(change) {
   if (!database) return;
   const transaction = database.transaction(STORE, "readwrite");
-  transaction.onabort = onFailure;
+  transaction.onabort = () => onWritten(false);
   change(transaction.objectStore(STORE));
   transaction.commit(); // now, since the page may be about to close
 }

@@ -174,6 +174,7 @@ def test_a_phone_has_room_for_the_conversation(browser, model, width, height):
         assert page.locator("#scroller").bounding_box()["height"] > height / 2
         for part in page.locator("html, #scroller").all():
             assert part.evaluate("part => part.scrollWidth == part.clientWidth")
+        assert not accessibility_faults(page)
 
 
 def test_nothing_serious_is_inaccessible(page, model):

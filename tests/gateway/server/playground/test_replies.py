@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import wire
+from tests.support.browser import accessibility_faults
 from tests.support.commands import surecall
 from tests.support.models import SEER, picture
 from tests.support.playground import fact, load, paste, paste_in, playground, press, reply, run, send, type_in
@@ -31,6 +32,13 @@ def evaluate(folder, url):
     """The status of `surecall eval`. It runs in a thread, since Playwright has this one's event loop."""
     with ThreadPoolExecutor() as pool:
         return pool.submit(surecall, "eval", folder, "--url", url).result().exit_code
+
+
+def save_case(page, folder):
+    with page.expect_download() as download:
+        press(page, "Save the case")
+    download.value.save_as(case := folder / download.value.suggested_filename)
+    return case
 
 
 @pytest.fixture(scope="module")
@@ -95,16 +103,22 @@ def test_a_fallback_is_named_and_its_prompt_is_shown(browser, thinker, monkeypat
         expect(turn.locator(".fallback")).to_have_text(f"Fallback: {GRANITE} was unavailable, so spare answered.")
         expect(fact(turn, "Model")).to_have_text("spare")
         assert turn.get_by_label("Prompt").text_content() == thinker.prompt()
+        assert not accessibility_faults(page)
 
 
 def test_an_image_is_chosen_or_pasted_for_a_model_that_sees(browser, page):
     paste_image(page)
     expect(page.get_by_role("alert")).to_have_text("This model cannot see images.")
+    page.locator("#model").select_option(GRANITE)
+    expect(page.get_by_role("alert")).to_have_count(0)
     with serving(name=SEER) as model, playground(browser, model.url) as page:
+        page.locator("#files").set_input_files({"name": "a.pdf", "mimeType": "application/pdf", "buffer": b"%PDF"})
+        expect(page.get_by_role("alert")).to_have_text("a.pdf is not an image.")
         with page.expect_file_chooser() as chooser:
             press(page, "Add image")
         chooser.value.set_files({"name": "red.png", "mimeType": "image/png", "buffer": picture("red", (400, 20))})
         expect(page.get_by_alt_text("An attached image")).to_have_count(1)
+        expect(page.get_by_role("alert")).to_have_count(0)
         paste_image(page)
         expect(page.get_by_alt_text("An attached image")).to_have_count(2)
         paste(page, "[]")
@@ -127,11 +141,67 @@ def test_a_turn_is_saved_as_a_case_with_its_call_corrected(page, model, tmp_path
     press(page, "Save the case")
     expect(page.get_by_role("alert")).to_contain_text("one of the tools: find.")
     paste_in(box, written.replace("1", "2"))
-    with page.expect_download() as download:
-        press(page, "Save the case")
-    download.value.save_as(case := tmp_path / download.value.suggested_filename)
-    assert json.loads(case.read_text())["request"]["model"] == "gpt-4o"
+    assert json.loads(save_case(page, tmp_path).read_text())["request"]["model"] == "gpt-4o"
     assert evaluate(tmp_path, model.url) == 1
     model.say(call("find", where={"$gt": 2}))
     assert evaluate(tmp_path, model.url) == 0
     assert model.prompt() == prompt
+
+
+def test_a_case_that_eval_would_refuse_is_not_saved(page, model, tmp_path):
+    model.say(lambda prompt: '{"speed": 3}' if "maximum of 3" in prompt else call("set_fan", speed=9))
+    load(page, wire.body("chat", "Speed 9.", [FAN], "set_fan", stream=True))
+    expect(turn := run(page)).to_contain_text("The call was refused")
+    assert not accessibility_faults(page)
+    press(turn, "Save as case")
+    box = page.get_by_label("What the model should give")
+    written = box.input_value()
+    for mistake, complaint in [
+        (written, "correct it first"),
+        ({}, "Give an object"),
+        ({"cals": []}, "Give an object"),
+        ({"calls": {"name": "set_fan"}}, "Give calls as a list"),
+        ({"calls": [{"name": "set_fan", "args": {}}]}, "Give calls as a list"),
+    ]:
+        paste_in(box, mistake)
+        press(page, "Save the case")
+        expect(page.get_by_role("alert")).to_contain_text(complaint)
+    paste_in(box, written.replace("9", "2"))
+    save_case(page, tmp_path)
+    model.say(FAN_2)
+    assert evaluate(tmp_path, model.url) == 0
+
+
+def test_a_case_holds_only_the_arguments_that_the_model_wrote(page, model, tmp_path):
+    model.say(call("local_shell", command=["ls"]))
+    paste(page, [{"type": "local_shell"}])
+    press(run(page, button="Send"), "Save as case")
+    expect(page.get_by_text("A case holds no headers")).to_be_hidden()
+    save_case(page, tmp_path)
+    assert evaluate(tmp_path, model.url) == 0
+
+
+def test_a_coerced_turn_warns_that_its_case_is_not_coerced(page, model):
+    ruled = tool("f", a={}, b={})
+    ruled["function"]["parameters"] |= {"required": [], "not": {"required": ["b"]}}
+    model.say(call("f", a=1, b=2))
+    paste(page, [ruled])
+    page.get_by_label("A value out of bounds").select_option("coerce")
+    expect(turn := run(page, button="Send")).to_contain_text("Coerced")
+    expect(turn).not_to_contain_text("0 more attempts")
+    press(turn, "Save as case")
+    expect(page.get_by_text("A case holds no headers")).to_be_visible()
+
+
+def test_a_fallbacks_call_after_a_refused_one_is_saved_as_it_is(browser, tmp_path):
+    spare = {"name": "spare", "source": GRANITE, "revision": "main"}
+    settings = {"fallback": "spare", "fallback_on": ["refused"], "others": [spare]}
+    with serving(**settings) as model, playground(browser, model.url) as page:
+        for stream in (False, True):
+            model.say(call("set_fan", speed=9), '{"speed": 3}', FAN_2)
+            load(page, wire.body("chat", "Speed 9.", [FAN], "set_fan", stream=stream))
+            turn = run(page)
+            expect(turn.locator(".fallback")).to_contain_text("wrote an invalid call or answer, so spare answered.")
+            press(turn, "Save as case")
+            expected = json.loads(save_case(page, tmp_path).read_text())["expect"]
+            assert expected == {"calls": [{"name": "set_fan", "arguments": {"speed": 2}}]}

@@ -1,10 +1,15 @@
 """What the playground shows is what it sends."""
 
 import json
+import re
 import subprocess
 import sys
+from functools import partial
 
+import anthropic
+import openai
 import pytest
+from google import genai
 from playwright.sync_api import expect
 
 from tests.support import wire
@@ -213,3 +218,89 @@ def test_a_json_answer_and_geminis_tools_are_sent_in_any_api(page, model):
         page.get_by_label("API", exact=True).select_option(api)
         expect(run(page, reply(page), "Run again").locator("> .text")).to_have_text(answer)
     assert ["born" in job.hints.summary for job in model.jobs] == [True] * 4
+
+
+@pytest.mark.parametrize("api", wire.APIS)
+def test_sending_one_pasted_result_keeps_the_turns_others(page, model, api):
+    calls, results = zip(*(wire.exchange(api, id_, f"set_{id_}", {}, f"Set {id_}.") for id_ in "abc"), strict=True)
+    body = wire.body(api)
+    wire.history(api, body).extend([*calls, *results[:2], wire.message(api, "assistant", "Later.")])
+    load(page, body)
+    for box, text in [(page.get_by_label("Result of").first, "New a."), (page.locator(".call .result"), "New c.")]:
+        with page.expect_response("**/playground/inspect?*"):
+            type_in(box, f"{text}\n")
+        assert [part in model.prompt() for part in (text, "Set b.", "Later.")] == [True, True, False]
+
+
+def test_a_new_conversation_does_not_go_on_from_a_stored_response(page, model):
+    stored = model.http.post("/v1/responses", json=wire.body("responses", "Remember me.")).json()
+    load(page, {"input": "Who?", "previous_response_id": stored["id"], "max_output_tokens": 9})
+    press(page, "New conversation")
+    type_in(page.locator("#draft"), "Hello.")
+    run(page, button="Send")
+    assert ("Remember me." in model.prompt(), model.jobs[-1].max_tokens) == (False, 9)
+
+
+def test_a_change_of_api_keeps_the_stop_sequences_and_the_schemas_description(page, model):
+    schema = {"type": "json_schema", "json_schema": {"name": "n", "description": "A count.", "schema": {"const": 1}}}
+    model.say("1")
+    load(page, wire.body("chat", response_format=schema))
+    run(page)
+    page.get_by_label("API", exact=True).select_option("responses")
+    run(page, reply(page), "Run again")
+    assert ["A count." in model.prompt(index) for index in (0, 1)] == [True, True]
+    for stop in ("\n", "123"):
+        load(page, wire.body("chat", stop=stop))
+        for api in ("messages", "gemini", "responses", "chat"):
+            page.get_by_label("API", exact=True).select_option(api)
+        assert json.loads(page.locator("#fields").input_value()) == {"stop": [stop]}
+
+
+def test_a_value_that_no_control_can_hold_is_marked_and_not_replaced(page, model):
+    load(page, wire.body("chat", model=7, stream="yes"))
+    expect(page.locator("mark")).to_have_text(['"model": 7', '"stream": "yes"'])
+    press(page, "Run")
+    expect(page.get_by_role("alert")).to_contain_text("Set model with its control")
+    assert not model.jobs
+
+
+def test_a_forced_tool_is_called_missing_only_if_all_tools_are_known(page):
+    choice = chosen(page.get_by_label("Tool choice"))
+    load(page, {"messages": user("Go."), "functions": [FAN["function"]], "function_call": {"name": "set_fan"}})
+    expect(choice).to_have_text("set_fan")
+    load(page, wire.body("chat", force="set_fan") | {"tools": [FAN, {"type": "function", "function": {}}]})
+    expect(page.locator("#tools-status .problem")).to_be_visible()
+    expect(choice).to_have_text("set_fan")
+
+
+def test_a_request_as_an_sdk_wrote_it_is_the_same_as_a_direct_one(page, model):
+    def set_fan(speed: int) -> str:
+        """Sets the fan."""
+        return "Humming."
+
+    def record(request):
+        api = next((api for api, path in wire.PATHS.items() if path == request.url.path), "gemini")
+        bodies[api] = {"model": "gpt-4o"} | json.loads(request.read())
+
+    bodies, hooks = {}, {"event_hooks": {"request": [record]}}
+    client = model.client.with_options(http_client=openai.DefaultHttpxClient(**hooks))
+    claude = model.claude.with_options(http_client=anthropic.DefaultHttpxClient(**hooks))
+    converse = partial(claude.messages.create, max_tokens=50)
+    google = genai.Client(api_key="unused", http_options={"base_url": model.url, "client_args": hooks})
+    model.say(lambda prompt: "Fine." if "Humming." in prompt else FAN_2)
+    for api, create, said in [
+        ("chat", client.chat.completions.create, lambda turn: [turn.choices[0].message]),
+        ("responses", client.responses.create, lambda turn: turn.output),
+        ("messages", converse, lambda turn: [wire.message("messages", "assistant", turn.content)]),
+    ]:
+        body = wire.body(api, "Speed 2.", [FAN])
+        turn = create(**body)
+        (call_id,) = re.findall(r"call_\w{20,}", turn.to_json())
+        wire.history(api, body).extend([*said(turn), wire.exchange(api, call_id, "set_fan", {}, "Humming.")[1]])
+        create(**body)
+    config = {"tools": [set_fan], "system_instruction": "Be brief."}
+    google.chats.create(model="gpt-4o", config=config).send_message("Speed 2.")
+    asked(model)
+    for api in wire.APIS:
+        assert compare(page, model, api, bodies[api]) == 200
+        expect(page.get_by_label("Result of")).to_have_value(re.compile("Humming."))

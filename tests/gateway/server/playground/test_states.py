@@ -5,6 +5,8 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from gateway.errors import EngineError
+from tests.support import wire
 from tests.support.browser import visiting
 from tests.support.playground import enter_key, paste, playground, press, reply, run, send
 from tests.support.processes import GRANITE
@@ -102,3 +104,25 @@ def test_behind_a_path_prefix_a_gateway_that_hangs_or_stops_is_seen_to(browser, 
         expect(badge).to_have_text("offline")
         press(reply(page, 1), "Run again")
         expect(reply(page, 1)).to_contain_text("The gateway cannot be reached")
+
+
+def test_a_turn_that_was_left_before_its_prompt_came_says_so(page, model):
+    model.say(["Once upon", rest := threading.Event()])
+    try:
+        send(page, "A story.")
+        expect(page.locator(".assistant")).to_contain_text("Once upon")
+        press(page, "New conversation")
+    finally:
+        rest.set()
+    press(page, "History")
+    page.get_by_text("A story.").click()
+    expect(reply(page)).to_contain_text("It has not arrived.")
+
+
+@pytest.mark.parametrize("api", wire.APIS)
+def test_an_engine_that_dies_in_a_reply_is_named_as_the_cause(page, model, api):
+    model.say(["Once upon a time ", 0.1, EngineError("It died.")])
+    page.get_by_label("API", exact=True).select_option(api)
+    turn = run(page, button="Send")
+    expect(turn.locator("> .text")).to_contain_text("Once upon")
+    expect(turn.locator(".notice.bad")).to_contain_text("The engine failed")

@@ -10,6 +10,7 @@ from tests.support.playground import (
     CLIPBOARD,
     chosen,
     enter_key,
+    load,
     paste,
     paste_in,
     press,
@@ -173,3 +174,40 @@ def test_a_key_has_its_own_conversations_and_a_wrong_one_changes_nothing(browser
             expect(page.locator("#tools-status")).to_have_text("Read 1 tool.")
             expect(history(page)).to_have_text([shown])
             page.keyboard.press("Escape")
+
+
+def test_unfinished_tools_under_a_pasted_request_outlive_a_reload(page):
+    paste(page, unfinished := json.dumps([FAN])[:-1])
+    paste(page, json.dumps({"messages": user("Old.")})[:-1])
+    paste(page, {"messages": user("New.")})
+    page.reload()
+    press(page, "Load this request")
+    history(page).last.click()
+    expect(page.locator("#tools")).to_have_value(unfinished)
+
+
+def test_a_refused_write_is_told_of_until_one_succeeds(page):
+    page.evaluate("() => { IDBTransaction.prototype.commit = IDBTransaction.prototype.abort; }")
+    page.locator("#draft").press("x")
+    expect(page.get_by_role("alert")).to_contain_text("will not store your work")
+    page.evaluate("() => { IDBTransaction.prototype.commit = () => {}; }")
+    page.locator("#draft").press("x")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_tools_that_a_conversation_went_on_without_do_not_come_back(page):
+    page.locator("#tools").press("Control+a")
+    page.keyboard.press("Delete")
+    run(page, button="Send")
+    paste(page, {"messages": user("New.")})
+    press(page, "Load this request")
+    history(page).last.click()
+    expect(texts(page)).to_have_text(["What is the weather in Paris?", "Fine."])
+    expect(page.locator("#tools")).to_have_value("")
+
+
+def test_the_history_keeps_its_order_within_a_millisecond(page):
+    page.evaluate("() => { Date.now = () => 2e12; }")
+    for text in "ABCD":
+        load(page, {"messages": user(text)})
+    expect(history(page)).to_have_text([*"DCBA", "What is the weather in Paris?"])

@@ -73,8 +73,11 @@ function send() {
 
 async function attach(files) {
   if (!models.canSee()) return conversation.complain("This model cannot see images.");
+  const other = [...files].find((file) => !file.type.startsWith("image/"));
+  if (other) return conversation.complain(`${other.name} is not an image.`);
+  conversation.complain("");
   try {
-    const urls = await Promise.all([...files].filter((file) => file.type.startsWith("image/")).map(dataUrl));
+    const urls = await Promise.all([...files].map(dataUrl));
     setAttachments([...state.attachments, ...urls]);
   } catch (error) {
     conversation.complain(error.message);

@@ -4,6 +4,7 @@ import { byId, fill, h, holdsSelection, say } from "../dom.js";
 import * as cases from "../frame/case.js";
 import * as code from "../frame/code.js";
 import * as models from "../frame/models.js";
+import { viewOf as partsOf } from "../request/entries.js";
 import { requestOf, setupOf } from "../request/request.js";
 import * as setup from "../setup/setup.js";
 import { message, state } from "../state.js";
@@ -80,6 +81,7 @@ export function continueFrom(messages, accepted) {
   }
   complain("");
   running = { reply, controller: new AbortController() };
+  state.coveredTools = ""; // the conversation goes on without them
   accepted?.();
   setMessages([...messages, reply]);
   scroller.scrollTop = scroller.scrollHeight;
@@ -145,6 +147,13 @@ function redraw(reply) {
   return isFollowed;
 }
 
+/** The messages up to `last`, and the results after it. A pasted turn may have each result in a message of its own. */
+function through(last) {
+  const start = state.messages.indexOf(last);
+  const end = state.messages.findIndex((later, index) => index > start && !partsOf(later).results.length);
+  return state.messages.slice(0, end < 0 ? undefined : end);
+}
+
 function viewOf(shown) {
   const before = () => state.messages.slice(0, state.messages.indexOf(shown));
   const isReply = shown.role === "assistant" && !shown.others?.prefix;
@@ -158,8 +167,8 @@ function viewOf(shown) {
       save();
       onChange();
     },
-    runFromHere: () => continueFrom([...before(), shown]),
-    runAgain: () => continueFrom(isReply ? before() : [...before(), shown]),
+    runFromHere: () => continueFrom(through(shown)),
+    runAgain: () => continueFrom(isReply ? before() : through(shown)),
     showCode: () => code.show(request()),
     saveCase: () => cases.show(request(), shown),
   };

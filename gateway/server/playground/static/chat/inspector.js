@@ -19,7 +19,7 @@ export function inspectorParts(turn) {
   const account = [
     facts(turn),
     h("h4", {}, "The exact prompt"),
-    inspection ? code(inspection.prompt, "Prompt") : h("p", {}, `There is none to show. ${turn.noInspection ?? ""}`),
+    inspection ? code(inspection.prompt, "Prompt") : h("p", {}, noPrompt(turn.noInspection)),
     h("h4", {}, "Left out"),
     list("left-out", leftOut ? leftOut.split(", ") : [], nothing),
     inspection && [
@@ -33,6 +33,9 @@ export function inspectorParts(turn) {
   ];
   return [digest.filter(Boolean).join(" · "), account];
 }
+
+/** With no `reason`, the prompt is on its way, or the conversation was left before it came. */
+const noPrompt = (reason) => (reason ? `There is none to show. ${reason}` : "It has not arrived. Run again to get it.");
 
 function held(tools) {
   const calls = tools.length ? `The model can call only ${tools.join(", ")}.` : "The model can call no tool.";

@@ -30,7 +30,8 @@ function repairView({ tool, problem, field, outcome, tries }) {
   const [title, explanation] = OUTCOMES[outcome];
   const view = notice("repair", title, tool ? ["an invalid call of ", code(tool)] : "an invalid answer");
   if (problem ?? field) view.append(h("p", {}, code(problem ?? `at ${field}`)));
-  view.append(h("p.muted", {}, `${explanation} This took ${counted(Number(tries), "more attempt")}.`));
+  const cost = Number(tries) > 0 && ` This took ${counted(Number(tries), "more attempt")}.`;
+  view.append(h("p.muted", {}, explanation, cost));
   return view;
 }
 

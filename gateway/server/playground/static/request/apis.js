@@ -5,6 +5,7 @@
 //   envelope(model, stream)        the fields that name the model and ask for a stream
 //   list, listed?(value)           the field that holds the conversation, and the list that a short form stands for
 //   schemaPath, systemPath?        where the answer's schema and the system message go. Chat's is its first message
+//   labelPath?                     the object that holds the name and the description of the answer's schema
 //   system?(text)                  the system message, where that is not plain text
 //   settings                       the fields that have a control, by the control's `data-field`
 //   entries(message)               the list's entries for a message that was written on this page

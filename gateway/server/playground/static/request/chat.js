@@ -1,11 +1,12 @@
 // OpenAI's Chat Completions. `apis.js` says what each part is.
 
-import { answerFormat, commonSettings, effort, openaiChoice, typed } from "./fields.js";
+import { answerFormat, commonSettings, effort, openaiChoice, stops } from "./fields.js";
 
 export const title = "OpenAI Chat Completions";
 export const route = () => "v1/chat/completions";
 export const list = "messages";
 export const schemaPath = "response_format.json_schema.schema";
+export const labelPath = "response_format.json_schema";
 export const system = (content) => ({ role: "system", content });
 
 /** Without `include_usage`, a stream has no counts of tokens. */
@@ -14,7 +15,7 @@ export const envelope = (model, stream) =>
 
 export const settings = {
   ...commonSettings("max_completion_tokens"),
-  stop: typed("stop", "stop_sequences"),
+  stop: stops("stop", "stop_sequences"),
   effort: effort("reasoning_effort", "reasoning", "thinking"),
   choice: openaiChoice(["tool_choice", "function_call"], (name) => ({ type: "function", function: { name } })),
   format: answerFormat("response_format", { json_schema: { name: "answer" } }),

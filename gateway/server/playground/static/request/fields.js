@@ -42,6 +42,14 @@ export const typed = (...paths) =>
     (text) => (text.trim() ? valueOrText(text) : undefined),
   );
 
+/** The stop sequences, which have no control but move with the API. One alone may be given without a list. */
+export const stops = (...paths) =>
+  setting(
+    paths,
+    (given = "") => given,
+    (given) => (given === "" ? undefined : [given].flat()),
+  );
+
 /** The reasoning effort. A budget or an object in its place is more than the control can show. */
 export const effort = (...paths) =>
   setting(

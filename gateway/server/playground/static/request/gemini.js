@@ -1,7 +1,7 @@
 // Google's Gemini. `apis.js` says what each part is.
 
 import { isObject, stringify, valueOrText } from "../json.js";
-import { effort, forced, forcing, get, setting, typed } from "./fields.js";
+import { effort, forced, forcing, get, setting, stops, typed } from "./fields.js";
 
 const config = (name) => `generationConfig.${name}`;
 
@@ -35,7 +35,7 @@ export const settings = {
   topK: typed(config("topK")),
   seed: typed(config("seed")),
   limit: typed(config("maxOutputTokens")),
-  stop: typed(config("stopSequences")),
+  stop: stops(config("stopSequences")),
   effort: effort(config("thinkingConfig.thinkingLevel"), config("thinkingConfig.thinkingBudget")),
   choice: setting(["toolConfig.functionCallingConfig"], readChoice, writeChoice),
   format: setting(

@@ -1,7 +1,7 @@
 // Anthropic's Messages. `apis.js` says what each part is.
 
 import { isObject, stringify, valueOrText } from "../json.js";
-import { answerFormat, commonSettings, effort, forced, forcing, setting, typed } from "./fields.js";
+import { answerFormat, commonSettings, effort, forced, forcing, setting, stops } from "./fields.js";
 
 export const title = "Anthropic Messages";
 export const route = () => "v1/messages";
@@ -25,7 +25,7 @@ function writeChoice(choice, old) {
 
 export const settings = {
   ...commonSettings("max_tokens"),
-  stop: typed("stop_sequences", "stop"),
+  stop: stops("stop_sequences", "stop"),
   effort: effort("reasoning_effort", "thinking"),
   choice: setting(["tool_choice"], readChoice, writeChoice),
   parallel: setting(

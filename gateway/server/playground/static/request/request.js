@@ -1,7 +1,7 @@
 // Puts a request together from the conversation, and takes a pasted one apart. Neither translates anything: a part of
 // a pasted request moves into a box of its own only if that box gives it back as it was, and else stays in the fields.
 
-import { isObject, outline, parse, pretty, stringify } from "../json.js";
+import { isObject, outline, parse, pretty, stringify, valueOrText } from "../json.js";
 import { APIS } from "./apis.js";
 import { messagesOf, viewOf } from "./entries.js";
 import { get, put } from "./fields.js";
@@ -9,6 +9,7 @@ import { get, put } from "./fields.js";
 const CONVERSATIONS = ["messages", "input", "contents", "previous_response_id"];
 
 export const isRequest = (value) => isObject(value) && CONVERSATIONS.some((name) => name in value);
+export const looksLikeRequest = (text) => CONVERSATIONS.some((name) => text.includes(`"${name}"`));
 
 /**
  * The request's `tools` for what the Tools box holds: a tool, a list of them, or an MCP `tools/list` result. What
@@ -47,6 +48,19 @@ export function fieldsOf({ fields: text }) {
 
 export const textOf = (fields) => (Object.keys(fields).length ? pretty(fields) : "");
 
+/** The text of the fields without a stored conversation, which a new one must not go on from. */
+export function withoutHistory(text) {
+  const fields = valueOrText(text);
+  return get(fields, "previous_response_id") ? textOf(put(fields, "previous_response_id", undefined)) : text;
+}
+
+/** What is wrong with a value of the fields' box, each as `{path, message}`. */
+export function problemsOf(fields) {
+  if (!isObject(fields)) return [{ path: [], message: "The request fields must be a JSON object." }];
+  const problem = (name) => ({ path: [name], message: `Set ${name} with its control, and not in the request fields.` });
+  return ["model", "stream"].filter((name) => name in fields).map(problem);
+}
+
 function add(fields, path, value, box) {
   if (get(fields, path) !== undefined) throw new Error(`Both ${box} and the request fields set ${path}. Keep one.`);
   put(fields, path, value);
@@ -58,7 +72,7 @@ const systemOf = (api, text) => api.system?.(text) ?? text;
 export function setupOf(conversation) {
   const { api: name, model, stream, system, tools, hasSchema, schema, outOfBounds, confidence } = conversation;
   const [api, fields] = [APIS[name], fieldsOf(conversation)];
-  if ("model" in fields || "stream" in fields) throw new Error("Set model and stream with their controls.");
+  for (const { message } of problemsOf(fields)) throw new Error(message);
   if (tools.trim()) {
     const value = valueIn(tools, "The tools are");
     if (isRequest(value)) throw new Error("The Tools box holds a whole request. Load it first.");
@@ -102,8 +116,8 @@ export function conversationOf(body, name) {
   const same = (a, b) => stringify(a) === stringify(b);
   const model = typeof body.model === "string" ? body.model.replace(name === "gemini" ? /^models\// : "", "") : "";
   const stream = body.stream === true;
-  delete body.model;
-  delete body.stream;
+  if (typeof (body.model ?? "") === "string") delete body.model;
+  if (typeof (body.stream ?? false) === "boolean") delete body.stream;
 
   const tools = take("tools", (tools) => same(toolsOf(tools, name).tools, tools));
   const schema = take(api.schemaPath, isObject);
@@ -141,7 +155,10 @@ export function changeApi(conversation, name) {
   const moved = Object.keys(to)
     .map((setting) => [setting, valueOf(conversation, fields, setting)])
     .filter(([setting, value]) => value !== null && value !== from[setting].get({}));
+  const { name: title, description, strict } = get(fields, APIS[conversation.api].labelPath ?? "") ?? {};
   for (const [setting] of moved) from[setting].set(fields, from[setting].get({}));
   for (const [setting, value] of moved) to[setting].set(fields, value);
+  const label = conversation.hasSchema && title && get(fields, APIS[name].labelPath ?? "");
+  if (label) Object.assign(label, { name: title, description, strict });
   Object.assign(conversation, { api: name, fields: textOf(fields) });
 }

@@ -1,19 +1,20 @@
 // OpenAI's Responses. `apis.js` says what each part is.
 
 import { stringify, valueOrText } from "../json.js";
-import { answerFormat, commonSettings, effort, openaiChoice, typed } from "./fields.js";
+import { answerFormat, commonSettings, effort, openaiChoice, stops } from "./fields.js";
 
 export const title = "OpenAI Responses";
 export const route = () => "v1/responses";
 export const list = "input";
 export const listed = (input) => (input && typeof input === "string" ? [{ role: "user", content: input }] : null);
 export const schemaPath = "text.format.schema";
+export const labelPath = "text.format";
 export const systemPath = "instructions";
 export const envelope = (model, stream) => (stream ? { model, stream } : { model });
 
 export const settings = {
   ...commonSettings("max_output_tokens"),
-  stop: typed("stop", "stop_sequences"),
+  stop: stops("stop", "stop_sequences"),
   effort: effort("reasoning.effort", "reasoning_effort"),
   choice: openaiChoice(["tool_choice"], (name) => ({ type: "function", name })),
   format: answerFormat("text.format", { name: "answer" }),

@@ -12,7 +12,8 @@ const ofFields = document.querySelectorAll("[data-field]");
 const ofState = document.querySelectorAll("[data-state]");
 const property = (control) => (control.type === "checkbox" ? "checked" : "value");
 
-let toolNames = [];
+/** Null while the Tools box has not been read, or cannot be. */
+let toolNames = null;
 
 /** `changed(control)` is called once a control has changed the state. */
 export function start(changed) {
@@ -47,7 +48,7 @@ export function show() {
   byId("system").placeholder = systemPath && get(fields, systemPath) ? ELSEWHERE : "None";
   byId("api").disabled = !fields;
   byId("schema-part").hidden = !state.hasSchema;
-  showChoices(fields && valueOf(state, fields, "choice"));
+  showChoices(fields);
   for (const control of ofFields) {
     const name = control.dataset.field;
     control.disabled = !fields || !settings[name];
@@ -76,9 +77,11 @@ function showValue(control, value) {
 }
 
 /** A forced tool stays forced while it is not among the tools, as it would in a program. */
-function showChoices(choice) {
-  const name = forced(choice);
-  const missing = name !== undefined && !toolNames.includes(name) ? [[choice, `${name} (not among the tools)`]] : [];
-  const options = [...Object.entries(CHOICES), ...toolNames.map((tool) => [forcing(tool), tool]), ...missing];
+function showChoices(fields) {
+  const name = forced(fields && valueOf(state, fields, "choice"));
+  const areAllKnown = toolNames && !get(fields, "tools") && !get(fields, "functions");
+  const labelOf = (tool) => (areAllKnown && !toolNames.includes(tool) ? `${tool} (not among the tools)` : tool);
+  const names = new Set([...(toolNames ?? []), ...(name === undefined ? [] : [name])]);
+  const options = [...Object.entries(CHOICES), ...[...names].map((tool) => [forcing(tool), labelOf(tool)])];
   fill(byId("choice"), options.map(([value, label]) => h("option", { value }, label)));
 }

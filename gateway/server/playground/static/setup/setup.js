@@ -2,9 +2,9 @@
 
 import { ask } from "../api.js";
 import { byId, counted, h } from "../dom.js";
-import { isObject, parse, valueOrText } from "../json.js";
+import { parse, valueOrText } from "../json.js";
 import { APIS } from "../request/apis.js";
-import { changeApi, conversationOf, isRequest, toolsOf } from "../request/request.js";
+import { changeApi, conversationOf, isRequest, looksLikeRequest, problemsOf, toolsOf } from "../request/request.js";
 import { state } from "../state.js";
 import { save } from "../storage.js";
 import * as controls from "./controls.js";
@@ -15,8 +15,6 @@ const SOURCES = { tools: "Assumed from the tools.", request: "Assumed from the p
 
 /** The API that the user picked for the request in the Tools box. */
 let pickedApi = "";
-/** The tools that a pasted request has covered. The conversation gets them back when that request is loaded. */
-let coveredTools = "";
 let onChange;
 
 const editors = {
@@ -37,7 +35,7 @@ const editors = {
     onInput: changed,
   }),
   fields: new Editor("fields", {
-    read: (value) => ({ problems: isObject(value) ? [] : [{ path: [], message: "Expected an object." }] }),
+    read: (value) => ({ problems: problemsOf(value) }),
     onInput: changed,
   }),
 };
@@ -64,14 +62,16 @@ export function start(begin, changedHere) {
     editors.tools.refresh();
     check();
   };
-  byId("tools").addEventListener("beforeinput", () => {
-    const value = valueOrText(state.tools);
-    if (typeof value !== "string" && !isRequest(value)) coveredTools = state.tools;
+  byId("tools").addEventListener("beforeinput", ({ target: { value: text, selectionStart, selectionEnd } }) => {
+    const value = valueOrText(text);
+    // Text that is not JSON may be a request that is being typed, so it counts only when all of it is replaced.
+    const isReplaced = text.trim() && selectionEnd - selectionStart === text.length;
+    if (value === text ? isReplaced && !looksLikeRequest(text) : !isRequest(value)) state.coveredTools = text;
   });
   byId("import-load").onclick = () => {
     const pasted = conversationOf(parse(state.tools), byId("import-api").value);
     const own = { isTouched: true, isPasted: true, apiSource: pickedApi ? "user" : "request" };
-    state.tools = coveredTools;
+    state.tools = state.coveredTools;
     save();
     begin({ ...pasted, ...own });
   };
@@ -94,9 +94,9 @@ function changed() {
 
 /** Shows a conversation that was just opened. */
 export function show() {
-  pickedApi = coveredTools = "";
+  pickedApi = "";
   byId("import").hidden = true;
-  controls.offerTools([]);
+  controls.offerTools(null);
   refresh();
 }
 
@@ -128,11 +128,11 @@ async function readTools(value, signal) {
   return { ...reading, problems: reading.problems.map(placed), summary, isWhole };
 }
 
-function toolsRead({ api, tools = [], isWhole }) {
+function toolsRead({ api, tools = [], problems, isWhole }) {
   byId("import").hidden = !isWhole;
   if (isWhole) return (byId("import-api").value = api);
   pickedApi = "";
-  controls.offerTools(tools);
+  controls.offerTools(problems.length && !tools.length ? null : tools);
   if (!api || api === state.api || byId("api").disabled) return;
   changeApi(state, api);
   showApi();

@@ -26,7 +26,7 @@ FOR_ONE_MACHINE = [page for page in PAGES if page != "docs/kubernetes.md"]
 ADDRESS = "http://127.0.0.1:8000"
 
 PROGRAMS = {
-    "docs/agents.md": ([], ["True\n"]),
+    "docs/agents.md": (["No."], ["True\n"]),
     "docs/api.md": (['{"city": "Oslo"}'], ["smolvlm 2000 ['chat', 'complete', 'see']", "\nOslo\n"]),
     "docs/choosing-a-model.md": ([], ["34,216 tokens"]),
     "docs/completions.md": ([[" Oslo."], "Red"], [" Oslo.\n'Red' -1.0\n"]),

@@ -53,7 +53,7 @@ def logged(caplog):
         lines.append({"id": request_id.get(), **record.fields})
         return False
 
-    caplog.set_level("INFO", "gateway.server.gate")
+    caplog.set_level("DEBUG", "gateway.server.gate")  # the level of the playground's polls
     logging.getLogger("gateway.server.gate").addFilter(note)
     yield lines
     logging.getLogger("gateway.server.gate").removeFilter(note)

@@ -101,7 +101,7 @@ def test_version_1_is_read(shared, valkey, run, call_id, name):
     """Processes of two releases share a server during an upgrade. Another way to make names needs another version."""
     owner = shelves.hashed("key")
     valkey.redis.set(f"surecall:reasoning:1:response:{owner}:{name}", "thought:1")
-    valkey.redis.hset(f"surecall:reasoning:1:shelf:{owner}", "data:thought:1", "A plan.")
+    valkey.redis.hset(f"surecall:reasoning:1:shelf:{owner}", "data:thought:1", "call_1\nA plan.")
     request = Request((Message("user", "Go."), Message("assistant", "", (Call(call_id, "go", '{"to": 1}'),))))
     restored = run(Recall(shared, "key", ModelConfig(name="model"), request).restored())
     assert restored.messages[1].reasoning == "A plan."

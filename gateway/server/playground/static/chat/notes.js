@@ -29,7 +29,8 @@ export function noticesView({ notes, repairs, status }) {
 function repairView({ tool, problem, field, outcome, tries }) {
   const [title, explanation] = OUTCOMES[outcome];
   const view = notice("repair", title, tool ? ["an invalid call of ", code(tool)] : "an invalid answer");
-  if (problem ?? field) view.append(h("p", {}, code(problem ?? `at ${field}`)));
+  if (problem) view.append(h("p", {}, code(problem)));
+  else if (field) view.append(h("p", {}, code(`at ${field}`), " Tick Stream and run again to see the reason."));
   const cost = Number(tries) > 0 && ` This took ${counted(Number(tries), "more attempt")}.`;
   view.append(h("p.muted", {}, explanation, cost));
   return view;

@@ -49,14 +49,19 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def local_vllm() -> tuple[str, list[str], dict[str, str]]:
-    """This machine's vLLM command, with the options and environment that it needs here."""
+def local_vllm(threads: int | None = None) -> tuple[str, list[str], dict[str, str]]:
+    """This machine's vLLM command, with the options and environment that it needs here.
+
+    On a CPU it computes with `threads`, or with one thread for each core.
+    """
     env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     if has_nvidia_gpu():
         return process.installed() or "vllm", [], env
     cpu = Path("/proc/cpuinfo")
     native = cpu.exists() and any(flag in cpu.read_text() for flag in ("avx512_bf16", "amx_bf16"))
-    env |= {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+    env |= {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    # vLLM's n-gram proposer resets OpenMP's thread count to numba's, so both are set, or that side gets more cores.
+    env |= dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"), str(threads or psutil.cpu_count(logical=False)))
     command = Path(__file__).parents[2] / ".venv-vllm/bin/vllm"
     env["PATH"] = f"{command.parent}{os.pathsep}{os.environ['PATH']}"
     return str(command), ["--enforce-eager", "--dtype", "bfloat16" if native else "float32"], env

@@ -13,7 +13,7 @@ from scripts.benchmarks.servers import local_vllm
 from tests.support.models import changed_copy
 from tests.support.processes import GRANITE, ROOT, SURECALL, Process, free_port
 
-VLLM, VLLM_ARGS, VLLM_ENV = local_vllm()
+VLLM, VLLM_ARGS, VLLM_ENV = local_vllm(threads=1)
 if has_nvidia_gpu():
     VLLM_ARGS += ["--gpu-memory-utilization", "0.25"]
 

@@ -51,7 +51,8 @@ def agent_turns(number: int, calls: int = 120) -> list[Body]:
     for at in range(calls + number // 2):
         function = {"name": "tool_1", "arguments": json.dumps({"text": f"part_{at}.py"})}
         call = {"role": "assistant", "tool_calls": [{"id": f"call_{at}", "type": "function", "function": function}]}
-        result = {"role": "tool", "tool_call_id": f"call_{at}", "content": f"{source[3400 * at :][:3400]} CALL 10"}
+        text = f"{next(_serials)} {source[3400 * at :][:3400]} CALL 10"  # new to the tokenizer's cache in every round
+        result = {"role": "tool", "tool_call_id": f"call_{at}", "content": text}
         turns.append(body := body | {"messages": [*body["messages"], call, result]})
     return turns[-number:]
 

@@ -101,7 +101,7 @@ def laid_out(
     if len(allowed) < len(layout.tools) and request.choice.mode != "named":
         last.append(notes.only_tools(allowed))
     if answer and layout.answer is None:
-        last.append(notes.answer_format(answer, bool(allowed), is_late=True))
+        last.append(notes.late_answer_format(answer, bool(allowed), request.messages[-1].role == "tool"))
         answer = replace(answer, is_in_messages=True)
     note = "\n".join(filter(None, last))
     request = replace(request, messages=tuple(messages), answer=answer, now=layout.now, note=note)

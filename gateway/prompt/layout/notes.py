@@ -8,18 +8,36 @@ from gateway.prompt.tools import function
 from gateway.types import ANY_OBJECT, AnswerFormat, Tool
 
 
-def answer_format(answer: AnswerFormat, with_tools: bool, is_late: bool = False) -> str:
-    """Returns the instruction for a JSON answer. After a history, it must say which request the answer is for."""
+def answer_format(answer: AnswerFormat, with_tools: bool) -> str:
+    """Returns the instruction for a JSON answer, as it stands at the start of a prompt."""
     if answer.grammar:
         return answer.description or ""
-    if is_late:
-        lead = "When you need no more tools, answer the latest request" if with_tools else "Answer the latest request"
-    else:
-        lead = "When you need no more tools, give your final answer" if with_tools else "Give your answer"
+    lead = "When you need no more tools, give your final answer" if with_tools else "Give your answer"
     form = f"JSON only, matching this JSON Schema:\n{json.dumps(answer.schema, ensure_ascii=False)}"
     if answer.schema == ANY_OBJECT:  # shown that schema, a small model answers with it
         form = "one JSON object only."
     return f"{lead} as {form}\n{answer.description or ''}".rstrip()
+
+
+def late_answer_format(answer: AnswerFormat, with_tools: bool, follows_result: bool) -> str:
+    """Returns the instruction for a JSON answer, as it stands at the end of a prompt.
+
+    There a small model may copy the schema unless its keys are named first. Unless the last line says what to do
+    next, it may also answer from an early result, or make the values up in place of a call.
+    """
+    if answer.grammar:
+        return answer.description or ""
+    required = answer.schema.get("required") if isinstance(answer.schema, dict) else None
+    keys = f", and needs the keys {', '.join(map(str, required))}" if required and isinstance(required, list) else ""
+    schema = json.dumps(answer.schema, ensure_ascii=False)
+    form = f"JSON only{keys}. It is checked against this JSON Schema: {schema}"
+    if answer.schema == ANY_OBJECT:
+        form = "one JSON object only."
+    if follows_result:
+        step = f"Give it from the result above{', unless you need another tool' if with_tools else ''}."
+    else:
+        step = "Call a tool first if the request above needs one." if with_tools else ""
+    return "\n".join(filter(None, [f"A final answer is {form}", answer.description, step]))
 
 
 def new_tools(tools: Sequence[Tool], is_mid_task: bool) -> str:

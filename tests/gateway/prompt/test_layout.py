@@ -114,6 +114,30 @@ def test_a_new_setting_goes_to_the_end_and_leaves_again(model, api, change, scri
     assert note not in after
 
 
+@pytest.mark.parametrize(
+    ("question", "choice", "step"),
+    [
+        (None, "auto", "Give it from the result above, unless you need another tool."),
+        (None, "none", "Give it from the result above."),
+        ("And the next file?", "auto", "Call a tool first if the request above needs one."),
+        ("And the next file?", "none", json.dumps(SCHEMA)),
+    ],
+)
+def test_a_late_schema_names_its_keys_and_ends_with_the_next_step(model, question, choice, step):
+    request = body("chat") | ANSWER["chat"] | {"tool_choice": choice}
+    if question:
+        request["messages"] += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": question}]
+    note = prompt(model, "chat", request, JSON).rpartition("A final answer is")[2]
+    assert "needs the keys summary." in note
+    assert note.partition("<")[0].rstrip().endswith(step)
+
+
+@pytest.mark.parametrize(("schema", "script"), [({"type": "array"}, "[]"), (True, "1"), ({"required": []}, "{}")])
+def test_a_late_schema_need_not_have_keys(model, schema, script):
+    form = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+    assert "needs the keys" not in prompt(model, "chat", body("chat", response_format=form), script)
+
+
 @pytest.mark.parametrize(("api", "change", "script", "note"), ROWS)
 def test_a_short_history_gets_the_plain_prompt(model, api, change, script, note):
     request = go_on(api, body(api, calls=0), result="Short.")

@@ -1,7 +1,6 @@
 """Right replies where a request changes its tools or its answer's format after a long history.
 
-The history and the orders are model-written, and the other questions are BFCL's. The notes' wording was chosen on other
-orders and questions.
+The history and the orders are model-written, and the other questions are BFCL's.
 """
 
 import json

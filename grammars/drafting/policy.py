@@ -157,7 +157,7 @@ class Policy:
         began = self._clock()
         drafts = {id_: self._looked_at(id_, terms, False) for id_ in self._promising(ready, terms, 0)}
         if self._outcome is not Outcome.TRIAL:
-            drafts |= self._spare_looks({*ready} - {*drafts}, terms, is_behind=False)
+            drafts |= self._spare_looks([id_ for id_ in ready if id_ not in drafts], terms, is_behind=False)
         self._delay += self._clock() - began
         if not (drafts := {id_: draft for id_, draft in drafts.items() if self._gain(draft, terms) > 0}):
             return {}

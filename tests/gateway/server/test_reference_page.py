@@ -65,6 +65,7 @@ def authorize(page):
     expect(page.locator(".modal-ux input")).to_have_count(1)
     page.keyboard.type("secret")
     page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Logout", exact=True)).to_be_visible()
     press(page, "Close")
 
 

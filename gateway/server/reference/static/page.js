@@ -11,11 +11,13 @@ function makeAccessible() {
     control.ariaLabel = control.closest("[data-param-name]")?.dataset.paramName ?? "Request body";
   }
   for (const button of root.querySelectorAll(".close-modal")) button.ariaLabel = "Dismiss";
+  // Voice control finds a button by its text, which Swagger UI's labels would hide.
+  for (const button of root.querySelectorAll(".auth-btn-wrapper button")) button.removeAttribute("aria-label");
   for (const block of root.querySelectorAll("pre:not([tabindex])")) block.tabIndex = 0;
 }
 
 const root = document.querySelector("#reference");
-new MutationObserver(makeAccessible).observe(root, { childList: true, subtree: true });
+new MutationObserver(makeAccessible).observe(root, { childList: true, characterData: true, subtree: true });
 
 const plugin = {
   wrapComponents: {
